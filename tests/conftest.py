@@ -1,0 +1,39 @@
+import importlib
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    """Skip, except where XPNN_REQUIRE_ALL says that nothing may be missing."""
+    (pytest.fail if os.environ.get("XPNN_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def optional():
+    """Imports an optional package by name."""
+
+    def load(name):
+        try:
+            return importlib.import_module(name)
+        except ImportError:
+            unavailable(f"{name} is not installed")
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def torch(optional):
+    return optional("torch")
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    if "XPNN_DATA" not in os.environ:
+        unavailable("XPNN_DATA does not name a data folder")
+    return Path(os.environ["XPNN_DATA"])
