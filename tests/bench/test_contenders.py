@@ -1,0 +1,122 @@
+"""Every variant of every contender must do the same arithmetic, or the race means nothing."""
+
+import importlib
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from xpnn.bench.contenders import all_contenders, scikit_learn
+from xpnn.bench.problem import make_problem, training_loss
+from xpnn.bench.workloads import Workload
+
+TINY = Workload("tiny", (4, 5, 3), batch_size=6, steps_per_epoch=2, dtype="float64", shuffle=False)
+CASES = {
+    "relu-cross_entropy-adam": TINY,
+    "tanh-mse-sgd": replace(
+        TINY, batch_size=1, activation="tanh", activate_output=True, loss="mse", optimizer="sgd"
+    ),
+    "sigmoid-mse-adam": replace(TINY, widths=(3, 4, 2, 1), activation="sigmoid", loss="mse"),
+    "two classes-sgd": replace(TINY, widths=(3, 2), optimizer="sgd"),
+}
+CONTENDERS = {
+    one.name: one for one in all_contenders() if one.device == "cpu" and not one.environment
+}
+
+# A compilation takes seconds, so torch.compile gets one case for each optimizer.
+PAIRS = [
+    (name, case)
+    for name in CONTENDERS
+    for case in list(CASES)[: 2 if name == "torch-compile" else None]
+    if (name, case) != ("scikit-learn", "two classes-sgd")
+]
+
+
+@pytest.fixture(scope="module")
+def train(optional):
+    """Trains in another process: the peers change thread counts and floating-point modes."""
+
+    def run(name, problem):
+        for package in CONTENDERS[name].requires:
+            optional(package)
+        return pool.submit(train_every_variant, name, problem).result()
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield run
+
+
+def train_every_variant(name, problem):
+    variants = importlib.import_module(CONTENDERS[name].module).variants(problem, "cpu")
+    for trainer in variants.values():
+        trainer.train(1)
+        trainer.train(2)
+    return {variant: flatten(trainer.parameters()) for variant, trainer in variants.items()}
+
+
+def flatten(parameters):
+    return np.concatenate([array.ravel() for pair in parameters for array in pair])
+
+
+def train_by_finite_differences(problem, epochs):
+    """Shares no backward pass or optimizer with any contender."""
+    workload = problem.workload
+    shapes = [array.shape for pair in problem.initial_parameters for array in pair]
+
+    def loss(batch, flat):
+        pieces = np.split(flat, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
+        arrays = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+        return training_loss(batch, list(zip(arrays[::2], arrays[1::2], strict=True)))
+
+    flat = flatten(problem.initial_parameters)
+    mean = mean_square = 0
+    batches = list(np.arange(workload.rows).reshape(-1, workload.batch_size)) * epochs
+    for step, rows in enumerate(batches, start=1):
+        batch = replace(problem, x=problem.x[rows], y=problem.y[rows])
+        nudges = 1e-5 * np.eye(flat.size)
+        change = np.array([loss(batch, flat + h) - loss(batch, flat - h) for h in nudges]) / 2e-5
+        if workload.optimizer == "adam":
+            mean = 0.9 * mean + 0.1 * change
+            mean_square = 0.999 * mean_square + 0.001 * change**2
+            change = mean / (1 - 0.9**step) / (np.sqrt(mean_square / (1 - 0.999**step)) + 1e-8)
+        flat = flat - workload.learning_rate * change
+    return flat
+
+
+@pytest.mark.parametrize(("name", "case"), PAIRS)
+def test_weights_match_an_independent_computation(train, name, case):
+    problem = nearest = make_problem(CASES[case])
+    tolerance = 1e-8
+    if name == "scikit-learn":
+        nearest = make_problem(replace(CASES[case], activate_output=False))
+        if problem.workload.optimizer == "adam":
+            tolerance = 1e-5  # It adds epsilon before the bias correction.
+    expected = train_by_finite_differences(nearest, epochs=3)
+    for variant, weights in train(name, problem).items():
+        assert_allclose(weights, expected, atol=tolerance, err_msg=variant)
+
+
+@pytest.mark.parametrize("name", [name for name in CONTENDERS if name != "torch-compile"])
+def test_float32_stays_float32_and_rows_are_shuffled(train, name):
+    workload = replace(TINY, dtype="float32", optimizer="sgd", steps_per_epoch=20)
+    in_order = train(name, make_problem(workload))
+    for variant, weights in train(name, make_problem(replace(workload, shuffle=True))).items():
+        assert weights.dtype == np.float32
+        assert 1e-5 < np.abs(weights - in_order[variant]).max() < 1e-2
+
+
+def test_scikit_learn_says_that_its_output_is_linear():
+    trainer = scikit_learn.ScikitLearnTrainer(make_problem(CASES["tanh-mse-sgd"]))
+    assert not trainer.problem.workload.activate_output
+    assert "linear output" in trainer.notes[0]
+
+
+def test_scikit_learn_starts_two_classes_from_the_same_loss():
+    problem = make_problem(CASES["two classes-sgd"])
+    initial_loss = training_loss(problem, problem.initial_parameters)
+    trainer = scikit_learn.ScikitLearnTrainer(problem)
+    assert training_loss(problem, trainer.parameters()) == pytest.approx(initial_loss)
+    trainer.train(3)
+    assert training_loss(problem, trainer.parameters()) < initial_loss

@@ -1,0 +1,74 @@
+import multiprocessing
+import os
+
+import pytest
+
+from xpnn.bench.contenders import Contender
+from xpnn.bench.problem import make_problem, training_loss
+from xpnn.bench.race import race
+from xpnn.bench.workloads import Workload
+
+PROBLEM = make_problem(Workload("small", (3, 2), batch_size=2, epochs_per_round=7))
+
+MOCK = """
+import os, time
+from xpnn.bench.contenders.trainer import Trainer
+
+class Mock(Trainer):
+    def __init__(self, problem, delay):
+        super().__init__(problem)
+        self.delay = delay
+        self.notes = [os.getpid(), os.getenv("OPENBLAS_CORETYPE"), os.getenv("MOCK_NAME")]
+
+    def train(self, epochs):
+        time.sleep(self.delay)
+        if epochs == self.problem.workload.epochs_per_round:
+            {in_a_round}
+
+    def parameters(self):
+        return self.problem.initial_parameters
+
+def variants(problem, device):
+    return dict(slow=Mock(problem, 0.05), quick=Mock(problem, 0))
+"""
+
+
+@pytest.fixture
+def mock_contender(tmp_path, monkeypatch):
+    def make(name, in_a_round="pass"):
+        (tmp_path / f"mock_{name}.py").write_text(MOCK.format(in_a_round=in_a_round))
+        return Contender(name, f"mock_{name}", environment={"MOCK_NAME": name})
+
+    monkeypatch.syspath_prepend(tmp_path)
+    return make
+
+
+def test_contenders_alternate_in_clean_processes_of_their_own(mock_contender, monkeypatch, capfd):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    contenders = [mock_contender(name, f"print('turn of {name}', flush=True)") for name in "ab"]
+
+    a, b = race(PROBLEM, contenders, rounds=3)
+
+    output = capfd.readouterr()
+    assert [line[-1] for line in output.err.splitlines() if "turn of" in line] == list("ababab")
+    assert output.out == ""
+    assert len({a.notes[0], b.notes[0], os.getpid()}) == 3
+    assert a.notes[1:] == [None, "a"]
+    assert os.environ["OPENBLAS_CORETYPE"] == "Haswell"
+    assert (a.variant, len(a.step_seconds)) == ("quick", 3)
+    assert a.loss == pytest.approx(training_loss(PROBLEM, PROBLEM.initial_parameters))
+    assert multiprocessing.active_children() == []
+
+
+def test_failures_do_not_stop_the_others(mock_contender):
+    contenders = [
+        mock_contender("raises", "raise MemoryError('no room')"),
+        mock_contender("dies", "os._exit(7)"),
+        Contender("absent", "mock_absent"),
+        mock_contender("works"),
+    ]
+    raises, dies, absent, works = race(PROBLEM, contenders, rounds=2)
+    assert raises.error == "MemoryError: no room"
+    assert dies.error == "its process died with code 7"
+    assert absent.error.startswith("ModuleNotFoundError")
+    assert (works.error, len(works.step_seconds)) == (None, 2)

@@ -1,0 +1,1 @@
+"""Races xpnn against other libraries on the same training runs: `python -m xpnn.bench`."""

@@ -1,0 +1,66 @@
+"""`python -m xpnn.bench`: run the races and print their reports."""
+
+import json
+import platform
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+
+from xpnn.backend.threads import thread_limit
+from xpnn.bench.arguments import Options, parse_arguments
+from xpnn.bench.problem import make_problem
+from xpnn.bench.race import race
+from xpnn.bench.report import format_report, summarise
+from xpnn_kernels.cpu.peak import measure_peak
+
+LEGEND = (
+    "us/step: median of the rounds. spread: slowest less fastest round, over the median.\n"
+    "vs: speed as a multiple of the fastest peer's. loss: over the training rows, at the end."
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 1 if any contender failed."""
+    options = parse_arguments(argv)
+    threads = thread_limit()
+    peak_flops = measure_peak(options.workloads[0].dtype, threads)
+    versions = _versions(options)
+    if not options.json:
+        print(f"{platform.machine()}, {threads} threads, peak {peak_flops / 1e9:,.0f} GFLOP/s")
+        print(", ".join(f"{package} {number}" for package, number in versions.items()))
+        if options.not_installed:
+            print(f"Not installed: {', '.join(options.not_installed)}")
+        print(LEGEND, flush=True)
+
+    reports = []
+    for workload in options.workloads:
+        try:
+            problem = make_problem(workload, options.data_folder)
+        except (OSError, ValueError) as error:
+            sys.exit(f"Cannot read the data: {error}")
+        results = race(problem, options.contenders, options.rounds)
+        reports.append(summarise(problem, results, peak_flops))
+        if not options.json:
+            print(f"\n{format_report(reports[-1])}", flush=True)
+
+    if options.json:
+        document = {
+            "machine": platform.machine(),
+            "threads": threads,
+            "versions": versions,
+            "not_installed": options.not_installed,
+            "reports": [asdict(report) for report in reports],
+        }
+        print(json.dumps(document, indent=2))
+    return int(any(row.error for report in reports for row in report.results))
+
+
+def _versions(options: Options) -> dict[str, str]:
+    optional = [package for contender in options.contenders for package in contender.requires]
+    packages = ["xpnn", "numba", "numpy", "scikit-learn", *optional]
+    return {package: version(package) for package in packages}
+
+
+if __name__ == "__main__":
+    sys.exit(main())

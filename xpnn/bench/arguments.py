@@ -1,0 +1,133 @@
+"""The benchmark's command line."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from xpnn.bench.contenders import Contender, all_contenders
+from xpnn.bench.workloads import (
+    ACTIVATIONS,
+    DTYPES,
+    LEARNING_RATES,
+    LOSSES,
+    WORKLOADS,
+    Workload,
+    with_fitting_epoch,
+)
+from xpnn.datasets import DATA_VARIABLE
+
+_SHAPE_OPTIONS = ("batch_size", "activation", "loss", "optimizer")
+_RUN_OPTIONS = ("steps_per_epoch", "epochs_per_round", "dtype", "shuffle")
+
+
+@dataclass(frozen=True)
+class Options:
+    workloads: list[Workload]
+    contenders: list[Contender]
+    not_installed: list[str]
+    rounds: int
+    data_folder: Path | None
+    json: bool
+
+
+def parse_arguments(argv: Sequence[str] | None) -> Options:
+    known = all_contenders()
+    parser = _make_parser(list(dict.fromkeys(contender.name for contender in known)))
+    arguments = parser.parse_args(argv)
+    if arguments.data is not None and not arguments.data.is_dir():
+        parser.error(f"the data folder {arguments.data} (--data or {DATA_VARIABLE}) does not exist")
+
+    wanted = [one for one in known if not arguments.contenders or one.name in arguments.contenders]
+    absent = [one for one in wanted if one.missing_packages()]
+    if arguments.contenders and absent:
+        parser.error(
+            f"{absent[0].name} needs: pip install {' '.join(absent[0].missing_packages())}"
+        )
+    return Options(
+        workloads=_choose_workloads(parser, arguments),
+        contenders=[one for one in wanted if one not in absent],
+        not_installed=[one.name for one in absent],
+        rounds=arguments.rounds,
+        data_folder=arguments.data,
+        json=arguments.json,
+    )
+
+
+def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m xpnn.bench",
+        description="Time a training step in xpnn and in each other library that is installed.",
+    )
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--workloads", nargs="+", choices=WORKLOADS, metavar="NAME", help="of %(choices)s (all)"
+    )
+    choice.add_argument(
+        "--widths", type=_widths, metavar="784-256-10", help="a shape of your own, input first"
+    )
+    parser.add_argument(
+        "--contenders",
+        nargs="+",
+        choices=contender_names,
+        metavar="NAME",
+        help="of %(choices)s (all that are installed)",
+    )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=os.environ.get(DATA_VARIABLE) or None,
+        metavar="FOLDER",
+        help=f"holds fashion-mnist/ and california_housing.csv (${DATA_VARIABLE}, else synthetic)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+
+    run = parser.add_argument_group("every workload")
+    run.add_argument("--rounds", type=_count, default=5, metavar="N", help="timed turns each (5)")
+    run.add_argument("--epochs-per-round", type=_count, metavar="N")
+    run.add_argument("--steps-per-epoch", type=_count, metavar="N")
+    run.add_argument("--dtype", choices=DTYPES, help="(float32)")
+    run.add_argument(
+        "--no-shuffle",
+        dest="shuffle",
+        action="store_false",
+        help="take rows in order, so that all contenders see the same batches",
+    )
+
+    shape = parser.add_argument_group("with --widths")
+    shape.add_argument("--batch", dest="batch_size", type=_count, metavar="N", help="(128)")
+    shape.add_argument("--activation", choices=ACTIVATIONS, help="(relu)")
+    shape.add_argument("--loss", choices=LOSSES, help="(cross_entropy; mse for one output)")
+    shape.add_argument("--optimizer", choices=LEARNING_RATES, help="(adam)")
+    return parser
+
+
+def _choose_workloads(
+    parser: argparse.ArgumentParser, arguments: argparse.Namespace
+) -> list[Workload]:
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    shape = {name: given[name] for name in _SHAPE_OPTIONS if name in given}
+    run = {name: given[name] for name in _RUN_OPTIONS if name in given}
+    if arguments.widths is None:
+        if shape:
+            parser.error("--batch, --activation, --loss and --optimizer need --widths")
+        return [replace(WORKLOADS[name], **run) for name in arguments.workloads or WORKLOADS]
+
+    if arguments.widths[-1] == 1 and shape.setdefault("loss", "mse") != "mse":
+        parser.error("cross_entropy needs at least two outputs")
+    custom = replace(Workload("custom", arguments.widths, batch_size=128), **shape)
+    return [replace(with_fitting_epoch(custom), **run)]
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
+    return int(text)
+
+
+def _widths(text: str) -> tuple[int, ...]:
+    parts = text.replace(",", "-").split("-")
+    if len(parts) < 2:
+        raise argparse.ArgumentTypeError(f"expected two widths or more, like 8-64-1, not {text!r}")
+    return tuple(map(_count, parts))

@@ -1,0 +1,48 @@
+"""xpnn through its public `fit`, input checks included."""
+
+import xpnn
+from xpnn.bench.contenders.trainer import Trainer
+from xpnn.bench.problem import SEED, Parameters, Problem
+
+
+class XpnnTrainer(Trainer):
+    def __init__(self, problem: Problem, device: str, compiled: bool = True) -> None:
+        super().__init__(problem)
+        workload = problem.workload
+        layers: list[xpnn.BaseLayer] = []
+        self.dense_layers = []
+        for index, (weights, bias) in enumerate(problem.initial_parameters):
+            dense = xpnn.FCLayer(*weights.shape)
+            dense.weights, dense.bias = weights.copy(), bias.copy()
+            self.dense_layers.append(dense)
+            layers.append(dense)
+            if workload.is_activated(index):
+                layers.append(xpnn.ActivationLayer(workload.activation))
+        self.network = xpnn.Network(
+            layers,
+            loss=workload.loss,
+            device=device,
+            dtype=workload.dtype,
+            seed=SEED,
+            compiled=compiled,
+        )
+        rate = workload.learning_rate
+        self.optimizer = xpnn.Adam(rate) if workload.optimizer == "adam" else xpnn.SGD(rate)
+
+    def train(self, epochs: int) -> None:
+        self.network.fit(
+            self.problem.x,
+            self.problem.y,
+            epochs=epochs,
+            batch_size=self.problem.workload.batch_size,
+            optimizer=self.optimizer,
+            shuffle=self.problem.workload.shuffle,
+            verbose=False,
+        )
+
+    def parameters(self) -> Parameters:
+        return [(dense.weights, dense.bias) for dense in self.dense_layers]
+
+
+def variants(problem: Problem, device: str) -> dict[str, Trainer]:
+    return {"fit": XpnnTrainer(problem, device)}

@@ -1,0 +1,136 @@
+"""A contender in a process of its own, so that no two libraries share threads or memory."""
+
+import importlib
+import multiprocessing
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from xpnn.bench.contenders import Contender
+from xpnn.bench.contenders.trainer import Trainer
+from xpnn.bench.problem import Problem, training_loss
+
+# These pin OpenBLAS to an older processor's kernels, which would slow the peers.
+HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+# After one epoch to compile, each variant of a contender is timed over this many.
+TRIAL_EPOCHS = 3
+
+
+class ContenderError(Exception):
+    """A contender raised an exception, or its process died."""
+
+
+class Worker:
+    """The benchmark's handle on a contender's process. Every call leaves that process idle."""
+
+    def __init__(self, contender: Contender) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._connection, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, contender))
+        with _environment_without(HANDICAPS):
+            self._process.start()
+        far_end.close()
+
+    def warm_up(self, problem: Problem) -> tuple[str, list[str]]:
+        """Compile, and keep the fastest variant. Returns its name and its notes."""
+        return self._call("warm_up", problem)
+
+    def time_round(self) -> float:
+        """Train for one round, and return the seconds a step took."""
+        return self._call("time_round")
+
+    def loss(self) -> float:
+        return self._call("loss")
+
+    def close(self) -> None:
+        """An idle process exits when its pipe closes; a busy one is killed."""
+        self._connection.close()
+        self._process.join(timeout=3)
+        self._process.kill()
+        self._process.join()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            self._connection.send((method, arguments))
+            reply = self._connection.recv()
+        except (EOFError, ConnectionError):
+            self._process.join()
+            raise ContenderError(f"its process died with code {self._process.exitcode}") from None
+        if isinstance(reply, ContenderError):
+            raise reply
+        return reply
+
+
+class _Runner:
+    """The far side of `Worker`."""
+
+    def __init__(self, contender: Contender) -> None:
+        self.contender = contender
+
+    def warm_up(self, problem: Problem) -> tuple[str, list[str]]:
+        module = importlib.import_module(self.contender.module)
+        variants: dict[str, Trainer] = module.variants(problem, self.contender.device)
+        for trainer in variants.values():
+            trainer.train(1)
+        trials = [
+            (_time_training(trainer, epochs=1), name)
+            for _ in range(TRIAL_EPOCHS)
+            for name, trainer in variants.items()
+        ]
+        _, fastest = min(trials)
+        self.trainer = variants[fastest]
+        return fastest, self.trainer.notes
+
+    def time_round(self) -> float:
+        workload = self.trainer.problem.workload
+        return _time_training(self.trainer, workload.epochs_per_round) / workload.steps_per_round
+
+    def loss(self) -> float:
+        return training_loss(self.trainer.problem, self.trainer.parameters())
+
+
+def _serve(connection: Connection, contender: Contender) -> None:
+    # Ctrl-C is for the parent to handle, and standard output is for its report alone.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(2, 1)
+    os.environ.update(contender.environment)
+    runner = _Runner(contender)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            method, arguments = connection.recv()
+            try:
+                reply = getattr(runner, method)(*arguments)
+            except Exception as error:
+                first_line = str(error).strip().partition("\n")[0]
+                reply = ContenderError(f"{type(error).__name__}: {first_line}")
+            _wait_until_idle()
+            connection.send(reply)
+
+
+def _time_training(trainer: Trainer, epochs: int) -> float:
+    start = time.perf_counter()
+    trainer.train(epochs)
+    return time.perf_counter() - start
+
+
+def _wait_until_idle(interval: float = 0.02, patience: float = 1.0) -> None:
+    """Thread pools spin for a while after their work, and would take the next contender's cores."""
+    for _ in range(round(patience / interval)):
+        start = time.process_time()
+        time.sleep(interval)
+        if time.process_time() - start < interval / 10:
+            return
+
+
+@contextmanager
+def _environment_without(names: tuple[str, ...]) -> Iterator[None]:
+    removed = {name: os.environ.pop(name) for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(removed)
