@@ -1,0 +1,82 @@
+"""xpnn: fast training of small and mid-size neural networks."""
+
+from xpnn import datasets
+from xpnn.activations import (
+    elu,
+    elu_deriv,
+    gelu,
+    gelu_deriv,
+    leaky_relu,
+    leaky_relu_deriv,
+    relu,
+    relu_deriv,
+    sigmoid,
+    sigmoid_deriv,
+    softmax,
+    softplus,
+    softplus_deriv,
+    swish,
+    swish_deriv,
+    tanh,
+    tanh_deriv,
+)
+from xpnn.backend.arrays import get_array_module
+from xpnn.backend.devices import available_devices
+from xpnn.callbacks import Callback, EarlyStopping
+from xpnn.errors import DeviceError, DivergenceError
+from xpnn.gradient_check import check_gradients
+from xpnn.layers.activation import ActivationLayer
+from xpnn.layers.base import BaseLayer
+from xpnn.layers.dense import FCLayer
+from xpnn.layers.dropout import Dropout
+from xpnn.layers.reshape import Flatten
+from xpnn.losses import mse, mse_deriv, to_categorical
+from xpnn.network import Network
+from xpnn.optimizers import SGD, Adam, AdamW, RMSprop
+from xpnn.schedules import CosineDecay, OneCycle, StepDecay
+from xpnn.training.history import History
+
+__all__ = [
+    "SGD",
+    "ActivationLayer",
+    "Adam",
+    "AdamW",
+    "BaseLayer",
+    "Callback",
+    "CosineDecay",
+    "DeviceError",
+    "DivergenceError",
+    "Dropout",
+    "EarlyStopping",
+    "FCLayer",
+    "Flatten",
+    "History",
+    "Network",
+    "OneCycle",
+    "RMSprop",
+    "StepDecay",
+    "available_devices",
+    "check_gradients",
+    "datasets",
+    "elu",
+    "elu_deriv",
+    "gelu",
+    "gelu_deriv",
+    "get_array_module",
+    "leaky_relu",
+    "leaky_relu_deriv",
+    "mse",
+    "mse_deriv",
+    "relu",
+    "relu_deriv",
+    "sigmoid",
+    "sigmoid_deriv",
+    "softmax",
+    "softplus",
+    "softplus_deriv",
+    "swish",
+    "swish_deriv",
+    "tanh",
+    "tanh_deriv",
+    "to_categorical",
+]

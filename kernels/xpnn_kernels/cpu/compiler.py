@@ -1,0 +1,36 @@
+"""From a Python function, through Numba, to an object file that needs no runtime."""
+
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from numba import types
+
+from xpnn_kernels.cpu.target import host
+
+# NumPy's error model raises nothing, so no kernel calls back into Python.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+"""Marks a function that only kernels call."""
+
+
+def object_code(function: Callable[[Any, Any], None], symbol: str) -> bytes:
+    """Compile `function(record_address, step)` as the C function `symbol`."""
+    compiled = numba.cfunc(types.void(types.int64, types.int64), **_OPTIONS)(function)
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    for value in [*module.functions, *module.global_variables]:
+        if value.name == compiled.native_name:
+            value.name = symbol
+        elif not value.is_declaration:
+            value.linkage = "internal"
+
+    # With one entry point left, LLVM can prove Numba's error paths dead and drop them.
+    machine = host().machine()
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    passes.getModulePassManager().run(module, passes)
+    runtime = [f.name for f in module.functions if f.name.startswith(("numba_", "NRT_", "Py"))]
+    if runtime:
+        raise TypeError(f"the kernel {symbol} may raise or allocate: it calls {runtime}")
+    return machine.emit_object(module)

@@ -1,0 +1,60 @@
+"""Picking a batch's rows from the data set, and converting them on the way."""
+
+from collections.abc import Callable
+
+import numpy as np
+from llvmlite import ir
+
+from xpnn_kernels.cpu.machine import instruction, prefetch, read_integer, record_reader
+from xpnn_kernels.cpu.matmul import element
+from xpnn_kernels.cpu.records import CACHE_LINE, GATHER, MATRIX
+from xpnn_kernels.cpu.vectors import I64, Vectors
+
+gather_at, matrix_at = record_reader(GATHER), record_reader(MATRIX)
+
+# A batch this small is asked for a whole step ahead; a larger one would stall on the asking.
+SMALL_BATCH_BYTES = 8192
+
+
+def gather(source_dtype: np.dtype, dtype: np.dtype) -> Callable[[int, int], None]:
+    """out[i] = source[indices[i]], for a source of any strides. Takes a `GATHER`.
+
+    The indices of the step after the last must be readable; their values do not matter.
+    """
+    source_size, size = source_dtype.itemsize, dtype.itemsize
+
+    @instruction()
+    def copy_row(
+        builder: ir.IRBuilder, cols: ir.Value, row: ir.Value, stride: ir.Value, out: ir.Value
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+
+        def copy(col: ir.Value, mask: ir.Value | None) -> None:
+            value = vectors.load(vectors.offset(row, col, source_size), mask, source_dtype)
+            value = vectors.convert(value, source_dtype, dtype)
+            vectors.store(value, vectors.offset(out, col, size), mask)
+
+        with builder.if_else(builder.icmp_signed("==", stride, I64(source_size))) as (dense, apart):
+            with dense:
+                vectors.along_row(cols, copy)
+            with apart, vectors.loop(cols) as col:
+                value = vectors.broadcast(vectors.offset(row, col, stride), source_dtype)
+                value = vectors.convert(value, source_dtype, dtype)
+                vectors.store_first_lane(value, vectors.offset(out, col, size))
+
+    def run(record: int, step: int) -> None:
+        args = gather_at(record)
+        source = matrix_at(args.source)
+        rows, cols = args.rows, args.cols
+        data, row_stride, col_stride = source.address, source.row_stride, source.col_stride
+        indices, out = element(args.indices, step, 0, 0), element(args.out, step, 0, 0)
+        row_bytes = cols * source_size if col_stride == source_size else source_size
+        ahead = args.indices.step_stride if rows * row_bytes <= SMALL_BATCH_BYTES else 8
+        for row in range(rows):
+            coming = data + read_integer(indices + 8 * row + ahead) * row_stride
+            for line in range(coming & -CACHE_LINE, coming + row_bytes, CACHE_LINE):
+                prefetch(line)
+            chosen = data + read_integer(indices + 8 * row) * row_stride
+            copy_row(cols, chosen, col_stride, out + row * args.out.row_stride)
+
+    return run

@@ -1,0 +1,198 @@
+"""The three products of a step on one sample.
+
+With one row there is nothing to reuse, so the time goes in reading the matrix. These read it once,
+in place, and skip the rows that a zero multiplies: most pixels, and half of a ReLU's outputs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from xpnn_kernels.cpu.compiler import helper
+from xpnn_kernels.cpu.machine import instruction, record_reader, scalar_reader, write_integer
+from xpnn_kernels.cpu.matmul import destination, element, even_share, finish, matmul_at
+from xpnn_kernels.cpu.records import RANK_ONE_UPDATE
+from xpnn_kernels.cpu.target import host
+from xpnn_kernels.cpu.tiles import vector_count
+from xpnn_kernels.cpu.vectors import I64, Vectors
+
+# Eight independent sums keep two multiply-add units of latency four busy.
+WIDTH = 8
+
+rank_one_update_at = record_reader(RANK_ONE_UPDATE)
+
+
+def _nonzero_finder(dtype: np.dtype) -> Any:
+    read = scalar_reader(dtype)
+
+    @helper
+    def find_nonzero(vector: int, stride: int, length: int, found: int) -> int:
+        """List the positions of the nonzero elements at `found`, and count them."""
+        count = 0
+        for position in range(length):
+            write_integer(found + 8 * count, position)
+            count += read(vector + position * stride) != 0  # a branch here would be a coin toss
+        return count
+
+    return find_nonzero
+
+
+def _listed(vectors: Vectors, found: ir.Value, index: ir.Value) -> ir.Value:
+    builder = vectors.builder
+    return builder.load(builder.inttoptr(vectors.offset(found, index, 8), I64.as_pointer()))
+
+
+def _for_each_width(
+    vectors: Vectors, cols: ir.Value, emit: Callable[[list[tuple[int, Any]]], None]
+) -> None:
+    """Emit code for each count of vectors; `emit` gets each vector's byte offset and mask."""
+    count, edge = vector_count(vectors, cols)
+    vectors.switch(
+        count,
+        range(1, WIDTH + 1),
+        lambda n: emit([(j * vectors.bytes, edge if j == n - 1 else None) for j in range(n)]),
+    )
+
+
+def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
+    """Takes a `MATMUL` of one row, b contiguous along its rows, and `packed_a` for a list."""
+    size, lanes = dtype.itemsize, host().lanes(dtype)
+    find_nonzero = _nonzero_finder(dtype)
+
+    @instruction()
+    def combine_rows(
+        builder: ir.IRBuilder,
+        found: ir.Value,
+        count: ir.Value,
+        cols: ir.Value,
+        a: ir.Value,
+        a_stride: ir.Value,
+        b: ir.Value,
+        b_stride: ir.Value,
+        bias: ir.Value,
+        out: ir.Value,
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+
+        def emit(pieces: list[tuple[int, Any]]) -> None:
+            sums = [(vectors.variable(vectors.constant(0)), I64(at), mask) for at, mask in pieces]
+            with builder.if_then(builder.icmp_signed("!=", bias, I64(0))):
+                for total, at, mask in sums:
+                    builder.store(vectors.load(builder.add(bias, at), mask), total)
+            with vectors.loop(count) as index:
+                k = _listed(vectors, found, index)
+                factor = vectors.broadcast(vectors.offset(a, k, a_stride))
+                row = vectors.offset(b, k, b_stride)
+                for total, at, mask in sums:
+                    piece = vectors.load(builder.add(row, at), mask)
+                    builder.store(vectors.multiply_add(factor, piece, builder.load(total)), total)
+            for total, at, mask in sums:
+                vectors.store(builder.load(total), builder.add(out, at), mask)
+
+        _for_each_width(vectors, cols, emit)
+
+    def run(record: int, step: int) -> None:
+        args = matmul_at(record)
+        a, a_stride = element(args.a, step, 0, 0), args.a.col_stride
+        count = find_nonzero(a, a_stride, args.depth, args.packed_a)
+        out, _ = destination(args, step, 0, 0, args.cols)
+        col = 0
+        while col < args.cols:
+            left = args.cols - col
+            cols = min(even_share((left + lanes - 1) // lanes, WIDTH) * lanes, left)
+            b, b_stride = element(args.b, step, 0, col), args.b.row_stride
+            bias = args.bias + col * size if args.bias else 0
+            combine_rows(
+                args.packed_a, count, cols, a, a_stride, b, b_stride, bias, out + col * size
+            )
+            col += cols
+        finish(args, step, 0, 0, 1, args.cols)
+
+    return run
+
+
+def row_times_transpose(dtype: np.dtype) -> Callable[[int, int], None]:
+    """Takes a `MATMUL` of one contiguous row, b contiguous along its columns, and no bias."""
+    size = dtype.itemsize
+
+    @instruction()
+    def dot(
+        builder: ir.IRBuilder, length: ir.Value, a: ir.Value, b: ir.Value, out: ir.Value
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+        total = vectors.variable(vectors.constant(0))
+
+        def accumulate(k: ir.Value, mask: ir.Value | None) -> None:
+            left, right = (vectors.load(vectors.offset(row, k, size), mask) for row in (a, b))
+            builder.store(vectors.multiply_add(left, right, builder.load(total)), total)
+
+        vectors.along_row(length, accumulate)
+        vectors.store_first_lane(vectors.across_lanes(builder.fadd, builder.load(total)), out)
+
+    def run(record: int, step: int) -> None:
+        args = matmul_at(record)
+        a, b = element(args.a, step, 0, 0), element(args.b, step, 0, 0)
+        out, _ = destination(args, step, 0, 0, args.cols)
+        depth, stride = args.depth, args.b.col_stride
+        for col in range(args.cols):
+            dot(depth, a, b + col * stride, out + col * size)
+        finish(args, step, 0, 0, 1, args.cols)
+
+    return run
+
+
+def rank_one_update(dtype: np.dtype) -> Callable[[int, int], None]:
+    """out -= lr * a @ b, for a column a and a contiguous row b. Takes a `RANK_ONE_UPDATE`."""
+    size, lanes = dtype.itemsize, host().lanes(dtype)
+    find_nonzero = _nonzero_finder(dtype)
+
+    @instruction()
+    def update_rows(
+        builder: ir.IRBuilder,
+        found: ir.Value,
+        count: ir.Value,
+        cols: ir.Value,
+        a: ir.Value,
+        a_stride: ir.Value,
+        b: ir.Value,
+        lr: ir.Value,
+        out: ir.Value,
+        out_stride: ir.Value,
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+        scale = builder.fneg(vectors.broadcast(lr))
+
+        def emit(pieces: list[tuple[int, Any]]) -> None:
+            moves = [
+                builder.fmul(scale, vectors.load(builder.add(b, I64(at)), mask))
+                for at, mask in pieces
+            ]
+            with vectors.loop(count) as index:
+                i = _listed(vectors, found, index)
+                factor = vectors.broadcast(vectors.offset(a, i, a_stride))
+                row = vectors.offset(out, i, out_stride)
+                places = [(builder.add(row, I64(at)), mask) for at, mask in pieces]
+                olds = [vectors.load(*place) for place in places]
+                for move, old, place in zip(moves, olds, places, strict=True):
+                    vectors.store(vectors.multiply_add(factor, move, old), *place)
+
+        _for_each_width(vectors, cols, emit)
+
+    def run(record: int, step: int) -> None:
+        args = rank_one_update_at(record)
+        a, a_stride, lr = (
+            element(args.a, step, 0, 0),
+            args.a.row_stride,
+            element(args.lr, step, 0, 0),
+        )
+        count = find_nonzero(a, a_stride, args.rows, args.scratch)
+        col = 0
+        while col < args.cols:
+            cols = min(WIDTH * lanes, args.cols - col)
+            b, out = element(args.b, step, 0, 0) + col * size, element(args.out, step, 0, col)
+            update_rows(args.scratch, count, cols, a, a_stride, b, lr, out, args.out.row_stride)
+            col += cols
+
+    return run

@@ -1,0 +1,99 @@
+"""A list of kernel calls, laid out in memory for the compiled loop to replay."""
+
+import contextlib
+import ctypes
+import math
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xpnn_kernels.cpu.library import kernel
+from xpnn_kernels.cpu.records import CACHE_LINE, CALL, JOB, MAILBOX, PROGRESS
+
+MAX_PARTS = 256
+
+# ctypes releases the GIL for the length of the call.
+c_function = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array that shares no cache line with any other."""
+    size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 2 * CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+class Call(NamedTuple):
+    kernel: int
+    record: int
+
+
+class Memory:
+    """Keeps alive the records and scratch space that kernels know only by address."""
+
+    def __init__(self) -> None:
+        self._arrays: list[np.ndarray] = []
+        self._scratch: dict[tuple[int, str], np.ndarray] = {}
+
+    def allocate(self, count: int, dtype: DTypeLike) -> np.ndarray:
+        self._arrays.append(aligned_zeros(count, dtype))
+        return self._arrays[-1]
+
+    def scratch(self, part: int, use: str, size: int) -> int:
+        """Bytes that one part's calls share, since reused memory is still in cache."""
+        held = self._scratch.get((part, use))
+        if held is None or held.size < size:
+            held = self._scratch[part, use] = self.allocate(size, np.uint8)
+        return address_of(held)
+
+    def record(self, layout: np.dtype, **fields: Any) -> int:
+        record = self.allocate(1, layout)
+        for name, value in fields.items():
+            record[name] = value
+        return address_of(record)
+
+
+_mailboxes = aligned_zeros(MAX_PARTS, MAILBOX)
+_staffed = _mailboxes["staffed"]
+
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's helpers
+    os.register_at_fork(after_in_child=lambda: _mailboxes.view(np.uint8).fill(0))
+
+
+class Program:
+    """`phases[phase][part]` lists calls to make in order. A phase's parts may run at once."""
+
+    def __init__(self, phases: Sequence[Sequence[Sequence[Call]]], memory: Memory) -> None:
+        self.parts = len(phases[0])
+        self._memory = memory
+        schedule = memory.allocate(len(phases) * self.parts, np.int64)
+        for index, calls in enumerate(calls for phase in phases for calls in phase):
+            table = memory.allocate(len(calls) + 1, CALL)
+            table[:-1] = [tuple(call) for call in calls]
+            schedule[index] = address_of(table)
+        self._job = memory.record(
+            JOB,
+            phases=len(phases),
+            parts=self.parts,
+            schedule=address_of(schedule),
+            progress=address_of(memory.allocate(self.parts, PROGRESS)),
+            mailboxes=address_of(_mailboxes),
+        )
+        self._lead = c_function(kernel("replay", "lead"))
+        self._serve = c_function(kernel("replay", "serve"))
+
+    def run(self, steps: int, first: int = 0) -> None:
+        for part in range(1, self.parts):
+            if not _staffed[part]:
+                mailbox = address_of(_mailboxes[part:])
+                with contextlib.suppress(RuntimeError):  # no thread to be had: its part gets done
+                    threading.Thread(target=self._serve, args=(mailbox, part), name="xpnn").start()
+        self._lead(self._job, first << 32 | first + steps - 1)

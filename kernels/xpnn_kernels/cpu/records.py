@@ -1,0 +1,87 @@
+"""The arguments of each kernel. Addresses and strides count bytes; sizes count elements."""
+
+import numpy as np
+
+CACHE_LINE = 64
+MAX_OPERANDS = 16
+
+
+def _record(*integers: str, **others: object) -> np.dtype:
+    return np.dtype([(name, np.int64) for name in integers] + list(others.items()))
+
+
+def field_offset(layout: np.dtype, name: str) -> int:
+    assert layout.fields is not None
+    return layout.fields[name][1]
+
+
+CALL = _record("kernel", "record")
+
+MATRIX = _record("address", "step_stride", "row_stride", "col_stride")
+"""At a given step, element (i, j) is at address + step, i and j times their strides."""
+
+MAP = _record(
+    # The window to compute.
+    "row",
+    "col",
+    "rows",
+    "cols",
+    # A window this wide has no gap between its rows in any operand; 0 if none has.
+    "gapless_cols",
+    # The formula's inputs, then its outputs.
+    operands=(MATRIX, (MAX_OPERANDS,)),
+)
+
+MATMUL = _record(
+    "rows",
+    "cols",
+    "depth",
+    "block_rows",
+    "block_cols",
+    "block_depth",
+    # Optional, as 0: the row that each row of the product starts from.
+    "bias",
+    # Optional: scratch memory in which to lay out blocks of a and b.
+    "packed_a",
+    "packed_b",
+    # Optional: scratch memory that takes each block of the product in place of `out`.
+    "strip",
+    # Which of the epilogue's operands is the product.
+    "product_operand",
+    a=MATRIX,
+    b=MATRIX,
+    out=MATRIX,
+    # Optional: a map kernel to run on each block of the product while it is in cache.
+    epilogue=CALL,
+)
+
+RANK_ONE_UPDATE = _record("rows", "cols", "scratch", a=MATRIX, b=MATRIX, out=MATRIX, lr=MATRIX)
+
+GATHER = _record(
+    "rows",
+    "cols",
+    # The address of a MATRIX, so that other data can be bound without touching each record.
+    "source",
+    indices=MATRIX,
+    out=MATRIX,
+)
+
+JOB = _record(
+    "first_step",
+    "last_step",
+    "phases",
+    "parts",
+    # For each phase and part, the address of a list of CALLs that ends with a null kernel.
+    "schedule",
+    # A PROGRESS for each part.
+    "progress",
+    # A MAILBOX for each part. The first part is the caller's, and its mailbox locks the others.
+    "mailboxes",
+)
+
+# Two lines apart, because processors fetch cache lines in pairs.
+_PADDING = (np.uint8, (2 * CACHE_LINE - 8,))
+PROGRESS = np.dtype(
+    [("claimed", np.int64), ("gap", _PADDING), ("finished", np.int64), ("end", _PADDING)]
+)
+MAILBOX = _record("state", "staffed", "job", padding=(np.uint8, (2 * CACHE_LINE - 24,)))

@@ -1,0 +1,167 @@
+"""The kernel that runs any traced formula over the rows of its operands.
+
+Each reduction is one pass along the row, and the outputs are a last pass. A pass recomputes what it
+needs from the inputs, which are in cache by then, so nothing is stored in between.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from llvmlite import ir
+
+from xpnn_kernels.cpu.machine import instruction, record_reader
+from xpnn_kernels.cpu.records import MAP, MATRIX, field_offset
+from xpnn_kernels.cpu.vectors import I64, Vectors
+from xpnn_kernels.elementary import ELEMENTARY
+from xpnn_kernels.expression import COMPARISONS, REDUCTIONS, Expression, Trace
+
+_FLOAT = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
+_INTEGER = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "bitwise_xor": "xor",
+    "left_shift": "shl",
+}
+_INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "copysign": "copysign"}
+_IDENTITIES = {"sum": 0.0, "max": float("-inf")}
+
+# Expressions are not hashable, since == builds one. Holding the node keeps its id from reuse.
+Known = dict[int, tuple[Expression, ir.Value]]
+
+map_at = record_reader(MAP)
+
+
+def _operation(vectors: Vectors, op: str, node: Expression, *args: ir.Value) -> ir.Value:
+    builder = vectors.builder
+    if op == "constant":
+        return vectors.constant(node.value, node.dtype)
+    kind = node.args[-1].dtype.kind
+    if op == "where":
+        return builder.select(*args)
+    if op == "view":
+        return builder.bitcast(args[0], vectors.type(node.dtype))
+    if op == "astype":
+        return vectors.convert(args[0], node.args[0].dtype, node.dtype)
+    if op in COMPARISONS:
+        compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed, "u": builder.icmp_unsigned}
+        return compare[kind](COMPARISONS[op], *args)
+    if op == "right_shift":
+        return builder.ashr(*args) if kind == "i" else builder.lshr(*args)
+    if kind != "f":
+        return getattr(builder, _INTEGER[op])(*args)
+    if op == "negative":
+        return builder.fneg(*args)
+    if op in ("maximum", "minimum"):
+        # A NaN on either side comes through, as in NumPy, so that divergence is seen.
+        a, b = args
+        best = builder.select(builder.fcmp_ordered("<" if op == "maximum" else ">", a, b), b, a)
+        return builder.select(builder.fcmp_unordered("uno", b, b), b, best)
+    if op in _INTRINSICS:
+        return vectors.intrinsic(_INTRINSICS[op], *args)
+    return getattr(builder, _FLOAT[op])(*args, flags=("contract",))
+
+
+class _Row:
+    """Emits a formula for one row, given the address at which each operand's row starts."""
+
+    def __init__(self, vectors: Vectors, trace: Trace, starts: list[ir.Value]) -> None:
+        self.vectors, self.trace = vectors, trace
+        self.inputs, self.outputs = starts[: len(trace.inputs)], starts[len(trace.inputs) :]
+        self.per_row: Known = {}
+
+    def emit(self, cols: ir.Value) -> None:
+        vectors = self.vectors
+        for node in self.trace.nodes:
+            if node.op in REDUCTIONS:
+                self.per_row[id(node)] = node, self._reduce(node, cols)
+            elif node.per_row:
+                self._value(node, self.per_row, None, None)
+        vectors.along_row(cols, self._store)
+        for node, start in zip(self.trace.outputs, self.outputs, strict=True):
+            if node.per_row:
+                vectors.store_first_lane(self.per_row[id(node)][1], start)
+
+    def _value(self, node: Expression, known: Known, col: ir.Value, mask: ir.Value) -> ir.Value:
+        vectors = self.vectors
+        if id(node) in known:
+            return known[id(node)][1]
+        args = [self._value(arg, known, col, mask) for arg in node.args]
+        if node.op == "input" and node.per_row:
+            value = vectors.broadcast(self.inputs[node.value], node.dtype)
+        elif node.op == "input":
+            address = vectors.offset(self.inputs[node.value], col, node.dtype.itemsize)
+            value = vectors.load(address, mask, node.dtype)
+        elif node.op in ELEMENTARY:
+            value = self._value(ELEMENTARY[node.op](*node.args), known, col, mask)
+        else:
+            value = _operation(vectors, node.op, node, *args)
+        known[id(node)] = node, value
+        return value
+
+    def _reduce(self, node: Expression, cols: ir.Value) -> ir.Value:
+        vectors, builder = self.vectors, self.vectors.builder
+        combine = partial(_operation, vectors, REDUCTIONS[node.op], node)
+        identity = vectors.constant(_IDENTITIES[node.op], node.dtype)
+        total = vectors.variable(identity)
+
+        def accumulate(col: ir.Value, mask: ir.Value | None) -> None:
+            value = self._value(node.args[0], dict(self.per_row), col, mask)
+            if mask is not None:
+                value = builder.select(mask, value, identity)
+            builder.store(combine(builder.load(total), value), total)
+
+        vectors.along_row(cols, accumulate)
+        return vectors.across_lanes(combine, builder.load(total))
+
+    def _store(self, col: ir.Value, mask: ir.Value | None) -> None:
+        known = dict(self.per_row)
+        # Every load comes before any store, since an output may replace an input.
+        results = [
+            (self._value(node, known, col, mask), start, node.dtype.itemsize)
+            for node, start in zip(self.trace.outputs, self.outputs, strict=True)
+            if not node.per_row
+        ]
+        for value, start, itemsize in results:
+            self.vectors.store(value, self.vectors.offset(start, col, itemsize), mask)
+
+
+def formula(trace: Trace) -> Callable[[int, int], None]:
+    """Operands are contiguous along a row. Takes a `MAP` record."""
+    operands = trace.inputs + trace.outputs
+
+    @instruction()
+    def window(
+        builder: ir.IRBuilder,
+        record: ir.Value,
+        step: ir.Value,
+        row: ir.Value,
+        col: ir.Value,
+        rows: ir.Value,
+        cols: ir.Value,
+    ) -> None:
+        vectors = Vectors(builder, trace.outputs[0].dtype)
+
+        def field(position: int, name: str) -> ir.Value:
+            at = field_offset(MAP, "operands") + position * MATRIX.itemsize
+            at += field_offset(MATRIX, name)
+            return builder.load(builder.inttoptr(builder.add(record, I64(at)), I64.as_pointer()))
+
+        corners = []
+        for position, node in enumerate(operands):
+            stride = field(position, "row_stride")
+            start = vectors.offset(field(position, "address"), step, field(position, "step_stride"))
+            start = vectors.offset(start, col, 0 if node.per_row else node.dtype.itemsize)
+            corners.append((vectors.offset(start, row, stride), stride))
+        with vectors.loop(rows) as index:
+            starts = [vectors.offset(corner, index, stride) for corner, stride in corners]
+            _Row(vectors, trace, starts).emit(cols)
+
+    def run(record: int, step: int) -> None:
+        args = map_at(record)
+        rows, cols = args.rows, args.cols
+        if cols == args.gapless_cols:
+            rows, cols = 1, rows * cols  # one long row has one ragged end
+        window(record, step, args.row, args.col, rows, cols)
+
+    return run

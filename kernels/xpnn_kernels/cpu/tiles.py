@@ -1,0 +1,140 @@
+"""The register-level pieces of a matrix product."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from xpnn_kernels.cpu.machine import instruction
+from xpnn_kernels.cpu.target import host
+from xpnn_kernels.cpu.vectors import I64, Vectors
+
+
+def vector_count(vectors: Vectors, cols: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """How many vectors span `cols`, and the mask of the last one."""
+    builder = vectors.builder
+    whole = builder.udiv(builder.sub(cols, I64(1)), I64(vectors.lanes))
+    return builder.add(whole, I64(1)), vectors.first(vectors.offset(cols, whole, -vectors.lanes))
+
+
+def tile(dtype: np.dtype) -> Any:
+    """out = start + a @ b, for a block small enough that every sum stays in a register.
+
+    Each step loads one row of b and broadcasts one column of a: ten loads feed 24 multiply-adds, so
+    arithmetic sets the pace. There is code for each smaller block too, so edges waste no rows.
+    a has any strides; b, start and out are contiguous along a row. A `start` of 0 means zeros.
+    Without mask registers, b's rows must be readable to the end of their last vector.
+    """
+    target = host()
+
+    @instruction()
+    def multiply_tile(
+        builder: ir.IRBuilder,
+        rows: ir.Value,
+        cols: ir.Value,
+        depth: ir.Value,
+        a: ir.Value,
+        a_row_stride: ir.Value,
+        a_col_stride: ir.Value,
+        b: ir.Value,
+        b_stride: ir.Value,
+        start: ir.Value,
+        start_stride: ir.Value,
+        out: ir.Value,
+        out_stride: ir.Value,
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+        count, edge = vector_count(vectors, cols)
+
+        def emit(height: int, width: int) -> None:
+            masks = [None] * (width - 1) + [edge]
+            b_masks = masks if target.has_mask_registers else [None] * width
+            sums = {
+                (i, j): vectors.variable(vectors.constant(0))
+                for i in range(height)
+                for j in range(width)
+            }
+
+            def at(base: ir.Value, stride: ir.Value, i: ir.Value | int, j: int) -> ir.Value:
+                return vectors.offset(vectors.offset(base, i, stride), j, vectors.bytes)
+
+            with builder.if_then(builder.icmp_signed("!=", start, I64(0))):
+                for (i, j), total in sums.items():
+                    builder.store(vectors.load(at(start, start_stride, i, j), masks[j]), total)
+            with vectors.loop(depth) as k:
+                b_row = [vectors.load(at(b, b_stride, k, j), b_masks[j]) for j in range(width)]
+                for i in range(height):
+                    a_row = vectors.offset(a, i, a_row_stride)
+                    factor = vectors.broadcast(vectors.offset(a_row, k, a_col_stride))
+                    for j in range(width):
+                        total = vectors.multiply_add(factor, b_row[j], builder.load(sums[i, j]))
+                        builder.store(total, sums[i, j])
+            for (i, j), total in sums.items():
+                vectors.store(builder.load(total), at(out, out_stride, i, j), masks[j])
+
+        heights, widths = range(1, target.tile_rows + 1), range(1, target.tile_vectors + 1)
+        vectors.switch(rows, heights, lambda h: vectors.switch(count, widths, lambda w: emit(h, w)))
+
+    return multiply_tile
+
+
+def panel_copy(dtype: np.dtype) -> Any:
+    """Copy rows of `cols` elements, filling each one's last vector with zeros."""
+
+    @instruction()
+    def copy_panel(
+        builder: ir.IRBuilder,
+        rows: ir.Value,
+        cols: ir.Value,
+        source: ir.Value,
+        source_stride: ir.Value,
+        panel: ir.Value,
+        panel_stride: ir.Value,
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+        with vectors.loop(rows) as row:
+            here = vectors.offset(source, row, source_stride)
+            there = vectors.offset(panel, row, panel_stride)
+
+            def copy(col: ir.Value, mask: ir.Value | None) -> None:
+                value = vectors.load(vectors.offset(here, col, dtype.itemsize), mask)
+                vectors.store(value, vectors.offset(there, col, dtype.itemsize))
+
+            vectors.along_row(cols, copy)
+
+    return copy_panel
+
+
+def square_transpose(dtype: np.dtype) -> Any:
+    """Transpose up to lanes x lanes elements in registers, and store the whole square."""
+
+    @instruction()
+    def transpose_square(
+        builder: ir.IRBuilder,
+        rows: ir.Value,
+        cols: ir.Value,
+        source: ir.Value,
+        source_stride: ir.Value,
+        panel: ir.Value,
+        panel_stride: ir.Value,
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+        lanes, half = vectors.lanes, vectors.lanes // 2
+        mask, last = vectors.first(cols), builder.sub(rows, I64(1))
+        square = []
+        for i in range(lanes):
+            row = builder.select(builder.icmp_signed("<", I64(i), last), I64(i), last)
+            square.append(vectors.load(vectors.offset(source, row, source_stride), mask))
+
+        # Interleaving the top half with the bottom half, log2(lanes) times, is a transpose.
+        zipped = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+        for _ in range(half.bit_length()):
+            square = [
+                vectors.shuffle(square[i], square[i + half], picks)
+                for i in range(half)
+                for picks in (zipped[:lanes], zipped[lanes:])
+            ]
+        for i, row in enumerate(square):
+            vectors.store(row, vectors.offset(panel, i, panel_stride))
+
+    return transpose_square

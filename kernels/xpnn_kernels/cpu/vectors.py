@@ -1,0 +1,153 @@
+"""Vector instructions, as LLVM IR, for the intrinsics to build on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from xpnn_kernels.cpu.target import host
+
+I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+
+
+def scalar_type(dtype: np.dtype) -> ir.Type:
+    if dtype.kind == "f":
+        return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
+    return I1 if dtype.kind == "b" else ir.IntType(8 * dtype.itemsize)
+
+
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    """Call an LLVM intrinsic or a C function."""
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _suffix(vector: ir.VectorType) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+class Vectors:
+    """Emits operations on vectors with as many lanes as the host has for `dtype`.
+
+    Addresses are integers. A mask of None means every lane.
+    """
+
+    def __init__(self, builder: ir.IRBuilder, dtype: np.dtype) -> None:
+        self.builder, self.dtype = builder, dtype
+        self.lanes = host().lanes(dtype)
+        self.bytes = self.lanes * dtype.itemsize
+
+    def type(self, dtype: np.dtype | None = None) -> ir.VectorType:
+        return ir.VectorType(scalar_type(self.dtype if dtype is None else dtype), self.lanes)
+
+    def constant(self, value: float, dtype: np.dtype | None = None) -> ir.Constant:
+        vector = self.type(dtype)
+        number = int(value) if isinstance(vector.element, ir.IntType) else float(value)
+        return ir.Constant(vector, [number] * self.lanes)
+
+    def offset(self, address: ir.Value, count: ir.Value | int, stride: ir.Value | int) -> ir.Value:
+        """address + count * stride"""
+        count, stride = (I64(n) if isinstance(n, int) else n for n in (count, stride))
+        return self.builder.add(address, self.builder.mul(count, stride))
+
+    def shuffle(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        picks = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+        return self.builder.shuffle_vector(first, second, picks)
+
+    def splat(self, scalar: ir.Value) -> ir.Value:
+        blank = ir.Constant(ir.VectorType(scalar.type, self.lanes), None)
+        placed = self.builder.insert_element(blank, scalar, I32(0))
+        return self.shuffle(placed, blank, [0] * self.lanes)
+
+    def first(self, count: ir.Value) -> ir.Value:
+        """The mask of the first `count` lanes."""
+        numbers = ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes)))
+        return self.builder.icmp_signed("<", numbers, self.splat(self.builder.trunc(count, I32)))
+
+    def _pointer(self, address: ir.Value, pointee: ir.Type) -> ir.Value:
+        return self.builder.inttoptr(address, pointee.as_pointer())
+
+    def broadcast(self, address: ir.Value, dtype: np.dtype | None = None) -> ir.Value:
+        pointer = self._pointer(address, self.type(dtype).element)
+        return self.splat(self.builder.load(pointer, align=1))
+
+    def load(
+        self, address: ir.Value, mask: ir.Value | None = None, dtype: np.dtype | None = None
+    ) -> ir.Value:
+        """Lanes outside the mask are zero, and their memory is not touched."""
+        vector = self.type(dtype)
+        pointer = self._pointer(address, vector)
+        if mask is None:
+            return self.builder.load(pointer, align=1)
+        name = f"llvm.masked.load.{_suffix(vector)}.p0"
+        return call(self.builder, name, vector, pointer, I32(1), mask, ir.Constant(vector, None))
+
+    def store(self, value: ir.Value, address: ir.Value, mask: ir.Value | None = None) -> None:
+        pointer = self._pointer(address, value.type)
+        if mask is None:
+            self.builder.store(value, pointer, align=1)
+        else:
+            name = f"llvm.masked.store.{_suffix(value.type)}.p0"
+            call(self.builder, name, ir.VoidType(), value, pointer, I32(1), mask)
+
+    def store_first_lane(self, value: ir.Value, address: ir.Value) -> None:
+        self.store(self.builder.extract_element(value, I32(0)), address)
+
+    def intrinsic(self, name: str, *args: ir.Value) -> ir.Value:
+        return call(self.builder, f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, *args)
+
+    def multiply_add(self, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+        return self.intrinsic("fmuladd", a, b, total)
+
+    def across_lanes(self, combine: Callable[..., ir.Value], value: ir.Value) -> ir.Value:
+        """Combine all the lanes, leaving the result in each of them."""
+        distance = self.lanes // 2
+        while distance:
+            partners = [lane ^ distance for lane in range(self.lanes)]
+            value = combine(value, self.shuffle(value, value, partners))
+            distance //= 2
+        return value
+
+    def convert(self, value: ir.Value, source: np.dtype, dtype: np.dtype) -> ir.Value:
+        """From any real dtype to a floating-point one."""
+        if source == dtype:
+            return value
+        if source.kind == "f":
+            cast = self.builder.fpext if source.itemsize < dtype.itemsize else self.builder.fptrunc
+        else:
+            cast = self.builder.sitofp if source.kind == "i" else self.builder.uitofp
+        return cast(value, self.type(dtype))
+
+    def variable(self, value: ir.Value) -> ir.Value:
+        """A slot that a loop can update. LLVM keeps it in a register."""
+        return cgutils.alloca_once_value(self.builder, value)
+
+    @contextmanager
+    def loop(self, count: ir.Value) -> Iterator[ir.Value]:
+        with cgutils.for_range(self.builder, count) as loop:
+            yield loop.index
+
+    def along_row(self, cols: ir.Value, body: Callable[[ir.Value, Any], None]) -> None:
+        """Emit `body(col, mask)` for each whole vector of a row, then for the rest."""
+        builder = self.builder
+        with self.loop(builder.udiv(cols, I64(self.lanes))) as index:
+            body(builder.mul(index, I64(self.lanes)), None)
+        rest = builder.urem(cols, I64(self.lanes))
+        with builder.if_then(builder.icmp_signed(">", rest, I64(0))):
+            body(builder.sub(cols, rest), self.first(rest))
+
+    def switch(self, value: ir.Value, cases: Sequence[int], body: Callable[[int], None]) -> None:
+        """Emit `body(case)` for each case, and jump to the one that `value` names."""
+        builder = self.builder
+        end = builder.append_basic_block()
+        table = builder.switch(value, end)
+        for case in cases:
+            block = builder.append_basic_block()
+            table.add_case(I64(case), block)
+            builder.position_at_end(block)
+            body(case)
+            builder.branch(end)
+        builder.position_at_end(end)

@@ -1,0 +1,130 @@
+"""exp, log and their kin, from operations that every vector unit has.
+
+The C library's versions take one number at a time. These take `Expression`s or arrays, and stay
+within a few ulp in float32 and float64.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from xpnn_kernels.formulas import Values
+
+LN2 = math.log(2)
+# ln 2 in two parts. The first has so few bits that any exponent times it is exact.
+LN2_HIGH, LN2_LOW = 0.693359375, -2.1219444005469058277e-4
+
+
+def _integer(dtype: np.dtype) -> np.dtype:
+    return np.dtype(f"int{8 * dtype.itemsize}")
+
+
+def _bits(value: float, dtype: np.dtype) -> int:
+    return int(np.array(value, dtype).view(_integer(dtype)))
+
+
+def _polynomial(x: Values, coefficients: Sequence[float]) -> Values:
+    """Horner's rule; the constant term comes first."""
+    total: Values = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _power_of_two(exponent: Values, dtype: np.dtype) -> Values:
+    info = np.finfo(dtype)
+    return ((exponent + (info.maxexp - 1)) << info.nmant).view(dtype)
+
+
+def _split_exp(x: Values, lowest_exponent: int) -> tuple[Values, Values]:
+    """The integer n and the small p for which exp(x) = 2**n (1 + p)."""
+    info = np.finfo(x.dtype)
+    x = np.minimum(np.maximum(x, lowest_exponent * LN2), (info.maxexp + 0.4) * LN2)
+    # Adding this rounds to a whole number, and leaves that number in the low bits.
+    rounder = 1.5 * 2.0**info.nmant
+    shifted = x * (1 / LN2) + rounder
+    whole = shifted - rounder
+    rest = x - whole * LN2_HIGH - whole * LN2_LOW
+    degree = 7 if x.dtype == np.float32 else 13
+    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, degree + 1)])
+    return shifted.view(_integer(x.dtype)) - _bits(rounder, x.dtype), rest + rest * rest * series
+
+
+def exp(x: Values) -> Values:
+    info = np.finfo(x.dtype)
+    exponent, small = _split_exp(x, info.minexp - info.nmant - 2)
+    half = exponent >> 1  # 2**exponent itself may be out of range
+    return (1 + small) * _power_of_two(half, x.dtype) * _power_of_two(exponent - half, x.dtype)
+
+
+def expm1(x: Values) -> Values:
+    exponent, small = _split_exp(x, -np.finfo(x.dtype).nmant - 3)
+    half_power = _power_of_two(exponent - 1, x.dtype)
+    return 2 * (half_power * small + (half_power - 0.5))
+
+
+def tanh(x: Values) -> Values:
+    grown = expm1(2 * np.minimum(np.abs(x), 20))  # tanh(20) rounds to 1
+    return np.copysign(grown / (grown + 2), x)
+
+
+def log(x: Values) -> Values:
+    """Subnormal numbers count as zero."""
+    info = np.finfo(x.dtype)
+    bits = x.view(_integer(x.dtype))
+    exponent = (bits - _bits(math.sqrt(0.5), x.dtype)) >> info.nmant
+    near_one = (bits - (exponent << info.nmant)).view(x.dtype)
+    # log(m) = 2 atanh(s), where s = (m - 1) / (m + 1)
+    s = (near_one - 1) / (near_one + 1)
+    terms = 5 if x.dtype == np.float32 else 11
+    series = _polynomial(s * s, [2 / (2 * term + 1) for term in range(1, terms)])
+    whole = exponent.astype(x.dtype)
+    result = whole * LN2_HIGH + (2 * s + (s * (s * s) * series + whole * LN2_LOW))
+    result = np.where(x < float(info.tiny), -math.inf, np.where(x < math.inf, result, x))
+    return np.where(x < 0, math.nan, result)
+
+
+def log1p(x: Values) -> Values:
+    total = 1 + x
+    lost = x - (total - 1)  # what rounding the sum dropped
+    return log(total) + np.where(np.abs(lost) > 0, lost / total, 0)
+
+
+ERFC_PIVOT = 3.0
+ERFC_END = 28.0  # erfc is zero from here on, even in float64
+
+
+@cache
+def _erfc_series(degree: int) -> list[float]:
+    """(1 + 2z) exp(z²) erfc(z) is nearly flat, so a short polynomial in (z-3)/(z+3) fits it."""
+    from scipy.special import erfcx
+
+    end = (ERFC_END - ERFC_PIVOT) / (ERFC_END + ERFC_PIVOT)
+    # Many more points than terms, so that the samples' own rounding averages out.
+    t = (np.polynomial.chebyshev.chebpts1(2000) + 1) * (end + 1) / 2 - 1
+    z = ERFC_PIVOT * (1 + t) / (1 - t)
+    flat = (1 + 2 * z) * erfcx(z)
+    series = np.polynomial.Polynomial([0.0])
+    for _ in range(2):  # the second pass fits what rounding cost the first
+        fit = np.polynomial.Chebyshev.fit(t, flat - series(t), degree)
+        series += fit.convert(kind=np.polynomial.Polynomial)
+    return series.coef.tolist()
+
+
+def erfc(x: Values) -> Values:
+    z = np.minimum(np.abs(x), ERFC_END)
+    series = _erfc_series(10 if x.dtype == np.float32 else 22)
+    flat = _polynomial((z - ERFC_PIVOT) / (z + ERFC_PIVOT), series)
+    tail = exp(-z * z) * (flat / (1 + 2 * z))
+    return np.where(x < 0, 2 - tail, tail)
+
+
+def sign(x: Values) -> Values:
+    return np.where(x > 0, 1, np.where(x < 0, -1, x))
+
+
+ELEMENTARY = {
+    function.__name__: function for function in (exp, expm1, tanh, log, log1p, erfc, sign)
+}

@@ -1,0 +1,64 @@
+"""Optimizer rules, as PyTorch defines them.
+
+Each takes the gradient, the parameter, its state and the step's coefficients, and returns the new
+parameter and state. What is the same for every element is worked out once, by the caller.
+"""
+
+import numpy as np
+
+from xpnn_kernels.formulas import Values
+
+
+def sgd(gradient: Values, value: Values, lr: Values) -> Values:
+    return value - lr * gradient
+
+
+def momentum(
+    gradient: Values, value: Values, velocity: Values, lr: Values, keep: Values
+) -> tuple[Values, Values]:
+    velocity = keep * velocity + gradient
+    return value - lr * velocity, velocity
+
+
+def nesterov(
+    gradient: Values, value: Values, velocity: Values, lr: Values, keep: Values
+) -> tuple[Values, Values]:
+    velocity = keep * velocity + gradient
+    return value - lr * (gradient + keep * velocity), velocity
+
+
+def _toward(average: Values, sample: Values, share: Values) -> Values:
+    return average + share * (sample - average)
+
+
+def rmsprop(
+    gradient: Values, value: Values, square: Values, lr: Values, share: Values, eps: Values
+) -> tuple[Values, Values]:
+    square = _toward(square, gradient * gradient, share)
+    return value - lr * gradient / (np.sqrt(square) + eps), square
+
+
+def adam(
+    gradient: Values,
+    value: Values,
+    mean: Values,
+    square: Values,
+    lr: Values,
+    mean_share: Values,
+    square_share: Values,
+    eps: Values,
+    shrink: Values,
+) -> tuple[Values, Values, Values]:
+    """The bias corrections are folded into `lr` and `eps`; `shrink` is AdamW's decay."""
+    mean = _toward(mean, gradient, mean_share)
+    square = _toward(square, gradient * gradient, square_share)
+    return shrink * value - lr * mean / (np.sqrt(square) + eps), mean, square
+
+
+def sum_of_squares(gradient: Values) -> Values:
+    return np.sum(gradient * gradient, axis=-1, keepdims=True)
+
+
+def clip_factor(partial_sums: Values, limit: Values) -> Values:
+    norm = np.sqrt(np.sum(partial_sums, axis=-1, keepdims=True))
+    return np.minimum(limit / (norm + 1e-6), 1)

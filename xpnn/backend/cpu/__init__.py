@@ -1,0 +1,1 @@
+"""Turning a plan's operations into calls of the CPU's kernels, shared among threads."""

@@ -1,0 +1,63 @@
+"""One thread's share of an operation, and how shares are ordered into phases."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from xpnn.backend.tensor import Buffer, Tensor
+from xpnn_kernels.cpu.program import Call
+
+
+class Share(NamedTuple):
+    part: int
+    call: Call
+    reads: Sequence[Tensor]
+    writes: Sequence[Tensor]
+
+
+class _Touch(NamedTuple):
+    part: int
+    extent: range
+    writes: bool
+
+    def races(self, other: "_Touch") -> bool:
+        return (
+            self.part != other.part
+            and (self.writes or other.writes)
+            and self.extent.start < other.extent.stop
+            and other.extent.start < self.extent.stop
+        )
+
+
+def split(count: int, parts: int, unit: int = 1) -> list[slice]:
+    """At most `parts` even slices, none empty, cut at multiples of `unit`."""
+    units = -(-count // unit)
+    parts = min(parts, units)
+    cuts = [min(units * part // parts * unit, count) for part in range(parts + 1)]
+    return [slice(cuts[part], cuts[part + 1]) for part in range(parts)]
+
+
+def into_phases(operations: Iterable[list[Share]], parts: int) -> list[list[list[Call]]]:
+    """Start a new phase only where a thread needs memory that another has touched in this one.
+
+    A thread that keeps to its own rows of the batch goes from the gather to the last gradient with
+    no wait at all.
+    """
+    phases: list[list[list[Call]]] = []
+    touched: dict[Buffer, list[_Touch]] = defaultdict(list)
+    for shares in operations:
+        touches = [
+            (tensor.buffer, _Touch(share.part, tensor.extent, writes))
+            for share in shares
+            for tensors, writes in ((share.reads, False), (share.writes, True))
+            for tensor in tensors
+            if parts > 1
+        ]
+        if not phases or any(new.races(old) for buffer, new in touches for old in touched[buffer]):
+            phases.append([[] for _ in range(parts)])
+            touched.clear()
+        for buffer, touch in touches:
+            touched[buffer].append(touch)
+        for share in shares:
+            phases[-1][share.part].append(share.call)
+    return phases

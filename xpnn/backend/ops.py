@@ -1,0 +1,114 @@
+"""What a layer is written against."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from xpnn.backend.arrays import Shape
+from xpnn.backend.operations import HostCall, Map, Matmul, Operation, Value, trace_of
+from xpnn.parameter import Parameter
+from xpnn_kernels.formulas import Formula, arithmetic
+
+
+def as_matrix(value: Value) -> Value:
+    """Every axis but the last becomes rows."""
+    return value.reshape(-1, value.shape[-1])
+
+
+class Ops(ABC):
+    """Operations on one array module and dtype. Subclasses run them, or record them."""
+
+    def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool) -> None:
+        self.xp, self.dtype, self.training = xp, dtype, training
+        self.gradients: dict[Parameter, Value] = {}
+
+    @abstractmethod
+    def emit(self, operation: Operation) -> None: ...
+
+    @abstractmethod
+    def empty(self, shape: Shape) -> Value: ...
+
+    @abstractmethod
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value: ...
+
+    @abstractmethod
+    def read(self, parameter: Parameter) -> Value: ...
+
+    @abstractmethod
+    def random_key(self) -> Value:
+        """A uint32 that is new for each call and each step."""
+
+    def scalar(self, value: float, dtype: DTypeLike | None = None) -> Value:
+        return self.constant([[value]], dtype)
+
+    def matmul(self, a: Value, b: Value, bias: Value | None = None) -> Value:
+        out = self.empty((a.shape[0], b.shape[1]))
+        self.emit(Matmul(a, b, None if bias is None else as_matrix(bias), out))
+        return out
+
+    def sum_rows(self, matrix: Value) -> Value:
+        return self.matmul(self.constant(np.ones((1, matrix.shape[0]))), matrix)
+
+    def map(
+        self,
+        formula: Formula,
+        *inputs: Value,
+        per_row: Sequence[Value] = (),
+        out: Sequence[Value | None] = (),
+    ) -> Any:
+        """Run a formula along the last axis. Returns its result, or a tuple if it has several.
+
+        The formula is given `inputs`, then `per_row`: values that hold for a whole row, or for all
+        rows. `out` may name where the first results go.
+        """
+        matrices, columns = tuple(map(as_matrix, inputs)), tuple(map(as_matrix, per_row))
+        leading = max((*inputs, *per_row), key=lambda value: value.size // value.shape[-1]).shape
+        results = []
+        for position, node in enumerate(trace_of(formula, matrices, columns).outputs):
+            given = out[position] if position < len(out) else None
+            shape = (*leading[:-1], 1 if node.per_row else inputs[0].shape[-1])
+            results.append(self.empty(shape) if given is None else given)
+        self.emit(Map(formula, matrices, columns, tuple(map(as_matrix, results))))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def call(self, function: Callable[..., Any], *inputs: Value, shapes: Sequence[Shape]) -> Any:
+        """Run Python on copies of `inputs`, for results of these shapes. Returns as `map` does."""
+        results = tuple(self.empty(shape) for shape in shapes)
+        self.emit(HostCall(function, inputs, results))
+        return results[0] if len(results) == 1 else results
+
+    def add_gradient(self, parameter: Parameter, gradient: Value) -> None:
+        """A parameter that is used twice gets the sum."""
+        gradient = gradient.reshape(*parameter.shape or (1,))
+        if parameter in self.gradients:
+            gradient = self.map(arithmetic.add, self.gradients[parameter], gradient)
+        self.gradients[parameter] = gradient
+
+
+class Immediate(Ops):
+    """Runs each operation's reference form at once, on arrays."""
+
+    def __init__(
+        self, xp: ModuleType, dtype: np.dtype, training: bool, random: np.random.Generator
+    ) -> None:
+        super().__init__(xp, dtype, training)
+        self._random = random
+
+    def emit(self, operation: Operation) -> None:
+        operation.reference(lambda array: array)
+
+    def empty(self, shape: Shape) -> Value:
+        return self.xp.empty(shape, self.dtype)
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        return self.xp.asarray(values, self.dtype if dtype is None else dtype)
+
+    def read(self, parameter: Parameter) -> Value:
+        return self.constant(parameter.value)
+
+    def random_key(self) -> Value:
+        return self.scalar(int(self._random.integers(2**32)), np.uint32)

@@ -1,0 +1,63 @@
+"""Recording a step."""
+
+from types import ModuleType
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from xpnn.backend.arrays import Array, Shape
+from xpnn.backend.operations import Gather, Operation, Source
+from xpnn.backend.ops import Ops
+from xpnn.backend.tensor import Tensor
+from xpnn.parameter import Parameter
+
+
+class Recorder(Ops):
+    """Lists operations for a `Plan` that will run up to `steps` steps at a time.
+
+    What changes from step to step lives in tables with a row a step, which the caller fills before
+    a run and reads after it.
+    """
+
+    def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool, steps: int = 1) -> None:
+        super().__init__(xp, dtype, training)
+        self.steps = steps
+        self.operations: list[Operation] = []
+        self.key_tables: list[Array] = []
+        self.rates, self.rate = self.table((1, 1), np.float64)
+        """The learning rate, for users' layers that take their own steps."""
+        self._tensors: dict[int, Tensor] = {}
+
+    def emit(self, operation: Operation) -> None:
+        self.operations.append(operation)
+
+    def empty(self, shape: Shape) -> Tensor:
+        return Tensor.temporary(shape, self.dtype)
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+        return Tensor.of(self.xp.array(values, self.dtype if dtype is None else dtype, order="C"))
+
+    def read(self, parameter: Parameter) -> Tensor:
+        return self.view(parameter.value)
+
+    def view(self, array: Array) -> Tensor:
+        """One array always has one buffer, so that its readers and writers can be ordered."""
+        if id(array) not in self._tensors:
+            self._tensors[id(array)] = Tensor.of(array)
+        return self._tensors[id(array)]
+
+    def table(self, shape: Shape, dtype: DTypeLike | None = None) -> tuple[Array, Tensor]:
+        """A table, and the tensor that stands for the current step's entry in it."""
+        # Kernels may look one step ahead.
+        table = self.xp.zeros((self.steps + 1, *shape), self.dtype if dtype is None else dtype)
+        return table[:-1], Tensor.by_step(table)
+
+    def random_key(self) -> Tensor:
+        table, key = self.table((1, 1), np.uint32)
+        self.key_tables.append(table)
+        return key
+
+    def gather(self, source: Source, indices: Tensor) -> Tensor:
+        out = self.empty((indices.shape[0], source.cols))
+        self.emit(Gather(source, indices, out))
+        return out

@@ -1,0 +1,42 @@
+"""Checks on every value of a data set, a piece at a time, so that they take no memory."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from xpnn.backend.arrays import Array
+
+_PIECE_ELEMENTS = 1 << 16  # stays in cache for a second pass
+
+
+def _pieces(matrix: Array) -> Iterator[tuple[int, Array]]:
+    rows = max(1, _PIECE_ELEMENTS // matrix.shape[1])
+    return ((start, matrix[start : start + rows]) for start in range(0, len(matrix), rows))
+
+
+def require(matrix: Array, test: Callable[[Array], Array], demand: str) -> None:
+    """Raise, naming the first row that has an element for which `test` is false."""
+    for start, piece in _pieces(matrix):
+        passed = test(piece.view(np.uint8) if piece.dtype == bool else piece)
+        if not passed.all():
+            row, col = divmod(int(passed.argmin()), matrix.shape[1])
+            place = f"row {start + row}" + (f", column {col}," if matrix.shape[1] > 1 else "")
+            value = piece[row, col]
+            shown = "NaN" if value != value else "infinity" if value == np.inf else value
+            raise ValueError(f"{demand}, but {place} holds {shown}")
+
+
+def require_between(matrix: Array, low: float, high: float, demand: str) -> None:
+    """As `require`, at the speed of memory. NaN is between no limits."""
+    in_memory_order = matrix.T if matrix.flags.f_contiguous and matrix.shape[1] > 1 else matrix
+    pieces = (piece for _, piece in _pieces(in_memory_order))
+    if not all(low <= float(piece.min()) and float(piece.max()) <= high for piece in pieces):
+        least, most = np.float64(low), np.float64(high)
+        require(matrix, lambda part: (part >= least) & (part <= most), demand)
+
+
+def require_finite(matrix: Array, name: str, dtype: np.dtype) -> None:
+    """Finite once it has been converted to `dtype`, that is."""
+    if matrix.dtype.kind == "f":
+        largest = float(np.finfo(dtype).max)
+        require_between(matrix, -largest, largest, f"{name} must be finite in {dtype}")

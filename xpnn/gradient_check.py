@@ -1,0 +1,65 @@
+"""Checking a layer's `backward` against finite differences of its `forward`."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpnn.backend.arrays import Array, as_real_array
+from xpnn.layers.base import BaseLayer, shaped
+
+_MOST_ELEMENTS = 256
+_STEP = 1e-6
+
+
+def check_gradients(layer: BaseLayer, x: Any, tolerance: float = 1e-5) -> bool:
+    """Return True if the gradients of the input and each declared parameter are right.
+
+    Otherwise raise `AssertionError`, naming the worst element. The work is done on a copy of the
+    layer, in float64, and on up to 256 elements of each array. `tolerance` is relative to the
+    array's largest gradient. Keep x away from kinks, such as a ReLU's at zero.
+    """
+    random = np.random.default_rng(0)
+    x = as_real_array(x, "x").astype(np.float64)
+    layer = copy.deepcopy(layer)
+    parameters = layer.named_parameters()
+    for parameter in parameters.values():
+        parameter.join(x.dtype, lambda: random)
+    pull = random.normal(size=np.shape(layer.forward(x.copy())))
+
+    # Each call gets its own copy, so that a random layer draws the same numbers every time.
+    def objective() -> float:
+        return float(np.sum(copy.deepcopy(layer).forward(x.copy()) * pull))
+
+    twin = copy.deepcopy(layer)
+    twin.forward(x.copy())
+    claimed = {"the input": (x, twin.backward(pull.copy(), 0.0))}
+    for name, parameter in parameters.items():
+        claimed[name] = parameter.value, twin.gradients.get(name)
+
+    for name, (array, gradient) in claimed.items():
+        gradient = shaped(gradient, array.shape, f"{layer!r}.backward, for {name},").reshape(-1)
+        picks = random.permutation(array.size)[:_MOST_ELEMENTS]
+        measured = np.array([_slope(objective, array, pick) for pick in picks])
+        errors = np.abs(measured - gradient[picks])
+        worst = errors.argmax()
+        noise = 1e-9 * max(1, abs(objective()))  # what rounding leaves in a difference
+        if not errors[worst] <= tolerance * np.abs(measured).max() + noise:
+            place = tuple(map(int, np.unravel_index(picks[worst], array.shape)))
+            raise AssertionError(
+                f"{layer!r}: the gradient of {name} at {place} is {gradient[picks[worst]]:.6g}, "
+                f"but finite differences give {measured[worst]:.6g}"
+            )
+    return True
+
+
+def _slope(objective: Callable[[], float], array: Array, index: int) -> float:
+    original = array.flat[index]
+    step = _STEP * max(1, abs(original))
+    ends = []
+    for value in (original + step, original - step):
+        array.flat[index] = value
+        ends.append(objective())
+    array.flat[index] = original
+    return (ends[0] - ends[1]) / (2 * step)

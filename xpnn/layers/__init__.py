@@ -1,0 +1,1 @@
+"""Layers. Each is written once, against `Ops`, and names no device."""

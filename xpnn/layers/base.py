@@ -1,0 +1,205 @@
+"""What every layer has, and the two kinds: written in array code, or written against `Ops`."""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xpnn.backend.arrays import (
+    Array,
+    Shape,
+    as_float_array,
+    as_real_array,
+    get_array_module,
+    squeezed,
+)
+from xpnn.backend.operations import Value
+from xpnn.backend.ops import Immediate, Ops
+from xpnn.backend.recorder import Recorder
+from xpnn.checks import not_negative
+from xpnn.parameter import Parameter
+
+Backward: TypeAlias = Callable[[Value], Value]
+"""From the gradient of a layer's output to that of its input."""
+
+
+def shaped(result: Any, shape: Shape, origin: str) -> Array:
+    """What a user's code returned, in the shape that it must have. It is never broadcast."""
+    if result is None:
+        raise TypeError(f"{origin} returned None, not an array of shape {shape}")
+    array = as_real_array(result, f"the result of {origin}")
+    if squeezed(array.shape) != squeezed(shape):
+        raise ValueError(f"{origin} returned shape {array.shape}, where {shape} was expected")
+    return array.reshape(shape)
+
+
+class BaseLayer:
+    """Subclass this, and write `forward` and `backward` in plain array code.
+
+    Declare what should be trained with `add_parameter`, and have `backward` put its gradient in
+    `self.gradients`: then any optimizer trains it, and a network passes an `lr` of 0. A layer that
+    declares nothing is passed the current learning rate, to take its own step with.
+    """
+
+    training = True
+    """False while a network predicts or evaluates."""
+
+    def forward(self, x: Array) -> Array:
+        """The output for a batch, whose first axis is its samples."""
+        raise NotImplementedError(f"{type(self).__name__} does not define forward(x)")
+
+    def backward(self, output_error: Array, lr: float | None = None) -> Array:
+        """The gradient of the last `forward`'s input, given that of its output."""
+        raise NotImplementedError(f"{type(self).__name__} does not define backward(error, lr)")
+
+    @cached_property
+    def _parameters(self) -> dict[str, Parameter]:
+        return {}
+
+    @cached_property
+    def gradients(self) -> dict[str, Array]:
+        """Each parameter's gradient from the last `backward`, by name."""
+        return {}
+
+    def add_parameter(self, name: str, initial: Any) -> None:
+        """Make `self.<name>` an array that optimizers train."""
+        parameter = Parameter(as_real_array(initial, name).shape)
+        parameter.assign(initial, name)
+        self.__dict__.pop(name, None)
+        self._parameters[name] = parameter
+
+    def named_parameters(self) -> dict[str, Parameter]:
+        return self._parameters
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__dict__.get("_parameters", ()):
+            return self._parameters[name].value
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._parameters:
+            self._parameters[name].assign(value, f"{type(self).__name__}.{name}")
+        else:
+            super().__setattr__(name, value)
+
+    def print_params(self) -> None:
+        print(self)
+        for name, parameter in self.named_parameters().items():
+            print(f"{name} {parameter.shape}:\n{parameter.value}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    @property
+    def runs_in_python(self) -> bool:
+        """Whether a step has to leave compiled code for this layer."""
+        return True
+
+    @property
+    def keeps_batch(self) -> bool:
+        """Whether it holds a batch on itself between `forward` and `backward`."""
+        return True
+
+    def fixed_settings(self) -> tuple[object, ...]:
+        """What a recorded step takes as fixed. When it changes, the step is recorded again."""
+        return ()
+
+    def record_into(self, ops: Recorder, x: Value) -> tuple[Value, Backward]:
+        """Add this layer to a step, as calls to `forward` and `backward`."""
+        name, training = type(self).__name__, ops.training
+        parameters = self.named_parameters()
+        shape = self._probe(ops, x.shape)
+
+        def forward(batch: Array) -> Array:
+            before, self.training = self.training, training
+            try:
+                return shaped(self.forward(batch), shape, f"{name}.forward")
+            finally:
+                self.training = before
+
+        def backward(error: Array, rate: Array) -> tuple[Array, ...]:
+            for key in parameters:
+                self.gradients.pop(key, None)
+            result = self.backward(error, 0.0 if parameters else rate.item())
+            if missing := [key for key in parameters if key not in self.gradients]:
+                raise ValueError(f"{name}.backward did not set self.gradients[{missing[0]!r}]")
+            return shaped(result, x.shape, f"{name}.backward"), *(
+                shaped(self.gradients[key], parameter.shape, f"{name}'s gradient of {key}")
+                for key, parameter in parameters.items()
+            )
+
+        def record_backward(error: Value) -> Value:
+            shapes = [x.shape, *(parameter.shape or (1,) for parameter in parameters.values())]
+            results = ops.call(backward, error, ops.rate, shapes=shapes)
+            input_error, *gradients = results if parameters else (results,)
+            for parameter, gradient in zip(parameters.values(), gradients, strict=True):
+                ops.add_gradient(parameter, gradient)
+            return input_error
+
+        return ops.call(forward, x, shapes=[shape]), record_backward
+
+    def _probe(self, ops: Ops, shape: Shape) -> Shape:
+        """Learn the output's shape from a stand-in, so that this layer's state is not disturbed."""
+        twin = copy.copy(self)
+        twin.training = False
+        with np.errstate(all="ignore"):
+            output = np.shape(twin.forward(ops.xp.ones(shape, ops.dtype)))
+        if output[:1] != shape[:1]:
+            raise ValueError(f"forward turned a batch of shape {shape} into one of {output}")
+        return output if len(output) > 1 else (*output, 1)
+
+
+class FusedLayer(BaseLayer):
+    """A layer written once, in `apply`. Alone it runs at once; in a network it is compiled."""
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        """The output, and the function that takes its gradient back."""
+        raise NotImplementedError
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng()
+
+    def forward(self, x: Array) -> Array:
+        x = as_float_array(x, "x").copy()
+        ops = Immediate(get_array_module(x), x.dtype, self.training, self._random)
+        output, backward = self.apply(ops, ops.xp.atleast_1d(x))
+        self._last_call = ops, backward, output.shape
+        return output.copy()  # the caller may edit it, and `backward` may read it
+
+    def backward(self, output_error: Array, lr: float | None = None) -> Array:
+        if "_last_call" not in self.__dict__:
+            raise ValueError(f"{self!r}: call forward before backward")
+        rate = 0.0 if lr is None else not_negative("lr", lr)
+        ops, backward, shape = self._last_call
+        error = as_real_array(output_error, "output_error")
+        if squeezed(error.shape) != squeezed(shape):
+            raise ValueError(f"{self!r} gave an output of shape {shape}, not {error.shape}")
+        ops.gradients.clear()
+        input_error = backward(ops.constant(error).reshape(shape))
+        for name, parameter in self.named_parameters().items():
+            self.gradients[name] = ops.gradients[parameter]
+            if rate:
+                parameter.value[...] -= rate * self.gradients[name]
+        return input_error
+
+    @property
+    def keeps_batch(self) -> bool:
+        """True of a subclass that overrides `forward` or `backward`."""
+        kind = type(self)
+        return kind.forward is not FusedLayer.forward or kind.backward is not FusedLayer.backward
+
+    @property
+    def runs_in_python(self) -> bool:
+        return self.keeps_batch
+
+    def record_into(self, ops: Recorder, x: Value) -> tuple[Value, Backward]:
+        return super().record_into(ops, x) if self.keeps_batch else self.apply(ops, x)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if key != "_last_call"}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.fixed_settings()))})"

@@ -1,0 +1,42 @@
+"""The fully connected layer."""
+
+import math
+
+from xpnn.backend.operations import Value
+from xpnn.backend.ops import Ops, as_matrix
+from xpnn.checks import whole_number
+from xpnn.layers.base import Backward, FusedLayer
+from xpnn.parameter import Parameter
+
+
+class FCLayer(FusedLayer):
+    """y = x @ weights + bias, on the last axis.
+
+    `weights` is (in_size, out_size) and He-initialised; `bias` is (out_size,) and starts at zero.
+    """
+
+    def __init__(self, in_size: int, out_size: int) -> None:
+        self.in_size = whole_number("in_size", in_size)
+        self.out_size = whole_number("out_size", out_size)
+        self._parameters.update(
+            weights=Parameter((self.in_size, self.out_size), spread=math.sqrt(2 / self.in_size)),
+            bias=Parameter((self.out_size,)),
+        )
+
+    def fixed_settings(self) -> tuple[object, ...]:
+        return self.in_size, self.out_size
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        weights, bias = self._parameters["weights"], self._parameters["bias"]
+        if x.shape[-1] != weights.shape[0]:
+            raise ValueError(f"expected {weights.shape[0]} inputs a sample, but got {x.shape[-1]}")
+        rows = as_matrix(x)
+        y = ops.matmul(rows, ops.read(weights), ops.read(bias))
+
+        def backward(error: Value) -> Value:
+            error = as_matrix(error)
+            ops.add_gradient(weights, ops.matmul(rows.T, error))
+            ops.add_gradient(bias, ops.sum_rows(error))
+            return ops.matmul(error, ops.read(weights).T).reshape(*x.shape)
+
+        return y.reshape(*x.shape[:-1], -1), backward

@@ -1,0 +1,37 @@
+"""Dropout."""
+
+import numpy as np
+
+from xpnn.backend.operations import Value
+from xpnn.backend.ops import Ops, as_matrix
+from xpnn.checks import fraction
+from xpnn.layers.base import Backward, FusedLayer
+from xpnn_kernels.formulas.dropout import dropout
+
+
+class Dropout(FusedLayer):
+    """In training, zero each element with probability `rate` and divide the rest by 1 - rate."""
+
+    def __init__(self, rate: float = 0.5) -> None:
+        self.rate = fraction("the dropout rate", rate)
+
+    def fixed_settings(self) -> tuple[object, ...]:
+        return (self.rate,)
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        rate = fraction("the dropout rate", self.rate)
+        if not ops.training or rate == 0:
+            return x, lambda error: error
+        rows, cols = as_matrix(x).shape
+        column = ops.constant(np.arange(cols), np.uint32)
+        per_row = (
+            ops.constant(np.arange(rows)[:, None], np.uint32),
+            ops.random_key(),
+            ops.scalar(int(rate * 2**32), np.uint32),
+            ops.scalar(1 / (1 - rate)),
+        )
+
+        def drop(values: Value) -> Value:
+            return ops.map(dropout, values, column, per_row=per_row)
+
+        return drop(x), drop  # the same key gives the gradient the same mask

@@ -1,0 +1,65 @@
+"""Measures of a network's predictions, beside its loss."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from xpnn.backend.arrays import Array, squeezed
+from xpnn.checks import named
+from xpnn.losses import require_classes
+
+MetricFunction: TypeAlias = Callable[[Array, Array], float]
+"""Takes the targets and the predictions."""
+
+
+def _mismatch(metric: str, y: Array, predictions: Array) -> ValueError:
+    return ValueError(
+        f"{metric} cannot compare y of shape {y.shape} with predictions of {predictions.shape}"
+    )
+
+
+def label_accuracy(y: Array, predictions: Array) -> float:
+    """The share of yes-or-no outputs that are on their target's side of the middle.
+
+    Targets are 0 and 1, or -1 and 1.
+    """
+    if squeezed(y.shape) != squeezed(predictions.shape):
+        raise _mismatch("accuracy", y, predictions)
+    middle = 0 if y.min() < 0 else 0.5
+    return float(np.mean((predictions > middle) == (y.reshape(predictions.shape) > middle)))
+
+
+def accuracy(y: Array, predictions: Array) -> float:
+    """The share of rows whose largest output is at their class. One output is a yes or no."""
+    classes = predictions.shape[-1]
+    if classes == 1:
+        return label_accuracy(y, predictions)
+    chosen = predictions.argmax(axis=-1)
+    if squeezed(y.shape) == squeezed(predictions.shape):
+        y = y.reshape(predictions.shape).argmax(axis=-1)
+    elif squeezed(y.shape) != squeezed(chosen.shape):
+        raise _mismatch("accuracy", y, predictions)
+    require_classes(y.reshape(len(y), -1), classes)
+    return float(np.mean(chosen == y.reshape(chosen.shape)))
+
+
+def r2(y: Array, predictions: Array) -> float:
+    """The share of each output's variance that is explained, averaged over the outputs."""
+    if squeezed(y.shape) != squeezed(predictions.shape):
+        raise _mismatch("r2", y, predictions)
+    targets = y.reshape(len(y), -1).astype(np.float64)
+    missed = ((targets - predictions.reshape(targets.shape)) ** 2).mean(axis=0)
+    varies = np.ptp(targets, axis=0) > 0
+    # As in scikit-learn, a constant target scores 1 if it is hit, and else 0.
+    scores = np.where(varies, 1 - missed / np.where(varies, targets.var(axis=0), 1), missed == 0)
+    return float(scores.mean())
+
+
+METRICS: dict[str, MetricFunction] = {"accuracy": accuracy, "r2": r2}
+
+
+def resolve_metric(metric: str | MetricFunction) -> tuple[str, MetricFunction]:
+    if callable(metric):
+        return getattr(metric, "__name__", repr(metric)), metric
+    return metric, named("metric", metric, METRICS)

@@ -1,0 +1,236 @@
+"""The network: layers in a row, with a loss."""
+
+import secrets
+import threading
+import warnings
+from collections.abc import Iterable
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xpnn.backend.arrays import Array, Shape
+from xpnn.backend.devices import resolve_device
+from xpnn.callbacks import Callback, EpochFunction, resolve_callback
+from xpnn.checks import named, whole_number
+from xpnn.data.feeds import Feed, make_feed
+from xpnn.layers.base import BaseLayer
+from xpnn.losses import LOSSES, Loss, LossFunction, resolve_loss
+from xpnn.metrics import MetricFunction, resolve_metric
+from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
+from xpnn.summary import summarise
+from xpnn.training import inference
+from xpnn.training.history import History
+from xpnn.training.loop import Fit
+from xpnn.training.model import Model, parameters_of
+from xpnn.training.runner import Runner
+from xpnn.training.state import Stream, TrainingState
+
+_DTYPES = {name: np.dtype(name) for name in ("float32", "float64")}
+_PRECISIONS = {name: name for name in ("full", "tf32", "bfloat16")}
+
+
+class Network:
+    """Layers applied in order, and the loss to train them by.
+
+    `seed` decides the first weights, the shuffling and the dropout. `compiled=False` runs every
+    operation's reference form in NumPy, for reading along in a debugger.
+    """
+
+    def __init__(
+        self,
+        layers: Iterable[BaseLayer] = (),
+        loss: str | LossFunction | Loss | None = None,
+        *,
+        device: str = "auto",
+        dtype: DTypeLike = "float32",
+        precision: str = "full",
+        seed: int | None = None,
+        compiled: bool = True,
+    ) -> None:
+        self._device = resolve_device(device)
+        self._dtype = named("dtype", getattr(dtype, "__name__", str(dtype)), _DTYPES)
+        if named("precision", precision, _PRECISIONS) != "full":
+            warnings.warn(
+                f"this CPU path has no {precision}; using full {self._dtype}", stacklevel=2
+            )
+        self._compiled = compiled
+        seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, least=0)
+        self._state = TrainingState(seed)
+        self._start_afresh()
+        self.loss = None if loss is None else resolve_loss(loss)
+        self.layers = list(layers)
+        self._join_layers()
+
+    def _start_afresh(self) -> None:
+        self._runner: Runner | None = None
+        self._fitting = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in self.__dict__.items() if k not in ("_runner", "_fitting")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._start_afresh()
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._dtype
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The one that the last `fit` used, and the next will unless it is given another."""
+        return self._state.optimizer
+
+    def to(self, device: str) -> "Network":
+        self._device = resolve_device(device)
+        return self
+
+    def add_layer(self, layer: BaseLayer) -> None:
+        _check_layers([*self.layers, layer])
+        self.layers.append(layer)
+        self._join_layers()
+
+    def set_loss(self, loss: str | LossFunction, loss_deriv: LossFunction | None = None) -> None:
+        """A name, or `loss(y_label, y_pred)` with its gradient by `y_pred`."""
+        self.loss = resolve_loss(loss, loss_deriv)
+
+    def _join_layers(self) -> None:
+        _check_layers(self.layers)
+        for number, parameter in enumerate(parameters_of(self.layers)):
+            parameter.join(self._dtype, partial(self._state.random, Stream.WEIGHTS, number))
+
+    def _current_runner(self) -> Runner:
+        """Recorded steps are dropped once the layers, their arrays or the loss have changed."""
+        runner = self._runner
+        if runner is None or not runner.model.describes(self.layers, self.loss):
+            if not self.layers:
+                raise ValueError("the network has no layers; call add_layer first")
+            self._join_layers()
+            self.loss = None if self.loss is None else resolve_loss(self.loss)
+            model = Model(self.layers, self.loss, self._dtype)
+            runner = self._runner = Runner(model, self._state, self._compiled)
+        return runner
+
+    def _feed_for_loss(self, x: Any, y: Any = None, sample_weight: Any = None) -> Feed:
+        model = self._current_runner().model
+        if model.loss is None:
+            raise ValueError(
+                "the network has no loss; pass loss= or call set_loss, with one of "
+                + ", ".join(map(repr, LOSSES))
+            )
+        check = model.check_inputs_and_targets
+        return make_feed(x, y, sample_weight, dtype=self._dtype, check=check, needs_y=True)
+
+    def _hold_out(self, data: Feed, validation: Any) -> tuple[Feed, Feed | None]:
+        if validation is None:
+            return data, None
+        if isinstance(validation, Real):
+            if not 0 < float(validation) < 1:
+                raise ValueError(f"validation must be a fraction between 0 and 1, not {validation}")
+            return data.split(float(validation), self._state.random(Stream.VALIDATION))
+        parts = validation if isinstance(validation, tuple | list) else (validation,)
+        if not 1 <= len(parts) <= 3:
+            raise ValueError("validation must be (x, y), (x, y, sample_weight) or a fraction")
+        try:
+            return data, self._feed_for_loss(*parts)
+        except ValueError as error:
+            raise ValueError(f"in the validation data, {error}") from None
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        epochs: int = 10,
+        batch_size: int = 32,
+        *,
+        optimizer: Optimizer | str | None = None,
+        validation: Any = None,
+        sample_weight: Any = None,
+        shuffle: bool = True,
+        metrics: Iterable[str | MetricFunction] = (),
+        callbacks: Iterable[Callback | EpochFunction] | None = (),
+        verbose: bool = True,
+    ) -> History:
+        """Train, going on from where the last call stopped.
+
+        x and y are arrays, lists, DataFrames or tensors with a row a sample; or x alone is a
+        PyTorch data set or DataLoader. `validation` is more of the same, as (x, y), or a fraction
+        of the rows to hold out. `metrics` are measured after each epoch, on both sets.
+        """
+        epochs, batch_size = whole_number("epochs", epochs), whole_number("batch_size", batch_size)
+        chosen = resolve_optimizer(self.optimizer if optimizer is None else optimizer)
+        measures = dict(map(resolve_metric, [metrics] if isinstance(metrics, str) else metrics))
+        if "loss" in measures:
+            raise ValueError("a metric cannot be named 'loss'")
+        hooks = [resolve_callback(callback) for callback in callbacks or ()]
+        data, held_out = self._hold_out(self._feed_for_loss(x, y, sample_weight), validation)
+        if not self._fitting.acquire(blocking=False):
+            raise RuntimeError("this network is already being trained by another call to fit")
+        try:
+            self._state.optimizer = chosen
+            settings = epochs, batch_size, shuffle, measures, hooks, verbose
+            return Fit(self, self._state, data, held_out, *settings).run()
+        finally:
+            self._fitting.release()
+
+    def train(
+        self, x: Any, y: Any = None, epochs: int = 10, lr: Rate = 0.01, **options: Any
+    ) -> History:
+        """The textbook's loop: plain SGD, one sample a step, in order. Takes `fit`'s keywords."""
+        options = {"batch_size": 1, "shuffle": False, **options}
+        return self.fit(x, y, epochs, optimizer=SGD(lr), **options)
+
+    def predict(self, x: Any) -> Array:
+        """The last layer's output for each sample."""
+        runner = self._current_runner()
+        check = runner.model.check_inputs
+        feed = make_feed(x, None, None, dtype=self._dtype, check=check, needs_y=False)
+        return inference.predict(runner, feed)
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        metric: str | MetricFunction = "loss",
+        sample_weight: Any = None,
+    ) -> float:
+        """The mean loss, or else "accuracy", "r2" or your own `metric(y, predictions)`."""
+        runner = self._current_runner()
+        if metric == "loss":
+            feed = self._feed_for_loss(x, y, sample_weight)
+            return inference.score(runner, feed, {}, with_loss=True)["loss"]
+        name, function = resolve_metric(metric)
+        if sample_weight is not None:
+            raise ValueError(f"sample_weight applies to the loss only, not to {name}")
+        check = runner.model.check_inputs
+        feed = make_feed(x, y, None, dtype=self._dtype, check=check, needs_y=True)
+        return inference.score(runner, feed, {name: function}, with_loss=False)[name]
+
+    def summary(self, input_shape: Shape | None = None) -> None:
+        """Print the layers. `input_shape` is one sample's, where the first layer does not say."""
+        shape = None if input_shape is None else tuple(input_shape)
+        print(summarise(self._current_runner().model, shape, self._device))
+
+    def __repr__(self) -> str:
+        loss = None if self.loss is None else resolve_loss(self.loss).name
+        return f"Network({self.layers!r}, loss={loss!r})"
+
+
+def _check_layers(layers: list[BaseLayer]) -> None:
+    places: dict[int, int] = {}
+    for index, layer in enumerate(layers):
+        if not isinstance(layer, BaseLayer):
+            raise TypeError(f"layer {index} must be an instance of xpnn.BaseLayer, not {layer!r}")
+        if layer.keeps_batch and places.setdefault(id(layer), index) != index:
+            raise ValueError(
+                f"layers {places[id(layer)]} and {index} are the same {layer!r}, which can "
+                "remember only one input; make one for each place"
+            )

@@ -1,0 +1,70 @@
+"""A layer's trainable array."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpnn.backend.arrays import Array, Shape, as_real_array, squeezed
+from xpnn_kernels.cpu.program import aligned_zeros
+
+
+def _stored(values: Array, shape: Shape, dtype: np.dtype) -> Array:
+    array = aligned_zeros(shape, dtype)
+    array[...] = values
+    return array
+
+
+def aligned_copy(array: Array) -> Array:
+    """For arrays from a pickle, which may be unaligned or read-only."""
+    return _stored(array, array.shape, array.dtype)
+
+
+class Parameter:
+    """Starts as zeros, or as normal noise of deviation `spread`; float64 until it joins a network.
+
+    A layer exists before the network whose seed should decide its weights. So the noise is only a
+    draft, which the network draws again unless someone has assigned to it or edited it.
+    """
+
+    def __init__(self, shape: Shape, spread: float = 0.0) -> None:
+        self.shape = shape
+        self._spread = spread
+        self._value: Array = None
+        self._draft: Array = None
+
+    @property
+    def value(self) -> Array:
+        if self._value is None:
+            self._value = self._draw(np.random.default_rng(), np.dtype(np.float64))
+            self._draft = self._value.copy()
+        return self._value
+
+    def _draw(self, random: np.random.Generator, dtype: np.dtype) -> Array:
+        noise = random.normal(0, self._spread, self.shape) if self._spread else 0
+        return _stored(noise, self.shape, dtype)
+
+    def assign(self, values: Any, name: str) -> None:
+        """Take a copy of `values`. Arrays that were read earlier keep the old ones."""
+        if values is not self._value:  # `layer.weights -= step` assigns the array to itself
+            array = as_real_array(values, name)
+            if array.ndim and squeezed(array.shape) != squeezed(self.shape):
+                raise ValueError(f"{name} has shape {self.shape}, and cannot take {array.shape}")
+            dtype = np.dtype(np.float64) if self._value is None else self._value.dtype
+            array = array.reshape(self.shape) if array.ndim else array
+            self._value = _stored(array, self.shape, dtype)
+        self._draft = None
+
+    def join(self, dtype: np.dtype, random: Callable[[], np.random.Generator]) -> None:
+        if self._value is None or (
+            self._draft is not None and np.array_equal(self._value, self._draft)
+        ):
+            self._value = self._draw(random(), dtype)
+        elif self._value.dtype != dtype:
+            self._value = _stored(self._value, self.shape, dtype)
+        self._draft = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state
+        if self._value is not None:
+            self._value = aligned_copy(self._value)

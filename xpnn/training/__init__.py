@@ -1,0 +1,1 @@
+"""Recording a network's steps, and running them over data."""

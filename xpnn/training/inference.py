@@ -1,0 +1,67 @@
+"""Predicting and scoring over a whole feed."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from xpnn.backend.arrays import Array
+from xpnn.data.feeds import Feed, Piece
+from xpnn.losses import LOSSES
+from xpnn.metrics import METRICS, MetricFunction, accuracy, label_accuracy
+from xpnn.training.model import Model
+from xpnn.training.runner import Runner
+
+
+def _empty_outputs(model: Model, piece: Piece) -> Array:
+    given = piece.samples.x_shape
+    shape = model.shapes(given)[-1]
+    if given[:-1] == (1,) and len(shape) == 1:
+        shape = (1, *shape)  # the textbook's (n, 1, d) gives (n, 1, k)
+    return np.empty((len(piece.order), *shape), model.dtype)
+
+
+def _joined(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def predict(runner: Runner, feed: Feed) -> Array:
+    outputs = []
+    for piece in feed.pieces(1, None):
+        outputs.append(_empty_outputs(runner.model, piece))
+        runner.infer(piece.samples, piece.order, outputs[-1])
+    return _joined(outputs)
+
+
+def _measure(model: Model, metric: MetricFunction, y: Array, outputs: Array) -> float:
+    """The built-in metrics see logits as probabilities, and log-rates as rates."""
+    loss = model.loss
+    if metric in METRICS.values() and loss is not None:
+        if loss.link is not None and not model.loss_absorbs_last_layer:
+            outputs = loss.link(outputs)
+        if metric is accuracy and loss == LOSSES["binary_cross_entropy"]:
+            metric = label_accuracy
+    elif y.size == outputs.size:
+        y = y.reshape(outputs.shape)  # so that a user's metric cannot broadcast them
+    return float(metric(y, outputs))
+
+
+def score(
+    runner: Runner, feed: Feed, metrics: Mapping[str, MetricFunction], with_loss: bool
+) -> dict[str, float]:
+    """Each metric, and "loss" if it is asked for. Only the loss takes sample weights."""
+    total, rows = 0.0, 0
+    targets, outputs = [], []
+    for piece in feed.pieces(1, None):
+        samples, order, _ = piece
+        assert samples.y is not None
+        if metrics:
+            y = samples.y if samples.rows is None else samples.y[order]
+            targets.append(y.reshape(len(y), *samples.y_shape))
+            outputs.append(_empty_outputs(runner.model, piece))
+        inputs = samples if with_loss else samples.without_targets()
+        total += runner.infer(inputs, order, outputs[-1] if metrics else None)
+        rows += len(order)
+    scores = {"loss": total / rows} if with_loss else {}
+    for name, metric in metrics.items():
+        scores[name] = _measure(runner.model, metric, _joined(targets), _joined(outputs))
+    return scores

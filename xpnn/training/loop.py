@@ -1,0 +1,95 @@
+"""The loop over epochs."""
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xpnn.callbacks import Callback
+from xpnn.data.feeds import Feed
+from xpnn.errors import DivergenceError
+from xpnn.metrics import MetricFunction
+from xpnn.training.history import History
+from xpnn.training.inference import score
+from xpnn.training.progress import Progress, make_progress
+from xpnn.training.runner import Runner
+from xpnn.training.state import Snapshot, Stream, TrainingState
+
+if TYPE_CHECKING:
+    from xpnn.network import Network
+
+
+@dataclass
+class Fit:
+    """One call of `Network.fit`, with its arguments checked."""
+
+    net: "Network"
+    state: TrainingState
+    data: Feed
+    validation: Feed | None
+    epochs: int
+    batch_size: int
+    shuffle: bool
+    metrics: Mapping[str, MetricFunction]
+    callbacks: Sequence[Callback]
+    verbose: bool
+
+    def run(self) -> History:
+        prefixes = ("",) if self.validation is None else ("", "val_")
+        history = History(prefix + name for prefix in prefixes for name in ("loss", *self.metrics))
+        for callback in self.callbacks:
+            callback.on_train_begin(self.net, history)
+        batches = self.data.batches(self.batch_size)
+        with contextlib.closing(make_progress(self.verbose, self.epochs, batches)) as progress:
+            for epoch in range(1, self.epochs + 1):
+                scores = self._epoch(epoch, progress)
+                for name, value in scores.items():
+                    history[name].append(value)
+                progress.on_epoch(epoch, scores)
+                answers = [callback.on_epoch_end(self.net, history) for callback in self.callbacks]
+                if any(answer is True or answer is np.True_ for answer in answers):
+                    break
+        for callback in self.callbacks:
+            callback.on_train_end(self.net, history)
+        return history
+
+    def _epoch(self, epoch: int, progress: Progress) -> dict[str, float]:
+        """An epoch that fails is undone, so a bad batch or a blow-up leaves no trace."""
+        runner = self.net._current_runner()  # a callback may have changed the network
+        runner.follow_optimizer()
+        before = Snapshot(runner.model.layers, self.state)
+        try:
+            with np.errstate(all="ignore"):  # an overflow is reported once, as divergence
+                loss = self._train(runner, progress)
+            if not (math.isfinite(loss) and before.have_stayed_finite()):
+                raise DivergenceError(
+                    f"training diverged in epoch {epoch}: the loss or the weights became NaN or "
+                    "infinite. Lower the learning rate, scale x and y to about unit size, or set "
+                    "clip_norm. The weights are back as they were before that epoch."
+                )
+            return {"loss": loss, **self._scores(runner)}
+        except Exception:
+            before.restore()
+            raise
+
+    def _train(self, runner: Runner, progress: Progress) -> float:
+        clock = self.state.clock
+        random = self.state.random(Stream.SHUFFLE, clock.epochs) if self.shuffle else None
+        total, rows = 0.0, 0
+        for piece in self.data.pieces(self.batch_size, random):
+            total += runner.train(piece, progress.on_steps)
+            rows += len(piece.order)
+            if not math.isfinite(total):
+                break
+        clock.epochs += 1
+        return total / rows
+
+    def _scores(self, runner: Runner) -> dict[str, float]:
+        scores = score(runner, self.data, self.metrics, with_loss=False) if self.metrics else {}
+        if self.validation is not None:
+            held_out = score(runner, self.validation, self.metrics, with_loss=True)
+            scores |= {f"val_{name}": value for name, value in held_out.items()}
+        return scores

@@ -1,0 +1,98 @@
+"""A network's layers and loss, as they stood when its steps were recorded."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from xpnn.backend.arrays import Shape
+from xpnn.backend.operations import Value
+from xpnn.backend.recorder import Recorder
+from xpnn.data.samples import Samples
+from xpnn.layers.activation import ActivationLayer
+from xpnn.layers.base import Backward, BaseLayer
+from xpnn.layers.dense import FCLayer
+from xpnn.layers.dropout import Dropout
+from xpnn.losses import CustomLoss, Loss
+from xpnn.parameter import Parameter
+
+
+def parameters_of(layers: Sequence[BaseLayer]) -> list[Parameter]:
+    """Each one once, even if its layer is used twice."""
+    return list(dict.fromkeys(p for layer in layers for p in layer.named_parameters().values()))
+
+
+class Model:
+    def __init__(self, layers: Sequence[BaseLayer], loss: Loss | None, dtype: np.dtype) -> None:
+        self.layers, self.loss, self.dtype = list(layers), loss, dtype
+        self.parameters = parameters_of(layers)
+        self.calls_python = isinstance(loss, CustomLoss) or any(
+            layer.runs_in_python for layer in layers
+        )
+        self.shapes = lru_cache(maxsize=16)(self._shapes)
+        self._recorded_from = self._snapshot(self.layers)
+        # Holding the arrays keeps their ids from being reused.
+        self._arrays = [parameter.value for parameter in self.parameters]
+
+    @staticmethod
+    def _snapshot(layers: Sequence[BaseLayer]) -> list[object]:
+        return [
+            (id(layer), layer.fixed_settings(), [id(p.value) for p in layer._parameters.values()])
+            for layer in layers
+        ]
+
+    def describes(self, layers: Sequence[BaseLayer], loss: Loss | None) -> bool:
+        return loss is self.loss and self._snapshot(layers) == self._recorded_from
+
+    @property
+    def loss_absorbs_last_layer(self) -> bool:
+        last = self.layers[-1]
+        return (
+            self.loss is not None
+            and isinstance(last, ActivationLayer)
+            and not last.runs_in_python
+            and last.name == self.loss.absorbs
+        )
+
+    @property
+    def first_dense(self) -> FCLayer | None:
+        """The FCLayer that sets the input's width, if one does."""
+        shaping = (la for la in self.layers if not isinstance(la, Dropout | ActivationLayer))
+        first = next(shaping, None)
+        return first if isinstance(first, FCLayer) else None
+
+    def input_shape(self, given: Shape) -> Shape:
+        """The shape in which the first layer sees a sample."""
+        size, dense = math.prod(given), self.first_dense
+        if given[:-1] in ((), (1,)) or (dense is not None and dense.in_size == size != given[-1]):
+            return (size,)  # a number, the textbook's (1, d), or an image for a dense layer
+        return given
+
+    def forward(self, ops: Recorder, x: Value) -> tuple[list[Value], list[Backward]]:
+        """The input and each layer's output, and each layer's way back."""
+        values, backwards = [x], []
+        for index, layer in enumerate(self.layers):
+            try:
+                output, backward = layer.record_into(ops, values[-1])
+            except ValueError as error:
+                shape = ", ".join(map(str, ("n", *values[-1].shape[1:])))
+                raise ValueError(
+                    f"layer {index}, {layer!r}, cannot take an input of shape ({shape}): {error}"
+                ) from error
+            values.append(output)
+            backwards.append(backward)
+        return values, backwards
+
+    def _shapes(self, given: Shape) -> list[Shape]:
+        """The shape of one sample of the input, and of each layer's output."""
+        ops = Recorder(np, self.dtype, training=False)
+        values, _ = self.forward(ops, ops.empty((1, *self.input_shape(given))))
+        return [value.shape[1:] for value in values]
+
+    def check_inputs(self, samples: Samples) -> None:
+        self.shapes(samples.x_shape)
+
+    def check_inputs_and_targets(self, samples: Samples) -> None:
+        assert self.loss is not None
+        self.loss.check_targets(samples.y, samples.y_shape, self.shapes(samples.x_shape)[-1])

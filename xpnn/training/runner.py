@@ -1,0 +1,118 @@
+"""Running a model's steps over rows of data."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from xpnn.backend.arrays import Array
+from xpnn.data.feeds import Piece
+from xpnn.data.samples import Samples
+from xpnn.training.model import Model
+from xpnn.training.state import TrainingState
+from xpnn.training.step import Layout, Step, Update
+
+_KEPT_STEPS = 32
+_INFERENCE_ROWS = 384
+_INFERENCE_ELEMENTS = 1 << 22
+
+
+def _rounded_up(rows: int) -> int:
+    """To three significant bits, so that every count of rows is served by a few recordings."""
+    unit = 1 << max(rows.bit_length() - 3, 0)
+    return -(-rows // unit) * unit
+
+
+class Runner:
+    """Records each layout of step on first use, and keeps the most recent ones."""
+
+    def __init__(self, model: Model, state: TrainingState, compiled: bool) -> None:
+        self.model, self._state, self._compiled = model, state, compiled
+        self._steps: dict[Layout, Step] = {}
+        self._lock = threading.Lock()
+        # A user's layer keeps its batch on itself, so it can serve one thread at a time.
+        self._turn = threading.RLock() if model.calls_python else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _step(self, layout: Layout, samples: Samples) -> Iterator[Step]:
+        """A step is taken out while in use, so another thread records one of its own."""
+        with self._turn:
+            with self._lock:
+                step = self._steps.pop(layout, None)
+            step = step or Step(self.model, layout, self._state.slots, self._compiled)
+            try:
+                step.bind(samples)
+                yield step
+            finally:
+                step.plan.release()
+            with self._lock:
+                self._steps[layout] = step
+                if len(self._steps) > _KEPT_STEPS:
+                    del self._steps[next(iter(self._steps))]
+
+    def follow_optimizer(self) -> None:
+        if self._state.follow_optimizer(self.model.parameters):
+            with self._lock:
+                self._steps.clear()
+
+    def train(self, piece: Piece, on_steps: Callable[[int], None]) -> float:
+        """The loss, summed over the rows. Stops early once that is not finite."""
+        samples, order, batch_size = piece
+        optimizer = self._state.optimizer
+        update = Update(optimizer.rule, optimizer.clip_norm is not None)
+        whole = len(order) - len(order) % batch_size
+        total = 0.0
+        for batches in (order[:whole].reshape(-1, batch_size), order[whole:][None]):
+            if not batches.size:
+                continue
+            rows = batches.shape[1]
+            with self._step(Layout.of(samples, rows, update), samples) as step:
+                for start in range(0, len(batches), step.capacity):
+                    indices = batches[start : start + step.capacity]
+                    total += rows * self._take_steps(step, indices)
+                    on_steps(len(indices))
+                    if not math.isfinite(total):
+                        return total
+        return total
+
+    def _take_steps(self, step: Step, indices: np.ndarray) -> float:
+        state, count = self._state, len(indices)
+        optimizer, clock = state.optimizer, state.clock
+        rates = optimizer.rates(clock.steps - clock.schedule_start, count)
+        first = clock.steps - clock.rule_start + 1
+        coefficients = optimizer.coefficients(rates, np.arange(first, first + count, dtype=float))
+        for column, values in enumerate((*coefficients, optimizer.clip_norm or 0)):
+            step.coefficients[:count, 0, column] = values
+        step.rates[:count, 0, 0] = rates
+        for use, table in enumerate(step.key_tables):
+            table[:count, 0, 0] = state.dropout_keys(use, count)
+        step.indices[:count, :, 0] = indices
+        clock.steps += count
+        step.plan.run(count)
+        return float(step.losses[:count].sum(dtype=np.float64))
+
+    def infer(self, samples: Samples, order: np.ndarray, outputs: Array | None = None) -> float:
+        """Fill `outputs`, if given. Returns the loss summed over the rows, or 0 with no y."""
+        widths = sum(map(math.prod, self.model.shapes(samples.x_shape)))
+        batch_size = max(1, min(_INFERENCE_ROWS, _INFERENCE_ELEMENTS // widths))
+        total, done = 0.0, 0
+        while done < len(order):
+            real = min(batch_size, len(order) - done)
+            # A user's layer may look across the batch, so it is never shown padding.
+            rows = real if self.model.calls_python else min(_rounded_up(real), batch_size)
+            layout = Layout.of(samples, rows, keeps_outputs=outputs is not None)
+            with self._step(layout, samples) as step:
+                while count := min((len(order) - done) // real, step.capacity):
+                    indices = step.indices[:count, :, 0]
+                    indices[:, :real] = order[done : done + count * real].reshape(count, real)
+                    indices[:, real:] = 0
+                    step.plan.run(count)
+                    if outputs is not None:
+                        results = step.outputs[:count, :real]
+                        outputs[done : done + count * real].reshape(results.shape)[...] = results
+                    if samples.y is not None:
+                        total += rows * float(step.losses[:count, :real].sum(dtype=np.float64))
+                    done += count * real
+        return total

@@ -1,0 +1,131 @@
+"""What training carries from one `fit` to the next, and copies of it to go back to."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+import numpy as np
+
+from xpnn.backend.arrays import Array, get_array_module
+from xpnn.layers.base import BaseLayer
+from xpnn.optimizers import Adam, Optimizer, Rule
+from xpnn.parameter import Parameter, aligned_copy
+from xpnn.training.model import parameters_of
+from xpnn_kernels.cpu.program import aligned_zeros
+from xpnn_kernels.formulas.dropout import scramble
+
+
+class Stream(IntEnum):
+    """The independent random streams that one seed gives."""
+
+    WEIGHTS = 0
+    SHUFFLE = 1
+    VALIDATION = 2
+    DROPOUT = 3
+
+
+@dataclass
+class Clock:
+    epochs: int = 0
+    steps: int = 0
+    rule_start: int = 0
+    """The step at which the optimizer's state was last empty."""
+    schedule_start: int = 0
+
+
+@dataclass
+class TrainingState:
+    """Every random draw is a function of the seed and the clock, so no generator is kept."""
+
+    seed: int
+    optimizer: Optimizer = field(default_factory=Adam)
+    clock: Clock = field(default_factory=Clock)
+    slots: dict[Parameter, list[Array]] = field(default_factory=dict)
+    """The optimizer's arrays for each parameter."""
+    rule: Rule | None = None
+    schedule: object = None
+
+    def random(self, stream: Stream, count: int = 0) -> np.random.Generator:
+        return np.random.default_rng([stream, count, self.seed])
+
+    def dropout_keys(self, use: int, count: int) -> np.ndarray:
+        """Keys for the next `count` steps. `use` tells a step's dropout layers apart."""
+        (base,) = np.random.SeedSequence([Stream.DROPOUT, use, self.seed]).generate_state(1)
+        steps = np.arange(self.clock.steps, self.clock.steps + count).astype(np.uint32)
+        return scramble(scramble(steps) + base)
+
+    def follow_optimizer(self, parameters: Sequence[Parameter]) -> bool:
+        """Start afresh whatever no longer fits the optimizer. Says whether any array is new."""
+        rule, lr = self.optimizer.rule, self.optimizer.lr
+        if lr != self.schedule:
+            self.schedule, self.clock.schedule_start = lr, self.clock.steps
+        fits = (
+            self.rule is not None
+            and rule.state == self.rule.state
+            and list(self.slots) == list(parameters)
+            and all(a.dtype == p.value.dtype for p, arrays in self.slots.items() for a in arrays)
+        )
+        self.rule = rule
+        if not fits:
+            self.clock.rule_start = self.clock.steps
+            self.slots = {
+                p: [aligned_zeros(p.shape, p.value.dtype) for _ in rule.state] for p in parameters
+            }
+        return not fits
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__ = state
+        self.slots = {p: list(map(aligned_copy, arrays)) for p, arrays in self.slots.items()}
+
+
+def _own_values(layer: BaseLayer) -> dict[str, Array]:
+    """What a user's layer may be training without having declared it."""
+    return {
+        name: value
+        for name, value in (vars(layer).items() if layer.keeps_batch else ())
+        if isinstance(value, float | np.floating)
+        or (isinstance(value, get_array_module(value).ndarray) and value.dtype.kind == "f")
+    }
+
+
+class Weights:
+    """A copy of the layers' weights."""
+
+    def __init__(self, layers: Sequence[BaseLayer]) -> None:
+        self._declared = [(p, p.value.copy()) for p in parameters_of(layers)]
+        self._undeclared = [(layer, copy.deepcopy(_own_values(layer))) for layer in layers]
+
+    def restore(self) -> None:
+        for parameter, saved in self._declared:
+            parameter.value[...] = saved
+        for layer, values in self._undeclared:
+            vars(layer).update(copy.deepcopy(values))
+
+    def have_stayed_finite(self) -> bool:
+        """A user's layer may hold infinities on purpose, such as a mask: only new ones count."""
+        return all(_is_finite(parameter.value) for parameter, _ in self._declared) and all(
+            _is_finite(now) or not _is_finite(before[name])
+            for layer, before in self._undeclared
+            for name, now in _own_values(layer).items()
+            if name in before
+        )
+
+
+def _is_finite(array: Array) -> bool:
+    return bool(get_array_module(array).isfinite(array).all())
+
+
+class Snapshot(Weights):
+    """A copy of the weights and the training state."""
+
+    def __init__(self, layers: Sequence[BaseLayer], state: TrainingState) -> None:
+        super().__init__(layers)
+        self._state, self._clock = state, replace(state.clock)
+        self._slots = [(a, a.copy()) for arrays in state.slots.values() for a in arrays]
+
+    def restore(self) -> None:
+        super().restore()
+        self._state.clock = self._clock
+        for array, saved in self._slots:
+            array[...] = saved
