@@ -18,7 +18,7 @@ from xpnn.bench.problem import Problem, training_loss
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 # After one epoch to compile, each variant of a contender is timed over this many.
-TRIAL_EPOCHS = 3
+TRIAL_EPOCHS = 2
 
 
 class ContenderError(Exception):
