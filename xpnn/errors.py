@@ -2,7 +2,7 @@
 
 
 class DivergenceError(ArithmeticError):
-    """Training produced NaN or infinity. The network is as it was before that epoch."""
+    """Training produced NaN or infinity. The network is back at its last finite snapshot."""
 
 
 class DeviceError(RuntimeError):

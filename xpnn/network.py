@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xpnn import revision
 from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.devices import resolve_device
 from xpnn.callbacks import Callback, EpochFunction, resolve_callback
@@ -26,6 +27,7 @@ from xpnn.training.history import History
 from xpnn.training.loop import Fit
 from xpnn.training.model import Model, parameters_of
 from xpnn.training.runner import Runner
+from xpnn.training.serving import Server
 from xpnn.training.state import Stream, TrainingState
 
 _DTYPES = {name: np.dtype(name) for name in ("float32", "float64")}
@@ -59,21 +61,25 @@ class Network:
         self._compiled = compiled
         seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, least=0)
         self._state = TrainingState(seed)
-        self._start_afresh()
+        self._start_afresh(was_loaded=False)
         self.loss = None if loss is None else resolve_loss(loss)
         self.layers = list(layers)
         self._join_layers()
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self, was_loaded: bool) -> None:
+        self._was_loaded = was_loaded
         self._runner: Runner | None = None
+        self._server: Server | None = None
         self._fitting = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in self.__dict__.items() if k not in ("_runner", "_fitting")}
+        return {
+            k: v for k, v in self.__dict__.items() if k not in ("_runner", "_server", "_fitting")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._start_afresh()
+        self._start_afresh(was_loaded=True)
 
     @property
     def device(self) -> str:
@@ -115,7 +121,7 @@ class Network:
             self._join_layers()
             self.loss = None if self.loss is None else resolve_loss(self.loss)
             model = Model(self.layers, self.loss, self._dtype)
-            runner = self._runner = Runner(model, self._state, self._compiled)
+            runner = self._runner = Runner(model, self._state, self._compiled, self._was_loaded)
         return runner
 
     def _feed_for_loss(self, x: Any, y: Any = None, sample_weight: Any = None) -> Feed:
@@ -189,10 +195,19 @@ class Network:
 
     def predict(self, x: Any) -> Array:
         """The last layer's output for each sample."""
+        server = self._server
+        if server is not None and (output := server.answer(x, self.layers)) is not None:
+            return output
+        mark = revision.current
         runner = self._current_runner()
         check = runner.model.check_inputs
         feed = make_feed(x, None, None, dtype=self._dtype, check=check, needs_y=False)
-        return inference.predict(runner, feed)
+        output = inference.predict(runner, feed)
+        if runner.is_compiled and not runner.model.calls_python:
+            if server is None or server.model is not runner.model:
+                server = self._server = Server(runner.model)
+            server.learn(x, output, mark)
+        return output
 
     def evaluate(
         self,

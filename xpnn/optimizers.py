@@ -26,17 +26,26 @@ class Rule(NamedTuple):
 
 @dataclass
 class Optimizer(ABC):
-    """`lr` is a rate, or a schedule. `clip_norm` limits the norm of all gradients together."""
+    """`lr` is a rate, or a schedule. `clip_norm` limits the norm of all gradients together.
+
+    After that, `l2` times each weight matrix is added to its gradient. Biases are left alone.
+    """
 
     lr: Rate
     _: KW_ONLY
     clip_norm: float | None = None
+    l2: float = 0.0
 
     def __post_init__(self) -> None:
         if not callable(self.lr):
             positive("lr", self.lr)
+        not_negative("l2", self.l2)
         if self.clip_norm is not None:
             positive("clip_norm", self.clip_norm)
+
+    def penalty(self, rows: int) -> float:
+        """The `l2` to use for a batch of this many rows."""
+        return self.l2
 
     def rates(self, first: int, count: int) -> Any:
         """The learning rate for `count` steps: one number, or one for each."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from xpnn import revision
 from xpnn.backend.arrays import Array, Shape, as_real_array, squeezed
 from xpnn_kernels.cpu.program import aligned_zeros
 
@@ -27,8 +28,10 @@ class Parameter:
     draft, which the network draws again unless someone has assigned to it or edited it.
     """
 
-    def __init__(self, shape: Shape, spread: float = 0.0) -> None:
+    def __init__(self, shape: Shape, spread: float = 0.0, trainable: bool = True) -> None:
         self.shape = shape
+        self.trainable = trainable
+        """False for a statistic that its layer keeps up itself."""
         self._spread = spread
         self._value: Array = None
         self._draft: Array = None
@@ -53,6 +56,7 @@ class Parameter:
             dtype = np.dtype(np.float64) if self._value is None else self._value.dtype
             array = array.reshape(self.shape) if array.ndim else array
             self._value = _stored(array, self.shape, dtype)
+            revision.advance()
         self._draft = None
 
     def join(self, dtype: np.dtype, random: Callable[[], np.random.Generator]) -> None:
@@ -62,6 +66,7 @@ class Parameter:
             self._value = self._draw(random(), dtype)
         elif self._value.dtype != dtype:
             self._value = _stored(self._value, self.shape, dtype)
+            revision.advance()
         self._draft = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -110,7 +110,7 @@ def _erfc_series(degree: int) -> list[float]:
     for _ in range(2):  # the second pass fits what rounding cost the first
         fit = np.polynomial.Chebyshev.fit(t, flat - series(t), degree)
         series += fit.convert(kind=np.polynomial.Polynomial)
-    return series.coef.tolist()
+    return series.coef.astype(float).tolist()
 
 
 def erfc(x: Values) -> Values:

@@ -23,18 +23,23 @@ def is_torch_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
 def as_real_array(value: Any, name: str) -> Array:
     """An array of real numbers. Arrays and tensors are viewed as they lie, not copied."""
     if is_torch_tensor(value):
         if value.is_floating_point() and value.element_size() < 4:
             value = value.float()  # NumPy has no bfloat16
         value = value.numpy(force=True)
-    elif hasattr(value, "tocsr"):
-        raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    elif is_sparse(value):
+        raise TypeError(f"{name} cannot be sparse; pass {name}.toarray()")
     elif hasattr(value, "isna"):  # pandas, whose own missing value is not a number
         value = np.ascontiguousarray(value.to_numpy(na_value=np.nan) if _gaps(value) else value)
     elif isinstance(value, np.ma.MaskedArray) and value.mask.any():
-        value = value.astype(np.float64).filled(np.nan)
+        value = np.ma.filled(value.astype(np.float64), np.nan)
     try:
         array = get_array_module(value).asarray(value)
         if array.dtype.kind == "O":

@@ -30,6 +30,11 @@ class Operation(ABC):
     @abstractmethod
     def writes(self) -> tuple[Value, ...]: ...
 
+    @property
+    def work(self) -> int:
+        """Its rough cost, in multiply-adds."""
+        return 4 * sum(value.size for value in self.writes)
+
     @abstractmethod
     def reference(self, array: Resolve) -> None:
         """Do the work. `array` gives the memory behind each value."""
@@ -41,6 +46,8 @@ class Source:
 
     dtype: np.dtype
     cols: int
+    is_sparse: bool = False
+    """Whether it is a SciPy matrix of compressed rows."""
     data: Array = None
 
 
@@ -61,7 +68,8 @@ class Gather(Operation):
         return (self.out,)
 
     def reference(self, array: Resolve) -> None:
-        array(self.out)[...] = self.source.data[array(self.indices)[:, 0]]
+        rows = self.source.data[array(self.indices)[:, 0]]
+        array(self.out)[...] = rows.toarray() if self.source.is_sparse else rows
 
 
 @dataclass(eq=False)
@@ -80,6 +88,10 @@ class Matmul(Operation):
     @property
     def writes(self) -> tuple[Value, ...]:
         return (self.out,)
+
+    @property
+    def work(self) -> int:
+        return self.out.size * self.a.shape[-1]
 
     def reference(self, array: Resolve) -> None:
         out = array(self.out)

@@ -75,6 +75,12 @@ class Ops(ABC):
         self.emit(Map(formula, matrices, columns, tuple(map(as_matrix, results))))
         return results[0] if len(results) == 1 else tuple(results)
 
+    def copy(self, value: Value, out: Value) -> None:
+        self.map(arithmetic.copy, value, out=[out])
+
+    def contiguous(self, value: Value) -> Value:
+        return value
+
     def call(self, function: Callable[..., Any], *inputs: Value, shapes: Sequence[Shape]) -> Any:
         """Run Python on copies of `inputs`, for results of these shapes. Returns as `map` does."""
         results = tuple(self.empty(shape) for shape in shapes)

@@ -36,7 +36,7 @@ class ReferenceSegment:
         pass
 
 
-def _allocate(operations: list[Operation]) -> Array:
+def allocate(operations: list[Operation]) -> Array:
     """Give every temporary its own place in one arena, starting on a cache line."""
     buffers = dict.fromkeys(
         value.buffer for op in operations for value in op.writes if value.buffer.is_temporary
@@ -54,7 +54,7 @@ class Plan:
 
     def __init__(self, operations: list[Operation], compiled: bool) -> None:
         operations = drop_unused(operations)
-        self.arena = _allocate(operations)
+        self.arena = allocate(operations)
         self.operations = fuse(operations) if compiled else operations
         self._sources = [op.source for op in operations if isinstance(op, Gather)]
         self._useful_threads = useful_threads(operations) if compiled else 1

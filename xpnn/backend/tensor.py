@@ -15,7 +15,7 @@ class Buffer:
 
     size: int
     dtype: np.dtype
-    storage: Array | None = None
+    storage: Array = None
     is_temporary: bool = False
 
 

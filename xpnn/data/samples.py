@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, Shape, as_real_array
+from xpnn.backend.arrays import Array, Shape, as_real_array, is_sparse
 from xpnn.data.validation import require_between, require_finite
 
 
@@ -24,12 +24,12 @@ class Samples:
     """The rows that belong to the set; None for all."""
 
     def __len__(self) -> int:
-        return len(self.x if self.rows is None else self.rows)
+        return self.x.shape[0] if self.rows is None else len(self.rows)
 
     def order(self, random: np.random.Generator | None = None) -> np.ndarray:
         if random is not None:
-            return random.permutation(len(self.x) if self.rows is None else self.rows)
-        return np.arange(len(self.x)) if self.rows is None else self.rows
+            return random.permutation(len(self) if self.rows is None else self.rows)
+        return np.arange(len(self)) if self.rows is None else self.rows
 
     def without_targets(self) -> "Samples":
         return Samples(self.x, self.x_shape, rows=self.rows)
@@ -65,6 +65,32 @@ def _matrix(
     return matrix, array.shape[1:]
 
 
+def _compressed_rows(x: Any, dtype: np.dtype) -> Any:
+    """A sparse matrix as the kernels read it. They trust its indices, so those are checked."""
+    from scipy.sparse import csr_array
+
+    if x.ndim != 2 or 0 in x.shape:
+        raise ValueError(f"a sparse x must have rows and columns, but its shape is {x.shape}")
+    x = x.tocsr()
+    index = np.promote_types(x.indices.dtype, x.indptr.dtype)
+    parts = (
+        as_real_array(x.data, "x"),
+        x.indices.astype(index, copy=False),
+        x.indptr.astype(index, copy=False),
+    )
+    x = csr_array(tuple(map(np.ascontiguousarray, parts)), shape=x.shape)
+    x.check_format(full_check=True)
+    try:
+        require_finite(x.data[:, None], "x", dtype)
+    except ValueError:
+        entry = np.argmin(np.abs(x.data) <= np.finfo(dtype).max)
+        row = np.searchsorted(x.indptr, entry, side="right") - 1
+        raise ValueError(
+            f"x must be finite in {dtype}, but row {row} holds NaN or infinity"
+        ) from None
+    return x
+
+
 def checked_weights(sample_weight: Any, count: int) -> Array:
     weights, shape = _matrix(sample_weight, "sample_weight", np.dtype(np.float64), count)
     if weights.shape[1] != 1:
@@ -74,7 +100,9 @@ def checked_weights(sample_weight: Any, count: int) -> Array:
 
 
 def checked_samples(x: Any, y: Any, sample_weight: Any, dtype: np.dtype) -> Samples:
-    x, x_shape = _matrix(x, "x", dtype)
-    y, y_shape = (None, ()) if y is None else _matrix(y, "y", dtype, len(x))
-    weights = None if sample_weight is None else checked_weights(sample_weight, len(x))
+    x, x_shape = (
+        (_compressed_rows(x, dtype), x.shape[1:]) if is_sparse(x) else _matrix(x, "x", dtype)
+    )
+    y, y_shape = (None, ()) if y is None else _matrix(y, "y", dtype, x.shape[0])
+    weights = None if sample_weight is None else checked_weights(sample_weight, x.shape[0])
     return Samples(x, x_shape, y, y_shape, weights)

@@ -1,12 +1,13 @@
 """What every layer has, and the two kinds: written in array code, or written against `Ops`."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from xpnn import revision
 from xpnn.backend.arrays import (
     Array,
     Shape,
@@ -72,6 +73,11 @@ class BaseLayer:
 
     def named_parameters(self) -> dict[str, Parameter]:
         return self._parameters
+
+    @property
+    def sublayers(self) -> Sequence["BaseLayer"]:
+        """The layers that this one records as its parts."""
+        return ()
 
     def __getattr__(self, name: str) -> Any:
         if name in self.__dict__.get("_parameters", ()):
@@ -151,6 +157,13 @@ class BaseLayer:
         return output if len(output) > 1 else (*output, 1)
 
 
+def walk(layers: Iterable[BaseLayer]) -> Iterator[BaseLayer]:
+    """Every layer, and every layer inside one."""
+    for layer in layers:
+        yield layer
+        yield from walk(layer.sublayers)
+
+
 class FusedLayer(BaseLayer):
     """A layer written once, in `apply`. Alone it runs at once; in a network it is compiled."""
 
@@ -197,6 +210,10 @@ class FusedLayer(BaseLayer):
 
     def record_into(self, ops: Recorder, x: Value) -> tuple[Value, Backward]:
         return super().record_into(ops, x) if self.keeps_batch else self.apply(ops, x)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        revision.advance()
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in self.__dict__.items() if key != "_last_call"}

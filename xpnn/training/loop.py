@@ -4,12 +4,12 @@ import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from xpnn.callbacks import Callback
-from xpnn.data.feeds import Feed
+from xpnn.data.feeds import ArrayFeed, Feed
 from xpnn.errors import DivergenceError
 from xpnn.metrics import MetricFunction
 from xpnn.training.history import History
@@ -20,6 +20,17 @@ from xpnn.training.state import Snapshot, Stream, TrainingState
 
 if TYPE_CHECKING:
     from xpnn.network import Network
+
+
+# A snapshot costs about as much as a step, so very short epochs share one. They do so only where
+# no code of the user's runs between them.
+_STEPS_BETWEEN_SNAPSHOTS = 100
+
+
+class _Fallback(NamedTuple):
+    snapshot: Snapshot
+    epoch: int
+    step: int
 
 
 @dataclass
@@ -36,6 +47,7 @@ class Fit:
     metrics: Mapping[str, MetricFunction]
     callbacks: Sequence[Callback]
     verbose: bool
+    _fallback: _Fallback | None = None
 
     def run(self) -> History:
         prefixes = ("",) if self.validation is None else ("", "val_")
@@ -60,16 +72,29 @@ class Fit:
         """An epoch that fails is undone, so a bad batch or a blow-up leaves no trace."""
         runner = self.net._current_runner()  # a callback may have changed the network
         runner.follow_optimizer()
-        before = Snapshot(runner.model.layers, self.state)
+        if self._fallback is None:
+            self._fallback = _Fallback(
+                Snapshot(runner.model.layers, self.state), epoch, self.state.clock.steps
+            )
+        before, first_epoch, first_step = self._fallback
         try:
             with np.errstate(all="ignore"):  # an overflow is reported once, as divergence
                 loss = self._train(runner, progress)
-            if not (math.isfinite(loss) and before.have_stayed_finite()):
+            settles = (
+                self.state.clock.steps - first_step >= _STEPS_BETWEEN_SNAPSHOTS
+                or epoch == self.epochs
+                or bool(self.callbacks)
+                or runner.model.calls_python
+                or not isinstance(self.data, ArrayFeed)
+            )
+            if not math.isfinite(loss) or (settles and not before.have_stayed_finite()):
                 raise DivergenceError(
                     f"training diverged in epoch {epoch}: the loss or the weights became NaN or "
                     "infinite. Lower the learning rate, scale x and y to about unit size, or set "
-                    "clip_norm. The weights are back as they were before that epoch."
+                    f"clip_norm. The weights are back as they were before epoch {first_epoch}."
                 )
+            if settles:
+                self._fallback = None
             return {"loss": loss, **self._scores(runner)}
         except Exception:
             before.restore()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from xpnn.backend.operations import Value
 from xpnn.backend.recorder import Recorder
 from xpnn.data.samples import Samples
 from xpnn.layers.activation import ActivationLayer
-from xpnn.layers.base import Backward, BaseLayer
+from xpnn.layers.base import Backward, BaseLayer, walk
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.losses import CustomLoss, Loss
@@ -23,6 +23,11 @@ def parameters_of(layers: Sequence[BaseLayer]) -> list[Parameter]:
     return list(dict.fromkeys(p for layer in layers for p in layer.named_parameters().values()))
 
 
+class _Survey(NamedTuple):
+    shapes: list[Shape]
+    work: int
+
+
 class Model:
     def __init__(self, layers: Sequence[BaseLayer], loss: Loss | None, dtype: np.dtype) -> None:
         self.layers, self.loss, self.dtype = list(layers), loss, dtype
@@ -30,7 +35,8 @@ class Model:
         self.calls_python = isinstance(loss, CustomLoss) or any(
             layer.runs_in_python for layer in layers
         )
-        self.shapes = lru_cache(maxsize=16)(self._shapes)
+        self.restricts_input = False
+        self._surveys: dict[Shape, _Survey] = {}
         self._recorded_from = self._snapshot(self.layers)
         # Holding the arrays keeps their ids from being reused.
         self._arrays = [parameter.value for parameter in self.parameters]
@@ -39,7 +45,7 @@ class Model:
     def _snapshot(layers: Sequence[BaseLayer]) -> list[object]:
         return [
             (id(layer), layer.fixed_settings(), [id(p.value) for p in layer._parameters.values()])
-            for layer in layers
+            for layer in walk(layers)
         ]
 
     def describes(self, layers: Sequence[BaseLayer], loss: Loss | None) -> bool:
@@ -84,11 +90,21 @@ class Model:
             backwards.append(backward)
         return values, backwards
 
-    def _shapes(self, given: Shape) -> list[Shape]:
+    def _survey(self, given: Shape) -> _Survey:
+        if (survey := self._surveys.get(given)) is None:
+            ops = Recorder(np, self.dtype, training=False)
+            values, _ = self.forward(ops, ops.empty((1, *self.input_shape(given))))
+            work = sum(operation.work for operation in ops.operations)
+            survey = self._surveys[given] = _Survey([value.shape[1:] for value in values], work)
+        return survey
+
+    def shapes(self, given: Shape) -> list[Shape]:
         """The shape of one sample of the input, and of each layer's output."""
-        ops = Recorder(np, self.dtype, training=False)
-        values, _ = self.forward(ops, ops.empty((1, *self.input_shape(given))))
-        return [value.shape[1:] for value in values]
+        return self._survey(given).shapes
+
+    def work(self, given: Shape) -> int:
+        """About how many multiply-adds it takes to predict one sample."""
+        return self._survey(given).work
 
     def check_inputs(self, samples: Samples) -> None:
         self.shapes(samples.x_shape)

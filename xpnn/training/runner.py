@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from xpnn.backend.arrays import Array
+from xpnn.backend.cpu.products import are_compiled
 from xpnn.data.feeds import Piece
 from xpnn.data.samples import Samples
 from xpnn.training.model import Model
@@ -17,6 +18,8 @@ from xpnn.training.step import Layout, Step, Update
 _KEPT_STEPS = 32
 _INFERENCE_ROWS = 384
 _INFERENCE_ELEMENTS = 1 << 22
+_WORK_WORTH_COMPILING: float = 2e8
+_WORK_A_CALL = 2e7
 
 
 def _rounded_up(rows: int) -> int:
@@ -28,12 +31,29 @@ def _rounded_up(rows: int) -> int:
 class Runner:
     """Records each layout of step on first use, and keeps the most recent ones."""
 
-    def __init__(self, model: Model, state: TrainingState, compiled: bool) -> None:
+    def __init__(
+        self, model: Model, state: TrainingState, compiled: bool, was_loaded: bool = False
+    ) -> None:
         self.model, self._state, self._compiled = model, state, compiled
         self._steps: dict[Layout, Step] = {}
+        self._patience = (
+            _WORK_WORTH_COMPILING if was_loaded and not are_compiled(model.dtype) else 0
+        )
         self._lock = threading.Lock()
         # A user's layer keeps its batch on itself, so it can serve one thread at a time.
         self._turn = threading.RLock() if model.calls_python else contextlib.nullcontext()
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._compiled and self._patience <= 0
+
+    def _spend_patience(self, work: float) -> None:
+        """With no kernels in the cache, a loaded model's first answers come sooner without them."""
+        if self._patience > 0:
+            self._patience -= work
+            if self._patience <= 0:
+                with self._lock:
+                    self._steps.clear()
 
     @contextlib.contextmanager
     def _step(self, layout: Layout, samples: Samples) -> Iterator[Step]:
@@ -41,7 +61,7 @@ class Runner:
         with self._turn:
             with self._lock:
                 step = self._steps.pop(layout, None)
-            step = step or Step(self.model, layout, self._state.slots, self._compiled)
+            step = step or Step(self.model, layout, self._state.slots, self.is_compiled)
             try:
                 step.bind(samples)
                 yield step
@@ -60,8 +80,9 @@ class Runner:
     def train(self, piece: Piece, on_steps: Callable[[int], None]) -> float:
         """The loss, summed over the rows. Stops early once that is not finite."""
         samples, order, batch_size = piece
+        self._spend_patience(math.inf)
         optimizer = self._state.optimizer
-        update = Update(optimizer.rule, optimizer.clip_norm is not None)
+        update = Update(optimizer.rule, optimizer.clip_norm is not None, optimizer.l2 > 0)
         whole = len(order) - len(order) % batch_size
         total = 0.0
         for batches in (order[:whole].reshape(-1, batch_size), order[whole:][None]):
@@ -83,7 +104,8 @@ class Runner:
         rates = optimizer.rates(clock.steps - clock.schedule_start, count)
         first = clock.steps - clock.rule_start + 1
         coefficients = optimizer.coefficients(rates, np.arange(first, first + count, dtype=float))
-        for column, values in enumerate((*coefficients, optimizer.clip_norm or 0)):
+        extras = optimizer.clip_norm or 0, optimizer.penalty(indices.shape[1])
+        for column, values in enumerate((*coefficients, *extras)):
             step.coefficients[:count, 0, column] = values
         step.rates[:count, 0, 0] = rates
         for use, table in enumerate(step.key_tables):
@@ -97,6 +119,7 @@ class Runner:
         """Fill `outputs`, if given. Returns the loss summed over the rows, or 0 with no y."""
         widths = sum(map(math.prod, self.model.shapes(samples.x_shape)))
         batch_size = max(1, min(_INFERENCE_ROWS, _INFERENCE_ELEMENTS // widths))
+        self._spend_patience(_WORK_A_CALL + len(order) * self.model.work(samples.x_shape))
         total, done = 0.0, 0
         while done < len(order):
             real = min(batch_size, len(order) - done)

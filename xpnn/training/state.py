@@ -8,7 +8,7 @@ from enum import IntEnum
 import numpy as np
 
 from xpnn.backend.arrays import Array, get_array_module
-from xpnn.layers.base import BaseLayer
+from xpnn.layers.base import BaseLayer, walk
 from xpnn.optimizers import Adam, Optimizer, Rule
 from xpnn.parameter import Parameter, aligned_copy
 from xpnn.training.model import parameters_of
@@ -83,7 +83,7 @@ def _own_values(layer: BaseLayer) -> dict[str, Array]:
     """What a user's layer may be training without having declared it."""
     return {
         name: value
-        for name, value in (vars(layer).items() if layer.keeps_batch else ())
+        for name, value in vars(layer).items()
         if isinstance(value, float | np.floating)
         or (isinstance(value, get_array_module(value).ndarray) and value.dtype.kind == "f")
     }
@@ -94,7 +94,11 @@ class Weights:
 
     def __init__(self, layers: Sequence[BaseLayer]) -> None:
         self._declared = [(p, p.value.copy()) for p in parameters_of(layers)]
-        self._undeclared = [(layer, copy.deepcopy(_own_values(layer))) for layer in layers]
+        self._undeclared = [
+            (layer, copy.deepcopy(_own_values(layer)))
+            for layer in walk(layers)
+            if layer.keeps_batch
+        ]
 
     def restore(self) -> None:
         for parameter, saved in self._declared:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, Shape
+from xpnn.backend.arrays import Array, Shape, is_sparse
 from xpnn.backend.operations import Source, Value
 from xpnn.backend.ops import as_matrix
 from xpnn.backend.plan import Plan
@@ -28,6 +28,7 @@ _OUTPUTS_A_RUN = 1 << 18
 class Update(NamedTuple):
     rule: Rule
     clips: bool
+    penalises: bool
 
 
 class Layout(NamedTuple):
@@ -35,8 +36,8 @@ class Layout(NamedTuple):
 
     rows: int
     x_shape: Shape
-    columns: tuple[tuple[np.dtype, int], ...]
-    """The dtype and width of x, then of y and the weights where there are any."""
+    columns: tuple[tuple[np.dtype, int, bool], ...]
+    """The dtype, width and sparseness of x, then of y and the weights where there are any."""
     update: Update | None = None
     keeps_outputs: bool = False
 
@@ -44,7 +45,7 @@ class Layout(NamedTuple):
     def of(
         cls, samples: Samples, rows: int, update: Update | None = None, keeps_outputs: bool = False
     ) -> "Layout":
-        columns = tuple([(matrix.dtype, matrix.shape[1]) for matrix in _matrices(samples)])
+        columns = tuple([(m.dtype, m.shape[1], is_sparse(m)) for m in _matrices(samples)])
         return cls(rows, samples.x_shape, columns, update, keeps_outputs)
 
 
@@ -57,7 +58,7 @@ def _steps_a_run(model: Model, layout: Layout) -> int:
     positions = max(math.prod(shape[:-1]) for shape in shapes)
     weights = sum(math.prod(parameter.shape) for parameter in model.parameters)
     # Reading a weight costs about as much as using it on 16 rows.
-    work = 3 * weights * (layout.rows * positions + 16) + 1
+    work = 3 * (layout.rows * model.work(layout.x_shape) + 16 * weights) + 1
     most = min(_WORK_A_RUN // work, _ROWS_A_RUN // (layout.rows * positions), _STEPS_A_RUN)
     if layout.keeps_outputs:
         most = min(most, _OUTPUTS_A_RUN // (layout.rows * math.prod(shapes[-1])))
@@ -77,18 +78,18 @@ class Step:
         self.capacity = _steps_a_run(model, layout)
         ops = Recorder(np, model.dtype, layout.update is not None, self.capacity)
         self.indices, indices = ops.table((layout.rows, 1), np.int64)
-        self._sources = [Source(dtype, cols) for dtype, cols in layout.columns]
+        self._sources = [Source(*column) for column in layout.columns]
         x, *targets = (ops.gather(source, indices) for source in self._sources)
         x = x.reshape(layout.rows, *model.input_shape(layout.x_shape))
         values, backwards = model.forward(ops, x)
 
         if layout.keeps_outputs:
             self.outputs, kept = ops.table(values[-1].shape)
-            ops.map(arithmetic.copy, values[-1], out=[kept])
+            ops.copy(values[-1], kept)
         if targets:
             if model.loss_absorbs_last_layer:
                 del values[-1], backwards[-1]
-            gradient = self._record_loss(ops, model, values[-1], *targets)
+            gradient = self._record_loss(ops, model, ops.contiguous(values[-1]), *targets)
         if layout.update is not None:
             for backward in reversed(backwards):
                 gradient = backward(gradient)
@@ -108,9 +109,9 @@ class Step:
     def _record_update(
         self, ops: Recorder, update: Update, state: Mapping[Parameter, Sequence[Array]]
     ) -> None:
-        count = update.rule.coefficients
-        self.coefficients, row = ops.table((1, count + 1))  # the last is the clipping limit
-        *coefficients, limit = (row[:, column : column + 1] for column in range(count + 1))
+        count = update.rule.coefficients + 2
+        self.coefficients, row = ops.table((1, count))
+        *coefficients, limit, l2 = (row[:, column : column + 1] for column in range(count))
         gradients = {parameter: as_matrix(value) for parameter, value in ops.gradients.items()}
         if update.clips and gradients:
             factor = _clip_factor(ops, list(gradients.values()), limit)
@@ -121,7 +122,10 @@ class Step:
         for parameter, gradient in gradients.items():
             arrays = (parameter.value, *state[parameter])
             kept = [ops.view(array).reshape(*gradient.shape) for array in arrays]
-            ops.map(update.rule.formula, gradient, *kept, per_row=coefficients, out=kept)
+            formula, per_row = update.rule.formula, coefficients
+            if update.penalises and len(parameter.shape) > 1:
+                formula, per_row = updates.with_l2(formula), [*coefficients, l2]
+            ops.map(formula, gradient, *kept, per_row=per_row, out=kept)
 
     def bind(self, samples: Samples) -> None:
         data = dict(zip(self._sources, _matrices(samples), strict=True))

@@ -5,12 +5,20 @@ from collections.abc import Callable
 import numpy as np
 from llvmlite import ir
 
-from xpnn_kernels.cpu.machine import instruction, prefetch, read_integer, record_reader
+from xpnn_kernels.cpu.compiler import helper
+from xpnn_kernels.cpu.machine import (
+    instruction,
+    prefetch,
+    read_integer,
+    record_reader,
+    scalar_reader,
+)
 from xpnn_kernels.cpu.matmul import element
-from xpnn_kernels.cpu.records import CACHE_LINE, GATHER, MATRIX
+from xpnn_kernels.cpu.records import CACHE_LINE, GATHER, MATRIX, SPARSE
 from xpnn_kernels.cpu.vectors import I64, Vectors
 
 gather_at, matrix_at = record_reader(GATHER), record_reader(MATRIX)
+sparse_at, read_int32 = record_reader(SPARSE), scalar_reader(np.dtype(np.int32))
 
 # A batch this small is asked for a whole step ahead; a larger one would stall on the asking.
 SMALL_BATCH_BYTES = 8192
@@ -56,5 +64,47 @@ def gather(source_dtype: np.dtype, dtype: np.dtype) -> Callable[[int, int], None
                 prefetch(line)
             chosen = data + read_integer(indices + 8 * row) * row_stride
             copy_row(cols, chosen, col_stride, out + row * args.out.row_stride)
+
+    return run
+
+
+@helper
+def read_index(array: int, position: int, index_bytes: int) -> int:
+    return (
+        read_int32(array + 4 * position) if index_bytes == 4 else read_integer(array + 8 * position)
+    )
+
+
+def gather_sparse(source_dtype: np.dtype, dtype: np.dtype) -> Callable[[int, int], None]:
+    """As `gather`, from compressed sparse rows. Entries in the same place add up."""
+    source_size, size = source_dtype.itemsize, dtype.itemsize
+
+    @instruction()
+    def clear(builder: ir.IRBuilder, cols: ir.Value, out: ir.Value) -> None:
+        vectors = Vectors(builder, dtype)
+        zeros = vectors.constant(0)
+        vectors.along_row(
+            cols, lambda col, mask: vectors.store(zeros, vectors.offset(out, col, size), mask)
+        )
+
+    @instruction()
+    def add_entry(builder: ir.IRBuilder, entry: ir.Value, out: ir.Value) -> None:
+        vectors = Vectors(builder, dtype)
+        value = vectors.convert(vectors.broadcast(entry, source_dtype), source_dtype, dtype)
+        vectors.store_first_lane(builder.fadd(vectors.broadcast(out), value), out)
+
+    def run(record: int, step: int) -> None:
+        args = gather_at(record)
+        source = sparse_at(args.source)
+        values, columns, width = source.values, source.columns, source.index_bytes
+        for row in range(args.rows):
+            chosen = read_integer(element(args.indices, step, row, 0))
+            out = element(args.out, step, row, 0)
+            clear(args.cols, out)
+            first = read_index(source.row_starts, chosen, width)
+            for entry in range(first, read_index(source.row_starts, chosen + 1, width)):
+                add_entry(
+                    values + entry * source_size, out + read_index(columns, entry, width) * size
+                )
 
     return run

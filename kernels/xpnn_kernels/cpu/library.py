@@ -24,7 +24,7 @@ from xpnn_kernels.cpu.target import host
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _addresses: dict[tuple[object, ...], int] = {}
-_lock = threading.RLock()
+_lock = threading.Lock()
 
 
 def kernel(module: str, builder: str, *variant: object) -> int:
@@ -32,15 +32,23 @@ def kernel(module: str, builder: str, *variant: object) -> int:
     key = (module, builder, *variant)
     if key not in _addresses:
         with _lock:
-            digest = hashlib.sha256(f"{_fingerprint()} {key}".encode()).hexdigest()
-            symbol = f"{builder}_{digest[:32]}"
-            if not _engine().get_function_address(symbol):
-                path = cache_folder() / f"{symbol}.o"
+            path = _path(key)
+            if not _engine().get_function_address(path.stem):
                 code = _read(path) or _compile(module, builder, variant, path)
                 _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
                 _engine().finalize_object()
-            _addresses[key] = _engine().get_function_address(symbol)
+            _addresses[key] = _engine().get_function_address(path.stem)
     return _addresses[key]
+
+
+def is_cached(module: str, builder: str, *variant: object) -> bool:
+    key = (module, builder, *variant)
+    return key in _addresses or os.path.exists(_path(key))
+
+
+def _path(key: tuple[object, ...]) -> Path:
+    digest = hashlib.sha256(f"{_fingerprint()} {key}".encode()).hexdigest()
+    return cache_folder() / f"{key[1]}_{digest[:32]}.o"
 
 
 def cache_folder() -> Path:
@@ -104,7 +112,7 @@ def _announce() -> None:
     )
 
 
-if hasattr(os, "register_at_fork"):
+if hasattr(os, "register_at_fork"):  # never fork in the middle of a compilation
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )

@@ -6,6 +6,7 @@ import math
 import os
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,6 +90,9 @@ class Program:
         )
         self._lead = c_function(kernel("replay", "lead"))
         self._serve = c_function(kernel("replay", "serve"))
+        # With its arguments ready made, a call costs a third as much.
+        once = ctypes.CFUNCTYPE(None)(kernel("replay", "lead"))
+        self.run_once = partial(once, ctypes.c_void_p(self._job), None)
 
     def run(self, steps: int, first: int = 0) -> None:
         for part in range(1, self.parts):

@@ -57,10 +57,13 @@ MATMUL = _record(
 
 RANK_ONE_UPDATE = _record("rows", "cols", "scratch", a=MATRIX, b=MATRIX, out=MATRIX, lr=MATRIX)
 
+SPARSE = _record("values", "columns", "row_starts", "index_bytes")
+"""Compressed sparse rows."""
+
 GATHER = _record(
     "rows",
     "cols",
-    # The address of a MATRIX, so that other data can be bound without touching each record.
+    # The address of a MATRIX or SPARSE, so that binding other data changes only one record.
     "source",
     indices=MATRIX,
     out=MATRIX,

@@ -1,5 +1,7 @@
 """The plain operations that join the others."""
 
+import numpy as np
+
 from xpnn_kernels.formulas import Values
 
 
@@ -13,3 +15,8 @@ def add(x: Values, y: Values) -> Values:
 
 def multiply(x: Values, y: Values) -> Values:
     return x * y
+
+
+def nan_unless_finite(x: Values) -> Values:
+    """Zero for a row of finite numbers."""
+    return np.sum(x * 0, axis=-1, keepdims=True)

@@ -4,9 +4,11 @@ Each takes the gradient, the parameter, its state and the step's coefficients, a
 parameter and state. What is the same for every element is worked out once, by the caller.
 """
 
+from functools import cache
+
 import numpy as np
 
-from xpnn_kernels.formulas import Values
+from xpnn_kernels.formulas import Formula, Values
 
 
 def sgd(gradient: Values, value: Values, lr: Values) -> Values:
@@ -53,6 +55,16 @@ def adam(
     mean = _toward(mean, gradient, mean_share)
     square = _toward(square, gradient * gradient, square_share)
     return shrink * value - lr * mean / (np.sqrt(square) + eps), mean, square
+
+
+@cache
+def with_l2(rule: Formula) -> Formula:
+    """The rule with one more coefficient, l2, which adds l2 times the parameter to its gradient."""
+
+    def penalised(gradient: Values, value: Values, *rest: Values) -> Values:
+        return rule(gradient + rest[-1] * value, value, *rest[:-1])
+
+    return penalised
 
 
 def sum_of_squares(gradient: Values) -> Values:

@@ -6,6 +6,11 @@ from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import Call, Memory, address_of
 from xpnn_kernels.cpu.records import MAP, MAX_OPERANDS
+from xpnn_kernels.expression import Trace
+
+
+def formula_kernel(trace: Trace) -> int:
+    return kernel("rowwise", "formula", trace)
 
 
 def matrix(tensor: Tensor) -> tuple[int, int, int, int]:
@@ -46,7 +51,7 @@ def map_share(op: Map, part: int, rows: slice, cols: slice, memory: Memory) -> S
         gapless_cols=width if gapless else 0,
         operands=operands + [(0, 0, 0, 0)] * (MAX_OPERANDS - len(operands)),
     )
-    return Share(part, Call(kernel("rowwise", "formula", op.trace), record), reads, writes)
+    return Share(part, Call(formula_kernel(op.trace), record), reads, writes)
 
 
 def map_shares(op: Map, parts: int, memory: Memory) -> list[Share]:

@@ -1,34 +1,29 @@
 """Kernel calls for matrix products: who takes which part, and in what blocks."""
 
-import os
 from typing import NamedTuple
 
-from xpnn.backend.cpu.maps import map_share, matrix
+import numpy as np
+
+from xpnn.backend.cpu.maps import formula_kernel, map_share, matrix
 from xpnn.backend.cpu.work import Share, split
 from xpnn.backend.fusion import FusedMatmul
 from xpnn.backend.operations import Matmul
 from xpnn.backend.tensor import Tensor
-from xpnn_kernels.cpu.library import kernel
+from xpnn_kernels.cpu.library import is_cached, kernel
 from xpnn_kernels.cpu.program import Call, Memory
 from xpnn_kernels.cpu.records import CACHE_LINE, MATMUL, RANK_ONE_UPDATE
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.formulas import updates
 
-
-def _e(n, d):
-    return int(os.environ.get(n, d))
-
-
-B_BLOCK_BYTES = (
-    _e("BB", 384) * 1024
-)  # leaves room for a and the result in a second-level cache of 512 KiB up
-MAX_DEPTH = _e("MD", 1024)
-BLOCK_ROWS = _e("BR", 48)  # whole tiles, and whole cache lines of a transposed a
-ROWS_TO_REPAY_PACKING = _e("RP", 24)
+B_BLOCK_BYTES = 384 * 1024  # leaves room for a and the result in the second-level cache
+MAX_DEPTH = 1024
+BLOCK_ROWS = 48  # whole tiles, and whole cache lines of a transposed a
+ROWS_TO_REPAY_PACKING = 24
+FAR_STRIDE_BYTES = 1024
 
 # Rough costs in cycles, only for comparing ways to split a product.
-LINE_FROM_ANOTHER_CORE = _e("LC", 8)
-EXTRA_WAITS = _e("EW", 2000)
+LINE_FROM_ANOTHER_CORE = 8
+EXTRA_WAITS = 2000
 
 
 class Kernels(NamedTuple):
@@ -44,6 +39,11 @@ def _kernels(tensor: Tensor) -> Kernels:
     return Kernels(
         *(kernel("matmul" if n == "matmul" else "matvec", n, tensor.dtype) for n in names)
     )
+
+
+def are_compiled(dtype: np.dtype) -> bool:
+    """Whether the slowest kernel to compile is to be had at once."""
+    return is_cached("matmul", "matmul", dtype)
 
 
 def _grid(product: Matmul, parts: int) -> list[tuple[slice, slice]]:
@@ -90,7 +90,7 @@ def _blocking(a: Tensor, b: Tensor, part: int, memory: Memory) -> dict[str, int]
         )
     ):
         fields["packed_b"] = memory.scratch(part, "b", block_depth * block_cols * size)
-    if not _is_row_major(a) and a.strides[0] == 1 and a.strides[1] * size >= _e("PA", 1024):
+    if not _is_row_major(a) and a.strides[0] == 1 and a.strides[1] * size >= FAR_STRIDE_BYTES:
         fields["packed_a"] = memory.scratch(part, "a", block_depth * BLOCK_ROWS * size)
     return fields
 
@@ -146,7 +146,7 @@ def _is_rank_one_update(op: FusedMatmul) -> bool:
 
 
 def _rank_one_share(op: FusedMatmul, part: int, rows: slice, cols: slice, memory: Memory) -> Share:
-    kernel("rowwise", "formula", op.epilogue.trace)  # for any other batch size
+    formula_kernel(op.epilogue.trace)  # for any other batch size
     a, b = op.product.a[rows], op.product.b[:, cols]
     out, lr = op.epilogue.outputs[0][rows, cols], op.epilogue.per_row[0]
     record = memory.record(

@@ -1,7 +1,6 @@
 """A run of operations as one compiled program."""
 
 import math
-import os
 
 import numpy as np
 
@@ -12,10 +11,10 @@ from xpnn.backend.fusion import FusedMatmul
 from xpnn.backend.operations import Gather, HostCall, Map, Matmul, Operation, Source
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import MAX_PARTS, Call, Memory, Program, address_of
-from xpnn_kernels.cpu.records import GATHER, MATRIX
+from xpnn_kernels.cpu.records import GATHER, MATRIX, SPARSE
 
 # With fewer multiply-adds than this in a step, a second thread costs more than it saves.
-WORK_FOR_TWO_THREADS = int(os.environ.get("WT", 1_000_000))
+WORK_FOR_TWO_THREADS = 1_500_000
 
 
 def has_kernel(operation: Operation) -> bool:
@@ -27,7 +26,7 @@ def has_kernel(operation: Operation) -> bool:
 
 def useful_threads(operations: list[Operation]) -> int:
     """Each added thread saves less and makes every wait longer, hence the root."""
-    work = sum(op.a.size * op.b.shape[1] for op in operations if isinstance(op, Matmul))
+    work = sum(operation.work for operation in operations)
     return max(1, min(int(2 * math.sqrt(work / WORK_FOR_TWO_THREADS)), MAX_PARTS))
 
 
@@ -37,7 +36,8 @@ class CompiledSegment:
         self._parts, self._memory = parts, Memory()
         self._sources: list[tuple[Source, np.ndarray]] = []
         self.phases = into_phases(map(self._shares, operations), parts)
-        self.run = Program(self.phases, self._memory).run
+        self.program = Program(self.phases, self._memory)
+        self.run = self.program.run
 
     def _shares(self, operation: Operation) -> list[Share]:
         if isinstance(operation, Gather):
@@ -48,10 +48,11 @@ class CompiledSegment:
         return product_shares(operation, self._parts, self._memory)
 
     def _gather_shares(self, op: Gather) -> list[Share]:
-        slot = self._memory.allocate(1, MATRIX)
+        slot = self._memory.allocate(1, SPARSE if op.source.is_sparse else MATRIX)
         self._sources.append((op.source, slot))
         stored = np.dtype(np.uint8) if op.source.dtype == bool else op.source.dtype
-        function = kernel("gather", "gather", stored, op.out.dtype)
+        name = "gather_sparse" if op.source.is_sparse else "gather"
+        function = kernel("gather", name, stored, op.out.dtype)
         shares = []
         for part, rows in enumerate(split(op.out.shape[0], self._parts)):
             indices, out = op.indices[rows], op.out[rows]
@@ -68,4 +69,9 @@ class CompiledSegment:
 
     def rebind(self) -> None:
         for source, slot in self._sources:
-            slot[0] = (address_of(source.data), 0, *source.data.strides)
+            data = source.data
+            if source.is_sparse:
+                arrays = (data.data, data.indices, data.indptr)
+                slot[0] = (*map(address_of, arrays), data.indices.itemsize)
+            else:
+                slot[0] = (address_of(data), 0, *data.strides)

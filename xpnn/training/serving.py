@@ -1,0 +1,100 @@
+"""Predicting a few rows at a time, where Python's overhead is most of the cost."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnn import revision
+from xpnn.backend.arrays import Array, Shape
+from xpnn.backend.cpu.maps import formula_kernel
+from xpnn.backend.cpu.segment import CompiledSegment
+from xpnn.backend.fusion import drop_unused, fuse
+from xpnn.backend.operations import Source
+from xpnn.backend.plan import allocate
+from xpnn.backend.recorder import Recorder
+from xpnn.layers.base import BaseLayer
+from xpnn.training.model import Model
+from xpnn_kernels.expression import Operand, trace
+from xpnn_kernels.formulas import arithmetic
+
+_MOST_WORK = 2_000_000  # multiply-adds; more is worth a second thread
+_CALLS_BEFORE_RECORDING = 3
+_MOST_SHAPES = 32
+
+
+class _Lane(NamedTuple):
+    """A forward pass from one fixed array to another."""
+
+    x: np.ndarray
+    run: Callable[[], None]
+    faults: memoryview
+    """Zero, unless x holds something that is not finite."""
+    output: np.ndarray
+    segment: CompiledSegment
+
+
+def _record(model: Model, like: np.ndarray, output_shape: Shape) -> _Lane:
+    ops, rows = Recorder(np, model.dtype, training=False), len(like)
+    staged = np.zeros(like.shape, like.dtype)
+    source = Source(like.dtype, like[0].size, data=staged.reshape(rows, -1))
+    order, indices = ops.table((rows, 1), np.int64)
+    order[0, :, 0] = np.arange(rows)
+    x = ops.gather(source, indices)
+    faults, output = np.zeros((1, 1), model.dtype), np.zeros(output_shape, model.dtype)
+    ops.map(arithmetic.nan_unless_finite, x.reshape(1, -1), out=[ops.view(faults)])
+    values, _ = model.forward(ops, x.reshape(rows, *model.input_shape(like.shape[1:])))
+    ops.copy(values[-1], ops.view(output).reshape(*values[-1].shape))
+    operations = drop_unused(ops.operations)
+    allocate(operations)
+    segment = CompiledSegment(fuse(operations), parts=1)
+    segment.rebind()
+    return _Lane(staged, segment.program.run_once, faults.reshape(1).data, output, segment)
+
+
+class Server:
+    """Answers shapes of input that it has seen before, with one compiled call and two copies."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        # Loaded now, so that no shape of input is the cause of a compilation.
+        formula_kernel(trace(arithmetic.nan_unless_finite, (Operand(model.dtype, False),)))
+        self._revision: object = None
+        self._calls: Counter[tuple[Shape, np.dtype]] = Counter()
+        self._lanes: dict[tuple[Shape, np.dtype], _Lane] = {}
+
+    def answer(self, x: Any, layers: list[BaseLayer]) -> Array | None:
+        """None for anything unusual, which the general path then deals with."""
+        if (
+            type(x) is not np.ndarray
+            or self._revision is not revision.current
+            or layers != self.model.layers
+        ):
+            return None
+        key = x.shape, x.dtype
+        lane = self._lanes.pop(key, None)  # out of other threads' reach while in use
+        if lane is None:
+            return None
+        staged, run, faults, output, _ = lane
+        staged[...] = x
+        run()
+        result = None if faults[0] else output.copy()
+        self._lanes[key] = lane
+        return result
+
+    def learn(self, x: Any, output: Array, mark: object) -> None:
+        """Note a prediction that the general path made, from the model as it was at `mark`."""
+        self._revision = mark
+        if (
+            type(x) is not np.ndarray
+            or x.dtype not in (np.float32, np.float64)
+            or self.model.restricts_input
+            or len(x) * self.model.work(x.shape[1:]) > _MOST_WORK
+        ):
+            return
+        key = x.shape, x.dtype
+        if key in self._calls or len(self._calls) < _MOST_SHAPES:
+            self._calls[key] += 1
+            if self._calls[key] >= _CALLS_BEFORE_RECORDING and key not in self._lanes:
+                self._lanes[key] = _record(self.model, x, output.shape)
