@@ -1,5 +1,8 @@
 """xpnn: fast training of small and mid-size neural networks."""
 
+import importlib
+from typing import Any
+
 from xpnn import datasets
 from xpnn.activations import (
     elu,
@@ -35,6 +38,9 @@ from xpnn.network import Network
 from xpnn.optimizers import SGD, Adam, AdamW, RMSprop
 from xpnn.schedules import CosineDecay, OneCycle, StepDecay
 from xpnn.training.history import History
+
+# Names whose modules are slow to import, and so are loaded on first use: name, module.
+_LAZY: dict[str, str] = {}
 
 __all__ = [
     "SGD",
@@ -80,3 +86,14 @@ __all__ = [
     "tanh_deriv",
     "to_categorical",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
