@@ -15,7 +15,7 @@ def no_data_variable(monkeypatch):
 
 def test_default_is_all_five_workloads_on_the_data_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("XPNN_DATA", str(tmp_path))
-    options = parse_arguments([])
+    options = parse_arguments(["--device", "cpu"])
     names = [workload.name for workload in options.workloads]
     assert names == ["online", "tabular", "default", "medium", "wide"]
     assert options.data_folder == tmp_path

@@ -18,6 +18,21 @@ def get_array_module(array: Any) -> ModuleType:
     return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
 
 
+def to_host(array: Array) -> np.ndarray:
+    """The array itself, or a NumPy copy of one that is on a GPU."""
+    return array if get_array_module(array) is np else array.get(order="A")
+
+
+def to_device(array: Array, device: str) -> Array:
+    """The array itself if it is on "cpu", "cuda" or "cuda:N" already, and else a copy there."""
+    if device == "cpu":
+        return to_host(array)
+    import cupy
+
+    with cupy.cuda.Device(int(device.partition(":")[2] or 0)):
+        return cupy.asarray(array)
+
+
 def is_torch_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)

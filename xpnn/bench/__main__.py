@@ -9,6 +9,8 @@ from importlib.metadata import version
 
 from xpnn.backend.threads import thread_limit
 from xpnn.bench.arguments import Options, parse_arguments
+from xpnn.bench.contenders import all_contenders
+from xpnn.bench.crossover import climb, format_crossover
 from xpnn.bench.problem import make_problem
 from xpnn.bench.race import race
 from xpnn.bench.report import format_report, summarise
@@ -44,6 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not options.json:
             print(f"\n{format_report(reports[-1])}", flush=True)
 
+    rungs = []
+    if options.crossover:
+        on_cpu, on_gpu, *_ = all_contenders(options.device)
+        rungs = climb(on_cpu, on_gpu, options.workloads[0], options.rounds)
+        if not options.json:
+            print(f"\n{format_crossover(rungs)}")
+
     if options.json:
         document = {
             "machine": platform.machine(),
@@ -51,9 +60,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             "versions": versions,
             "not_installed": options.not_installed,
             "reports": [asdict(report) for report in reports],
+            "crossover": [asdict(rung) for rung in rungs],
         }
         print(json.dumps(document, indent=2))
-    return int(any(row.error for report in reports for row in report.results))
+    failed = any(row.error for report in reports for row in report.results)
+    return int(failed or any(rung.speedup is None for rung in rungs))
 
 
 def _versions(options: Options) -> dict[str, str]:

@@ -6,20 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xpnn.bench.contenders import Contender, all_contenders
+from xpnn.backend.devices import resolve_device
+from xpnn.bench.contenders import GPU_PEERS, Contender, all_contenders
 from xpnn.bench.workloads import (
     ACTIVATIONS,
     DTYPES,
+    GPU_WORKLOADS,
     LEARNING_RATES,
     LOSSES,
+    PRECISIONS,
     WORKLOADS,
     Workload,
     with_fitting_epoch,
 )
 from xpnn.datasets import DATA_VARIABLE
+from xpnn.errors import DeviceError
 
 _SHAPE_OPTIONS = ("batch_size", "activation", "loss", "optimizer")
-_RUN_OPTIONS = ("steps_per_epoch", "epochs_per_round", "dtype", "shuffle")
+_RUN_OPTIONS = ("steps_per_epoch", "epochs_per_round", "dtype", "precision", "shuffle")
+_NAMED_WORKLOADS = WORKLOADS | GPU_WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,15 @@ class Options:
     rounds: int
     data_folder: Path | None
     json: bool
+    device: str
+    crossover: bool
 
 
 def parse_arguments(argv: Sequence[str] | None) -> Options:
-    known = all_contenders()
-    parser = _make_parser(list(dict.fromkeys(contender.name for contender in known)))
+    parser = _make_parser(list(dict.fromkeys(one.name for one in (*all_contenders(), *GPU_PEERS))))
     arguments = parser.parse_args(argv)
+    device = _choose_device(parser, arguments)
+    known = all_contenders(device)
     if arguments.data is not None and not arguments.data.is_dir():
         parser.error(f"the data folder {arguments.data} (--data or {DATA_VARIABLE}) does not exist")
 
@@ -45,14 +53,29 @@ def parse_arguments(argv: Sequence[str] | None) -> Options:
         parser.error(
             f"{absent[0].name} needs: pip install {' '.join(absent[0].missing_packages())}"
         )
+    is_narrowed = arguments.workloads or arguments.widths or arguments.contenders
     return Options(
-        workloads=_choose_workloads(parser, arguments),
+        workloads=_choose_workloads(parser, arguments, device),
         contenders=[one for one in wanted if one not in absent],
         not_installed=[one.name for one in absent],
         rounds=arguments.rounds,
         data_folder=arguments.data,
         json=arguments.json,
+        device=device,
+        crossover=arguments.crossover or (device != "cpu" and not is_narrowed),
     )
+
+
+def _choose_device(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> str:
+    try:
+        device = resolve_device(arguments.device)
+    except (DeviceError, ValueError) as error:
+        parser.error(str(error))
+    if device == "cpu" and (arguments.crossover or arguments.precision not in (None, "full")):
+        parser.error("--crossover and --precision need a GPU")
+    for name in set(arguments.contenders or ()) - {one.name for one in all_contenders(device)}:
+        parser.error(f"{name} needs a GPU" if device == "cpu" else f"{name} needs --device cpu")
+    return device
 
 
 def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
@@ -62,7 +85,11 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
-        "--workloads", nargs="+", choices=WORKLOADS, metavar="NAME", help="of %(choices)s (all)"
+        "--workloads",
+        nargs="+",
+        choices=_NAMED_WORKLOADS,
+        metavar="NAME",
+        help="of %(choices)s (all; narrow only on a GPU)",
     )
     choice.add_argument(
         "--widths", type=_widths, metavar="784-256-10", help="a shape of your own, input first"
@@ -81,6 +108,14 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
         metavar="FOLDER",
         help=f"holds fashion-mnist/ and california_housing.csv (${DATA_VARIABLE}, else synthetic)",
     )
+    parser.add_argument(
+        "--device", default="auto", help="where the peers race; xpnn also runs on the CPU (auto)"
+    )
+    parser.add_argument(
+        "--crossover",
+        action="store_true",
+        help="find the size at which the GPU starts to win (part of a full run on a GPU)",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
     run = parser.add_argument_group("every workload")
@@ -88,6 +123,7 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
     run.add_argument("--epochs-per-round", type=_count, metavar="N")
     run.add_argument("--steps-per-epoch", type=_count, metavar="N")
     run.add_argument("--dtype", choices=DTYPES, help="(float32)")
+    run.add_argument("--precision", choices=PRECISIONS, help="of products on a GPU (full)")
     run.add_argument(
         "--no-shuffle",
         dest="shuffle",
@@ -104,7 +140,7 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
 
 
 def _choose_workloads(
-    parser: argparse.ArgumentParser, arguments: argparse.Namespace
+    parser: argparse.ArgumentParser, arguments: argparse.Namespace, device: str
 ) -> list[Workload]:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     shape = {name: given[name] for name in _SHAPE_OPTIONS if name in given}
@@ -112,7 +148,8 @@ def _choose_workloads(
     if arguments.widths is None:
         if shape:
             parser.error("--batch, --activation, --loss and --optimizer need --widths")
-        return [replace(WORKLOADS[name], **run) for name in arguments.workloads or WORKLOADS]
+        names = arguments.workloads or (WORKLOADS if device == "cpu" else _NAMED_WORKLOADS)
+        return [replace(_NAMED_WORKLOADS[name], **run) for name in names]
 
     if arguments.widths[-1] == 1 and shape.setdefault("loss", "mse") != "mse":
         parser.error("cross_entropy needs at least two outputs")

@@ -54,7 +54,8 @@ def summarise(problem: Problem, results: Sequence[Result], peak_flops: float) ->
         row.round_step_seconds = times
         row.step_seconds = median = statistics.median(times)
         row.spread = (max(times) - min(times)) / median
-        row.share_of_peak = problem.workload.flops_per_step / median / peak_flops
+        if contender.device == "cpu":
+            row.share_of_peak = problem.workload.flops_per_step / median / peak_flops
         if fastest_peer is not None:
             row.ratio_to_fastest_peer = peer_seconds[fastest_peer] / median
         if result.loss is not None and math.isfinite(result.loss):
@@ -69,9 +70,10 @@ def format_report(report: Report) -> str:
     workload = report.workload
     widths = "-".join(map(str, workload.widths))
     ratio_title = f"vs {report.fastest_peer or 'peer'}"
+    precision = "" if workload.precision == "full" else f" with {workload.precision} products"
     lines = [
         f"{workload.name}: {widths}, {workload.activation}, {workload.loss}, "
-        f"{workload.optimizer}, batch {workload.batch_size}, {workload.dtype}",
+        f"{workload.optimizer}, batch {workload.batch_size}, {workload.dtype}{precision}",
         f"{workload.rows:,} rows of {report.data}, {workload.steps_per_round:,} steps a round, "
         f"initial loss {report.initial_loss:.4f}",
         _table_line("contender", "us/step", "spread", ratio_title, "of peak", "loss", "variant"),
@@ -90,7 +92,7 @@ def _format_row(row: Row) -> str:
         f"{row.step_seconds * 1e6:,.1f}",
         f"{row.spread:.0%}",
         "-" if row.ratio_to_fastest_peer is None else f"{row.ratio_to_fastest_peer:.2f}x",
-        f"{row.share_of_peak:.1%}",
+        "-" if row.share_of_peak is None else f"{row.share_of_peak:.1%}",
         "-" if row.loss is None else f"{row.loss:.4f}",
         row.variant or "",
     )

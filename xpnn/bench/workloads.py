@@ -7,6 +7,7 @@ ACTIVATIONS = ("relu", "tanh", "sigmoid")
 LOSSES = ("cross_entropy", "mse")
 LEARNING_RATES = {"adam": 1e-3, "sgd": 1e-2}
 DTYPES = ("float32", "float64")
+PRECISIONS = ("full", "tf32")
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
@@ -26,6 +27,8 @@ class Workload:
     loss: str = "cross_entropy"
     optimizer: str = "adam"
     dtype: str = "float32"
+    precision: str = "full"
+    """Of the matrix products on a GPU."""
     shuffle: bool = True
 
     @property
@@ -72,6 +75,9 @@ WORKLOADS = {
         Workload("wide", (784, 1024, 1024, 10), 512, steps_per_epoch=6),
     )
 }
+
+# Batches that only a GPU has the threads for.
+GPU_WORKLOADS = {"narrow": Workload("narrow", (64, 128, 128, 128, 16), 65_536, steps_per_epoch=4)}
 
 
 def with_fitting_epoch(workload: Workload) -> Workload:

@@ -5,10 +5,8 @@ shape or machine. The benchmark tries them all and races the best. Only a conten
 imports its module.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
-
-import xpnn
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,23 @@ PEERS = (
 )
 
 
-def all_contenders() -> list[Contender]:
-    """xpnn on each device present, then the peers, installed or not."""
-    own = [
-        Contender("xpnn", f"{__name__}.xpnn_fit", device=device, is_peer=False)
-        for device in xpnn.available_devices()
-    ]
-    return [*own, *PEERS]
+GPU_PEERS = (
+    Contender("torch", f"{__name__}.torch_eager", ("torch",)),
+    Contender("torch-compile", f"{__name__}.torch_compiled", ("torch",)),
+    Contender("torch-graph", f"{__name__}.torch_graph", ("torch",)),
+    # Left alone, JAX takes most of the card's memory from the others.
+    Contender(
+        "jax",
+        f"{__name__}.jax_scan",
+        ("jax", "optax"),
+        environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+    ),
+)
+
+
+def all_contenders(device: str = "cpu") -> list[Contender]:
+    """xpnn on the CPU and on `device`, then that device's peers, installed or not."""
+    own = Contender("xpnn", f"{__name__}.xpnn_fit", is_peer=False)
+    if device == "cpu":
+        return [own, *PEERS]
+    return [own, *(replace(one, device=device) for one in (own, *GPU_PEERS))]

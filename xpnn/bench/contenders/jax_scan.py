@@ -17,9 +17,10 @@ class JaxTrainer(Trainer):
         workload = problem.workload
         self.optimizer = getattr(optax, workload.optimizer)(workload.learning_rate)
         parameters = jax.tree.map(jax.numpy.array, problem.initial_parameters)
+        kind, _, index = device.partition(":")
         self.state, self.x, self.y = jax.device_put(
             ((parameters, self.optimizer.init(parameters)), problem.x, problem.y),
-            jax.devices(device)[0],
+            jax.devices(kind)[int(index or 0)],
         )
         # NumPy shuffles faster than `jax.random.permutation`, which sorts.
         self.epoch_batches = problem.epoch_batches()
@@ -67,6 +68,9 @@ class JaxTrainer(Trainer):
 
 def variants(problem: Problem, device: str) -> dict[str, Trainer]:
     jax.config.update("jax_enable_x64", problem.workload.dtype == "float64")
+    if device != "cpu":  # where its own default is TF32
+        precision = "highest" if problem.workload.precision == "full" else "tensorfloat32"
+        jax.config.update("jax_default_matmul_precision", precision)
     return {
         "gather in the scan": JaxTrainer(problem, device, permute_first=False, unroll=1),
         "gather, unroll 2": JaxTrainer(problem, device, permute_first=False, unroll=2),

@@ -12,7 +12,14 @@ class CompiledTrainer(TorchTrainer):
     def __init__(self, problem: Problem, device: str, threads: int) -> None:
         super().__init__(problem, device, threads)
         self.steps_taken = torch.zeros((), dtype=torch.float64, device=device)
-        self.step = torch.compile(self._step, fullgraph=True, dynamic=False)
+        mode = None
+        if self.x.is_cuda:
+            mode = "reduce-overhead"
+            # Else it copies these into its CUDA graph, or gives up on a step that changes them.
+            state = *self.tensors, *self.means, *self.mean_squares, self.steps_taken
+            for tensor in (self.x, self.y, *state):
+                torch._dynamo.mark_static_address(tensor)
+        self.step = torch.compile(self._step, fullgraph=True, dynamic=False, mode=mode)
 
     def run_epoch(self, batches: torch.Tensor) -> None:
         for rows in batches:
@@ -40,7 +47,8 @@ class CompiledTrainer(TorchTrainer):
 
 
 def variants(problem: Problem, device: str) -> dict[str, Trainer]:
+    label = "whole step" if device == "cpu" else "reduce-overhead"
     return {
-        f"whole step, {name}": CompiledTrainer(problem, device, threads)
-        for name, threads in thread_choices(problem).items()
+        f"{label}, {name}": CompiledTrainer(problem, device, threads)
+        for name, threads in thread_choices(problem, device).items()
     }

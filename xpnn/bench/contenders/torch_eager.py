@@ -38,6 +38,7 @@ class EagerTrainer(TorchTrainer):
             max_exp_avg_sqs=[],
             state_steps=self.step_counts,
             fused=True,
+            capturable=x.is_cuda,
             amsgrad=False,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],
@@ -51,6 +52,6 @@ class EagerTrainer(TorchTrainer):
 def variants(problem: Problem, device: str) -> dict[str, Trainer]:
     return {
         f"{threads_name}, {order_name}": EagerTrainer(problem, device, threads, permute_first)
-        for threads_name, threads in thread_choices(problem).items()
+        for threads_name, threads in thread_choices(problem, device).items()
         for order_name, permute_first in (("gather each step", False), ("permute first", True))
     }

@@ -35,6 +35,10 @@ class TorchTrainer(Trainer):
         )
         self.epoch_batches = problem.epoch_batches()
         torch.set_flush_denormal(True)
+        if self.x.is_cuda:
+            torch.cuda.set_device(self.x.device)
+            is_full = self.workload.precision == "full"
+            torch.set_float32_matmul_precision("highest" if is_full else "high")
 
     @abstractmethod
     def run_epoch(self, batches: torch.Tensor) -> None:
@@ -44,6 +48,8 @@ class TorchTrainer(Trainer):
         torch.set_num_threads(self.threads)
         for _ in range(epochs):
             self.run_epoch(torch.as_tensor(next(self.epoch_batches), device=self.x.device))
+        if self.x.is_cuda:
+            torch.cuda.synchronize()
 
     def parameters(self) -> Parameters:
         arrays = [tensor.numpy(force=True) for tensor in self.tensors]
@@ -57,8 +63,9 @@ class TorchTrainer(Trainer):
         return self.criterion(x, y)
 
 
-def thread_choices(problem: Problem) -> dict[str, int]:
+def thread_choices(problem: Problem, device: str) -> dict[str, int]:
     choices = {"all threads": torch.get_num_threads()}
-    if choices["all threads"] > 1 and problem.workload.flops_per_step < SMALL_STEP_FLOPS:
+    is_small = problem.workload.flops_per_step < SMALL_STEP_FLOPS
+    if device == "cpu" and choices["all threads"] > 1 and is_small:
         choices["one thread"] = 1
     return choices

@@ -1,6 +1,7 @@
 """xpnn through its public `fit`, input checks included."""
 
 import xpnn
+from xpnn.backend.arrays import to_device, to_host
 from xpnn.bench.contenders.trainer import Trainer
 from xpnn.bench.problem import SEED, Parameters, Problem
 
@@ -23,16 +24,19 @@ class XpnnTrainer(Trainer):
             loss=workload.loss,
             device=device,
             dtype=workload.dtype,
+            precision="full" if device == "cpu" else workload.precision,
             seed=SEED,
             compiled=compiled,
         )
+        # Like the peers, it starts with the data on its device.
+        self.x, self.y = to_device(problem.x, device), to_device(problem.y, device)
         rate = workload.learning_rate
         self.optimizer = xpnn.Adam(rate) if workload.optimizer == "adam" else xpnn.SGD(rate)
 
     def train(self, epochs: int) -> None:
         self.network.fit(
-            self.problem.x,
-            self.problem.y,
+            self.x,
+            self.y,
             epochs=epochs,
             batch_size=self.problem.workload.batch_size,
             optimizer=self.optimizer,
@@ -41,7 +45,7 @@ class XpnnTrainer(Trainer):
         )
 
     def parameters(self) -> Parameters:
-        return [(dense.weights, dense.bias) for dense in self.dense_layers]
+        return [(to_host(dense.weights), to_host(dense.bias)) for dense in self.dense_layers]
 
 
 def variants(problem: Problem, device: str) -> dict[str, Trainer]:
