@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, as_real_array
+from xpnn.backend.arrays import Array, as_real_array, device_of, to_device, to_host
+from xpnn.backend.devices import working_on
 from xpnn.layers.base import BaseLayer, shaped
+from xpnn.training.state import TrainingState, move
 
 _MOST_ELEMENTS = 256
 _STEP = 1e-6
@@ -20,26 +22,41 @@ def check_gradients(layer: BaseLayer, x: Any, tolerance: float = 1e-5) -> bool:
     layer, in float64, and on up to 256 elements of each array. `tolerance` is relative to the
     array's largest gradient. Keep x away from kinks, such as a ReLU's at zero.
     """
+    x = as_real_array(x, "x")
+    with working_on(device_of(x)):
+        _check(copy.deepcopy(layer), to_host(x).astype(np.float64), device_of(x), tolerance)
+    return True
+
+
+def _check(layer: BaseLayer, x: np.ndarray, device: str, tolerance: float) -> None:
+    """The layer and x are nudged on the host; copies of them run on the device."""
     random = np.random.default_rng(0)
-    x = as_real_array(x, "x").astype(np.float64)
-    layer = copy.deepcopy(layer)
+
+    def run(twin: BaseLayer) -> np.ndarray:
+        if device != "cpu":
+            move([twin], TrainingState(0), device)
+        return to_host(twin.forward(to_device(x.copy(), device)))
+
     parameters = layer.named_parameters()
     for parameter in parameters.values():
         parameter.join(x.dtype, lambda: random)
-    pull = random.normal(size=np.shape(layer.forward(x.copy())))
+    pull = random.normal(size=np.shape(run(layer)))
+    move([layer], TrainingState(0), "cpu")
 
     # Each call gets its own copy, so that a random layer draws the same numbers every time.
     def objective() -> float:
-        return float(np.sum(copy.deepcopy(layer).forward(x.copy()) * pull))
+        return float(np.sum(run(copy.deepcopy(layer)) * pull))
 
     twin = copy.deepcopy(layer)
-    twin.forward(x.copy())
-    claimed = {"the input": (x, twin.backward(pull.copy(), 0.0))}
+    run(twin)
+    claimed = {"the input": (x, twin.backward(to_device(pull.copy(), device), 0.0))}
     for name, parameter in parameters.items():
         claimed[name] = parameter.value, twin.gradients.get(name)
 
     for name, (array, gradient) in claimed.items():
-        gradient = shaped(gradient, array.shape, f"{layer!r}.backward, for {name},").reshape(-1)
+        gradient = shaped(
+            to_host(gradient), array.shape, f"{layer!r}.backward, for {name},"
+        ).reshape(-1)
         picks = random.permutation(array.size)[:_MOST_ELEMENTS]
         measured = np.array([_slope(objective, array, pick) for pick in picks])
         errors = np.abs(measured - gradient[picks])
@@ -51,7 +68,6 @@ def check_gradients(layer: BaseLayer, x: Any, tolerance: float = 1e-5) -> bool:
                 f"{layer!r}: the gradient of {name} at {place} is {gradient[picks[worst]]:.6g}, "
                 f"but finite differences give {measured[worst]:.6g}"
             )
-    return True
 
 
 def _slope(objective: Callable[[], float], array: Array, index: int) -> float:

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xpnn import revision
-from xpnn.backend.arrays import Array, Shape
-from xpnn.backend.devices import resolve_device
+from xpnn.backend.arrays import Array, Shape, device_of, is_torch_tensor
+from xpnn.backend.devices import is_usable, resolve_device, working_on
 from xpnn.callbacks import Callback, EpochFunction, resolve_callback
 from xpnn.checks import named, whole_number
-from xpnn.data.feeds import Feed, make_feed
+from xpnn.data.feeds import ArrayFeed, Feed, make_feed
+from xpnn.data.placement import placed
 from xpnn.layers.base import BaseLayer
 from xpnn.losses import LOSSES, Loss, LossFunction, resolve_loss
 from xpnn.metrics import MetricFunction, resolve_metric
@@ -25,10 +26,10 @@ from xpnn.summary import summarise
 from xpnn.training import inference
 from xpnn.training.history import History
 from xpnn.training.loop import Fit
-from xpnn.training.model import Model, parameters_of
+from xpnn.training.model import Model, calls_python, parameters_of
 from xpnn.training.runner import Runner
 from xpnn.training.serving import Server
-from xpnn.training.state import Stream, TrainingState
+from xpnn.training.state import Stream, TrainingState, move
 
 _DTYPES = {name: np.dtype(name) for name in ("float32", "float64")}
 _PRECISIONS = {name: name for name in ("full", "tf32", "bfloat16")}
@@ -38,7 +39,10 @@ class Network:
     """Layers applied in order, and the loss to train them by.
 
     `seed` decides the first weights, the shuffling and the dropout. `compiled=False` runs every
-    operation's reference form in NumPy, for reading along in a debugger.
+    operation's reference form in NumPy or CuPy, for reading along in a debugger.
+
+    `device="auto"` is a usable GPU, unless the network holds Python code of the user's, which may
+    be written for NumPy alone.
     """
 
     def __init__(
@@ -52,12 +56,9 @@ class Network:
         seed: int | None = None,
         compiled: bool = True,
     ) -> None:
-        self._device = resolve_device(device)
+        self._device, self._device_is_auto = resolve_device(device), device == "auto"
         self._dtype = named("dtype", getattr(dtype, "__name__", str(dtype)), _DTYPES)
-        if named("precision", precision, _PRECISIONS) != "full":
-            warnings.warn(
-                f"this CPU path has no {precision}; using full {self._dtype}", stacklevel=2
-            )
+        self._precision = named("precision", precision, _PRECISIONS)
         self._compiled = compiled
         seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, least=0)
         self._state = TrainingState(seed)
@@ -65,6 +66,9 @@ class Network:
         self.loss = None if loss is None else resolve_loss(loss)
         self.layers = list(layers)
         self._join_layers()
+        if precision != "full" and (self._device == "cpu" or self._dtype != np.float32):
+            path = "this CPU path" if self._device == "cpu" else self._dtype
+            warnings.warn(f"{path} has no {precision}; using full {self._dtype}", stacklevel=2)
 
     def _start_afresh(self, was_loaded: bool) -> None:
         self._was_loaded = was_loaded
@@ -80,6 +84,9 @@ class Network:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._start_afresh(was_loaded=True)
+        # Its arrays come on the host, and go back to the GPU on first use, if there is one here.
+        if not is_usable(self._device):
+            self._device = "cpu"
 
     @property
     def device(self) -> str:
@@ -95,8 +102,21 @@ class Network:
         return self._state.optimizer
 
     def to(self, device: str) -> "Network":
-        self._device = resolve_device(device)
+        """Move the weights and the optimizer's state. Training goes on there as it would have."""
+        target = resolve_device(device)
+        if self._fitting.locked():
+            raise RuntimeError("a network cannot change its device in the middle of fit")
+        self._join_layers()
+        self._settle_on(target, device == "auto")
+        self._runner = self._server = None
         return self
+
+    def _settle_on(self, device: str, is_auto: bool) -> None:
+        if is_auto and calls_python(self.layers, self.loss):
+            device = "cpu"
+        with working_on(device):
+            move(self.layers, self._state, device)
+        self._device, self._device_is_auto = device, is_auto
 
     def add_layer(self, layer: BaseLayer) -> None:
         _check_layers([*self.layers, layer])
@@ -111,6 +131,7 @@ class Network:
         _check_layers(self.layers)
         for number, parameter in enumerate(parameters_of(self.layers)):
             parameter.join(self._dtype, partial(self._state.random, Stream.WEIGHTS, number))
+        self._settle_on(self._device, self._device_is_auto)
 
     def _current_runner(self) -> Runner:
         """Recorded steps are dropped once the layers, their arrays or the loss have changed."""
@@ -120,9 +141,12 @@ class Network:
                 raise ValueError("the network has no layers; call add_layer first")
             self._join_layers()
             self.loss = None if self.loss is None else resolve_loss(self.loss)
-            model = Model(self.layers, self.loss, self._dtype)
+            model = Model(self.layers, self.loss, self._dtype, self._device, self._precision)
             runner = self._runner = Runner(model, self._state, self._compiled, self._was_loaded)
         return runner
+
+    def _placed(self, feed: Feed, is_reused: bool = False) -> Feed:
+        return placed(feed, self._device, self._dtype, is_reused)
 
     def _feed_for_loss(self, x: Any, y: Any = None, sample_weight: Any = None) -> Feed:
         model = self._current_runner().model
@@ -145,7 +169,7 @@ class Network:
         if not 1 <= len(parts) <= 3:
             raise ValueError("validation must be (x, y), (x, y, sample_weight) or a fraction")
         try:
-            return data, self._feed_for_loss(*parts)
+            return data, self._placed(self._feed_for_loss(*parts), is_reused=True)
         except ValueError as error:
             raise ValueError(f"in the validation data, {error}") from None
 
@@ -176,15 +200,18 @@ class Network:
         if "loss" in measures:
             raise ValueError("a metric cannot be named 'loss'")
         hooks = [resolve_callback(callback) for callback in callbacks or ()]
-        data, held_out = self._hold_out(self._feed_for_loss(x, y, sample_weight), validation)
-        if not self._fitting.acquire(blocking=False):
-            raise RuntimeError("this network is already being trained by another call to fit")
-        try:
-            self._state.optimizer = chosen
-            settings = epochs, batch_size, shuffle, measures, hooks, verbose
-            return Fit(self, self._state, data, held_out, *settings).run()
-        finally:
-            self._fitting.release()
+        device = self._current_runner().model.device
+        with working_on(device):
+            whole = self._placed(self._feed_for_loss(x, y, sample_weight), is_reused=True)
+            data, held_out = self._hold_out(whole, validation)
+            if not self._fitting.acquire(blocking=False):
+                raise RuntimeError("this network is already being trained by another call to fit")
+            try:
+                self._state.optimizer = chosen
+                settings = epochs, batch_size, shuffle, measures, hooks, verbose, device
+                return Fit(self, self._state, data, held_out, *settings).run()
+            finally:
+                self._fitting.release()
 
     def train(
         self, x: Any, y: Any = None, epochs: int = 10, lr: Rate = 0.01, **options: Any
@@ -194,20 +221,27 @@ class Network:
         return self.fit(x, y, epochs, optimizer=SGD(lr), **options)
 
     def predict(self, x: Any) -> Array:
-        """The last layer's output for each sample."""
+        """The last layer's output for each sample. It is on a GPU, as CuPy, if x is."""
         server = self._server
         if server is not None and (output := server.answer(x, self.layers)) is not None:
             return output
         mark = revision.current
         runner = self._current_runner()
         check = runner.model.check_inputs
-        feed = make_feed(x, None, None, dtype=self._dtype, check=check, needs_y=False)
-        output = inference.predict(runner, feed)
-        if runner.is_compiled and not runner.model.calls_python:
+        with working_on(self._device):
+            feed = make_feed(x, None, None, dtype=self._dtype, check=check, needs_y=False)
+            output = inference.predict(runner, self._placed(feed), self._destination(x, feed))
+        if self._device == "cpu" and runner.is_compiled and not runner.model.calls_python:
             if server is None or server.model is not runner.model:
                 server = self._server = Server(runner.model)
             server.learn(x, output, mark)
         return output
+
+    def _destination(self, x: Any, feed: Feed) -> str:
+        """A network on the CPU answers a CUDA tensor with NumPy, since it may have no CuPy."""
+        if self._device != "cpu" and is_torch_tensor(x) and isinstance(feed, ArrayFeed):
+            return device_of(feed.samples.x)
+        return device_of(x)
 
     def evaluate(
         self,
@@ -219,20 +253,25 @@ class Network:
     ) -> float:
         """The mean loss, or else "accuracy", "r2" or your own `metric(y, predictions)`."""
         runner = self._current_runner()
-        if metric == "loss":
-            feed = self._feed_for_loss(x, y, sample_weight)
-            return inference.score(runner, feed, {}, with_loss=True)["loss"]
-        name, function = resolve_metric(metric)
-        if sample_weight is not None:
-            raise ValueError(f"sample_weight applies to the loss only, not to {name}")
-        check = runner.model.check_inputs
-        feed = make_feed(x, y, None, dtype=self._dtype, check=check, needs_y=True)
-        return inference.score(runner, feed, {name: function}, with_loss=False)[name]
+        with working_on(self._device):
+            if metric == "loss":
+                feed = self._feed_for_loss(x, y, sample_weight)
+                return inference.score(runner, self._placed(feed), {}, with_loss=True)["loss"]
+            name, function = resolve_metric(metric)
+            if sample_weight is not None:
+                raise ValueError(f"sample_weight applies to the loss only, not to {name}")
+            check = runner.model.check_inputs
+            feed = make_feed(x, y, None, dtype=self._dtype, check=check, needs_y=True)
+            return inference.score(runner, self._placed(feed), {name: function}, with_loss=False)[
+                name
+            ]
 
     def summary(self, input_shape: Shape | None = None) -> None:
         """Print the layers. `input_shape` is one sample's, where the first layer does not say."""
         shape = None if input_shape is None else tuple(input_shape)
-        print(summarise(self._current_runner().model, shape, self._device))
+        model = self._current_runner().model
+        with working_on(self._device):
+            print(summarise(model, shape, self._device))
 
     def __repr__(self) -> str:
         loss = None if self.loss is None else resolve_loss(self.loss).name

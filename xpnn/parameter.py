@@ -6,19 +6,35 @@ from typing import Any
 import numpy as np
 
 from xpnn import revision
-from xpnn.backend.arrays import Array, Shape, as_real_array, squeezed
+from xpnn.backend.arrays import (
+    Array,
+    Shape,
+    as_real_array,
+    beside,
+    lies_on_gpu,
+    squeezed,
+    to_device,
+    to_host,
+)
 from xpnn_kernels.cpu.program import aligned_zeros
 
 
 def _stored(values: Array, shape: Shape, dtype: np.dtype) -> Array:
     array = aligned_zeros(shape, dtype)
-    array[...] = values
+    array[...] = to_host(values)
     return array
 
 
 def aligned_copy(array: Array) -> Array:
     """For arrays from a pickle, which may be unaligned or read-only."""
     return _stored(array, array.shape, array.dtype)
+
+
+def stored_on(array: Array, device: str) -> Array:
+    """The array itself if it is on that device, and else a copy as the kernels there want it."""
+    if device == "cpu" and lies_on_gpu(array):
+        return aligned_copy(array)
+    return to_device(array, device)
 
 
 class Parameter:
@@ -55,7 +71,7 @@ class Parameter:
                 raise ValueError(f"{name} has shape {self.shape}, and cannot take {array.shape}")
             dtype = np.dtype(np.float64) if self._value is None else self._value.dtype
             array = array.reshape(self.shape) if array.ndim else array
-            self._value = _stored(array, self.shape, dtype)
+            self._value = beside(_stored(array, self.shape, dtype), self._value)
             revision.advance()
         self._draft = None
 
@@ -65,9 +81,18 @@ class Parameter:
         ):
             self._value = self._draw(random(), dtype)
         elif self._value.dtype != dtype:
-            self._value = _stored(self._value, self.shape, dtype)
+            self._value = beside(_stored(self._value, self.shape, dtype), self._value)
             revision.advance()
         self._draft = None
+
+    def move_to(self, array: Array) -> None:
+        """From now on, be `array`: the same values, on whatever device."""
+        if array is not self._value:
+            self._value, self._draft = array, None
+            revision.advance()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_value": to_host(self._value)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state

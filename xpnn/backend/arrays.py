@@ -18,9 +18,23 @@ def get_array_module(array: Any) -> ModuleType:
     return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
 
 
-def to_host(array: Array) -> np.ndarray:
-    """The array itself, or a NumPy copy of one that is on a GPU."""
-    return array if get_array_module(array) is np else array.get(order="A")
+def lies_on_gpu(value: Any) -> bool:
+    """Whether it is a CuPy array."""
+    return get_array_module(value) is not np
+
+
+def card_number(device: str) -> int:
+    """Of "cuda" or "cuda:N"."""
+    return int(device.partition(":")[2] or 0)
+
+
+def device_of(array: Array) -> str:
+    return f"cuda:{array.device.id}" if lies_on_gpu(array) else "cpu"
+
+
+def to_host(value: Any) -> Any:
+    """A NumPy copy of a CuPy array. Anything else is returned as it is."""
+    return value.get() if lies_on_gpu(value) else value
 
 
 def to_device(array: Array, device: str) -> Array:
@@ -29,8 +43,27 @@ def to_device(array: Array, device: str) -> Array:
         return to_host(array)
     import cupy
 
-    with cupy.cuda.Device(int(device.partition(":")[2] or 0)):
+    with cupy.cuda.Device(card_number(device)):
         return cupy.asarray(array)
+
+
+def beside(array: Array, other: Array) -> Array:
+    """The first array, on the device of the second."""
+    return to_device(array, device_of(other))
+
+
+def with_arrays_on(value: Any, device: str) -> Any:
+    """Move an array of numbers, or those inside plain lists, tuples and dicts."""
+    if "cupy" not in sys.modules:
+        return value
+    if type(value) in (list, tuple, dict):
+        items = list(value.values() if type(value) is dict else value)
+        moved = [with_arrays_on(item, device) for item in items]
+        if all(new is old for new, old in zip(moved, items, strict=True)):
+            return value
+        return type(value)(zip(value, moved, strict=True) if type(value) is dict else moved)
+    is_numeric = type(value) is np.ndarray and value.dtype.kind in "biufc"
+    return to_device(value, device) if is_numeric or lies_on_gpu(value) else value
 
 
 def is_torch_tensor(value: Any) -> bool:
@@ -48,7 +81,8 @@ def as_real_array(value: Any, name: str) -> Array:
     if is_torch_tensor(value):
         if value.is_floating_point() and value.element_size() < 4:
             value = value.float()  # NumPy has no bfloat16
-        value = value.numpy(force=True)
+        cupy = sys.modules.get("cupy") if value.is_cuda else None
+        value = value.numpy(force=True) if cupy is None else cupy.from_dlpack(value.detach())
     elif is_sparse(value):
         raise TypeError(f"{name} cannot be sparse; pass {name}.toarray()")
     elif hasattr(value, "isna"):  # pandas, whose own missing value is not a number
@@ -56,7 +90,9 @@ def as_real_array(value: Any, name: str) -> Array:
     elif isinstance(value, np.ma.MaskedArray) and value.mask.any():
         value = np.ma.filled(value.astype(np.float64), np.nan)
     try:
-        array = get_array_module(value).asarray(value)
+        if isinstance(value, list | tuple) and value and lies_on_gpu(value[0]):
+            value = [to_host(row) for row in value]
+        array = value if lies_on_gpu(value) else np.asarray(value)
         if array.dtype.kind == "O":
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, get_array_module
+from xpnn.backend.arrays import Array, beside, get_array_module
 from xpnn_kernels.expression import Operand, Trace, trace
 from xpnn_kernels.formulas import Formula
 
@@ -161,4 +161,6 @@ class HostCall(Operation):
 def _store(results: Any, outputs: tuple[Value, ...], array: Resolve) -> None:
     results = results if isinstance(results, tuple) else (results,)
     for output, result in zip(outputs, results, strict=True):
-        array(output)[...] = result
+        out = array(output)
+        # A user's code may answer with NumPy on a GPU, or the other way about.
+        out[...] = result if np.isscalar(result) else beside(result, out)

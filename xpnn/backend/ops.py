@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from xpnn.backend.arrays import Shape
+from xpnn.backend.arrays import Shape, to_host
 from xpnn.backend.operations import HostCall, Map, Matmul, Operation, Value, trace_of
 from xpnn.parameter import Parameter
 from xpnn_kernels.formulas import Formula, arithmetic
@@ -111,6 +111,7 @@ class Immediate(Ops):
         return self.xp.empty(shape, self.dtype)
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        values = to_host(values) if self.xp is np else values
         return self.xp.asarray(values, self.dtype if dtype is None else dtype)
 
     def read(self, parameter: Parameter) -> Value:

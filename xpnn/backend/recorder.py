@@ -24,6 +24,7 @@ class Recorder(Ops):
         self.steps = steps
         self.operations: list[Operation] = []
         self.key_tables: list[Array] = []
+        self._uploads: list[tuple[np.ndarray, Array]] = []
         self.rates, self.rate = self.table((1, 1), np.float64)
         """The learning rate, for users' layers that take their own steps."""
         self._tensors: dict[int, Tensor] = {}
@@ -46,11 +47,25 @@ class Recorder(Ops):
             self._tensors[id(array)] = Tensor.of(array)
         return self._tensors[id(array)]
 
-    def table(self, shape: Shape, dtype: DTypeLike | None = None) -> tuple[Array, Tensor]:
-        """A table, and the tensor that stands for the current step's entry in it."""
+    def results(self, shape: Shape, dtype: DTypeLike | None = None) -> tuple[Array, Tensor]:
+        """A table on the device, and the tensor that stands for the current step's entry in it."""
         # Kernels may look one step ahead.
         table = self.xp.zeros((self.steps + 1, *shape), self.dtype if dtype is None else dtype)
         return table[:-1], Tensor.by_step(table)
+
+    def table(self, shape: Shape, dtype: DTypeLike | None = None) -> tuple[np.ndarray, Tensor]:
+        """As `results`, for a table that the host fills and then sends with `upload`."""
+        table, tensor = self.results(shape, dtype)
+        if self.xp is np:
+            return table, tensor
+        on_host = np.zeros(table.shape, table.dtype)
+        self._uploads.append((on_host, table))
+        return on_host, tensor
+
+    def upload(self, steps: int) -> None:
+        for on_host, table in self._uploads:
+            # CuPy stages this in pinned memory: the host does not wait, and may refill at once.
+            table[:steps] = self.xp.asarray(on_host[:steps])
 
     def random_key(self) -> Tensor:
         table, key = self.table((1, 1), np.uint32)

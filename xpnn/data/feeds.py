@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, as_real_array
+from xpnn.backend.arrays import Array, as_real_array, to_host
 from xpnn.data.samples import Samples, checked_samples, checked_weights, with_mean_one
 
 Check: TypeAlias = Callable[[Samples], None]
@@ -92,7 +92,7 @@ def _item_array(item: Any) -> Array:
         from torchvision.transforms.functional import to_tensor
 
         item = to_tensor(item)
-    return as_real_array(item, "an item of the data set")
+    return to_host(as_real_array(item, "an item of the data set"))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """A data set in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, Shape, as_real_array, is_sparse
+from xpnn.backend.arrays import Array, Shape, as_real_array, is_sparse, lies_on_gpu, to_host
 from xpnn.data.validation import require_between, require_finite
 
 
@@ -25,6 +26,18 @@ class Samples:
 
     def __len__(self) -> int:
         return self.x.shape[0] if self.rows is None else len(self.rows)
+
+    @property
+    def matrices(self) -> list[Array]:
+        return [matrix for matrix in (self.x, self.y, self.weights) if matrix is not None]
+
+    @property
+    def touches_gpu(self) -> bool:
+        return lies_on_gpu(self.x) or lies_on_gpu(self.y)
+
+    def with_matrices(self, change: Callable[[Array], Array]) -> "Samples":
+        x, y, weights = (m if m is None else change(m) for m in (self.x, self.y, self.weights))
+        return replace(self, x=x, y=y, weights=weights)
 
     def order(self, random: np.random.Generator | None = None) -> np.ndarray:
         if random is not None:
@@ -96,7 +109,7 @@ def checked_weights(sample_weight: Any, count: int) -> Array:
     if weights.shape[1] != 1:
         raise ValueError(f"sample_weight must be one number a row, not of shape {(count, *shape)}")
     require_between(weights, 0, np.inf, "sample_weight must not be negative")
-    return with_mean_one(weights.astype(np.float64), slice(None))
+    return with_mean_one(to_host(weights).astype(np.float64), slice(None))
 
 
 def checked_samples(x: Any, y: Any, sample_weight: Any, dtype: np.dtype) -> Samples:

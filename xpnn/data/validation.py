@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from xpnn.backend.arrays import Array
+from xpnn.backend.arrays import Array, lies_on_gpu, to_host
 
 _PIECE_ELEMENTS = 1 << 16  # stays in cache for a second pass
+_GPU_PIECE_ELEMENTS = 1 << 25  # each piece costs a wait for the card
 
 
 def _pieces(matrix: Array) -> Iterator[tuple[int, Array]]:
-    rows = max(1, _PIECE_ELEMENTS // matrix.shape[1])
+    elements = _GPU_PIECE_ELEMENTS if lies_on_gpu(matrix) else _PIECE_ELEMENTS
+    rows = max(1, elements // matrix.shape[1])
     return ((start, matrix[start : start + rows]) for start in range(0, len(matrix), rows))
 
 
@@ -21,7 +23,7 @@ def require(matrix: Array, test: Callable[[Array], Array], demand: str) -> None:
         if not passed.all():
             row, col = divmod(int(passed.argmin()), matrix.shape[1])
             place = f"row {start + row}" + (f", column {col}," if matrix.shape[1] > 1 else "")
-            value = piece[row, col]
+            value = to_host(piece[row])[col]
             shown = "NaN" if value != value else "infinity" if value == np.inf else value
             raise ValueError(f"{demand}, but {place} holds {shown}")
 
@@ -30,7 +32,9 @@ def require_between(matrix: Array, low: float, high: float, demand: str) -> None
     """As `require`, at the speed of memory. NaN is between no limits."""
     in_memory_order = matrix.T if matrix.flags.f_contiguous and matrix.shape[1] > 1 else matrix
     pieces = (piece for _, piece in _pieces(in_memory_order))
-    if not all(low <= float(piece.min()) and float(piece.max()) <= high for piece in pieces):
+    if lies_on_gpu(matrix) or not all(
+        low <= float(piece.min()) and float(piece.max()) <= high for piece in pieces
+    ):
         least, most = np.float64(low), np.float64(high)
         require(matrix, lambda part: (part >= least) & (part <= most), demand)
 

@@ -13,8 +13,10 @@ from xpnn.backend.arrays import (
     Shape,
     as_float_array,
     as_real_array,
+    beside,
     get_array_module,
     squeezed,
+    with_arrays_on,
 )
 from xpnn.backend.operations import Value
 from xpnn.backend.ops import Immediate, Ops
@@ -89,6 +91,15 @@ class BaseLayer:
             self._parameters[name].assign(value, f"{type(self).__name__}.{name}")
         else:
             super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With NumPy arrays only, so that it loads where there is no GPU."""
+        return with_arrays_on(self.__dict__, "cpu")
+
+    def __copy__(self) -> "BaseLayer":
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
 
     def print_params(self) -> None:
         print(self)
@@ -195,7 +206,7 @@ class FusedLayer(BaseLayer):
         for name, parameter in self.named_parameters().items():
             self.gradients[name] = ops.gradients[parameter]
             if rate:
-                parameter.value[...] -= rate * self.gradients[name]
+                parameter.value[...] -= beside(rate * self.gradients[name], parameter.value)
         return input_error
 
     @property
@@ -216,7 +227,7 @@ class FusedLayer(BaseLayer):
         revision.advance()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in self.__dict__.items() if key != "_last_call"}
+        return {key: value for key, value in super().__getstate__().items() if key != "_last_call"}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.fixed_settings()))})"

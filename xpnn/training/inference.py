@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from xpnn.backend.arrays import Array
+from xpnn.backend.arrays import Array, get_array_module, to_device, to_host
+from xpnn.backend.devices import array_module
 from xpnn.data.feeds import Feed, Piece
 from xpnn.losses import LOSSES
 from xpnn.metrics import METRICS, MetricFunction, accuracy, label_accuracy
@@ -17,18 +16,19 @@ def _empty_outputs(model: Model, piece: Piece) -> Array:
     shape = model.shapes(given)[-1]
     if given[:-1] == (1,) and len(shape) == 1:
         shape = (1, *shape)  # the textbook's (n, 1, d) gives (n, 1, k)
-    return np.empty((len(piece.order), *shape), model.dtype)
+    return array_module(model.device).empty((len(piece.order), *shape), model.dtype)
 
 
 def _joined(arrays: list[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return arrays[0] if len(arrays) == 1 else get_array_module(arrays[0]).concatenate(arrays)
 
 
-def predict(runner: Runner, feed: Feed) -> Array:
+def predict(runner: Runner, feed: Feed, destination: str = "cpu") -> Array:
     outputs = []
     for piece in feed.pieces(1, None):
-        outputs.append(_empty_outputs(runner.model, piece))
-        runner.infer(piece.samples, piece.order, outputs[-1])
+        output = _empty_outputs(runner.model, piece)
+        runner.infer(piece.samples, piece.order, output)
+        outputs.append(to_device(output, destination))
     return _joined(outputs)
 
 
@@ -54,12 +54,13 @@ def score(
     for piece in feed.pieces(1, None):
         samples, order, _ = piece
         assert samples.y is not None
-        if metrics:
-            y = samples.y if samples.rows is None else samples.y[order]
-            targets.append(y.reshape(len(y), *samples.y_shape))
-            outputs.append(_empty_outputs(runner.model, piece))
+        output = _empty_outputs(runner.model, piece) if metrics else None
         inputs = samples if with_loss else samples.without_targets()
-        total += runner.infer(inputs, order, outputs[-1] if metrics else None)
+        total += runner.infer(inputs, order, output)
+        if metrics:  # which are measured on the host
+            y = to_host(samples.y if samples.rows is None else samples.y[order])
+            targets.append(y.reshape(len(y), *samples.y_shape))
+            outputs.append(to_host(output))
         rows += len(order)
     scores = {"loss": total / rows} if with_loss else {}
     for name, metric in metrics.items():

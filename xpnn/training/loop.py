@@ -15,7 +15,7 @@ from xpnn.metrics import MetricFunction
 from xpnn.training.history import History
 from xpnn.training.inference import score
 from xpnn.training.progress import Progress, make_progress
-from xpnn.training.runner import Runner
+from xpnn.training.runner import Runner, is_lost
 from xpnn.training.state import Snapshot, Stream, TrainingState
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Fit:
     metrics: Mapping[str, MetricFunction]
     callbacks: Sequence[Callback]
     verbose: bool
+    device: str
     _fallback: _Fallback | None = None
 
     def run(self) -> History:
@@ -71,6 +72,8 @@ class Fit:
     def _epoch(self, epoch: int, progress: Progress) -> dict[str, float]:
         """An epoch that fails is undone, so a bad batch or a blow-up leaves no trace."""
         runner = self.net._current_runner()  # a callback may have changed the network
+        if runner.model.device != self.device:
+            raise RuntimeError("a network cannot change its device in the middle of fit")
         runner.follow_optimizer()
         if self._fallback is None:
             self._fallback = _Fallback(
@@ -107,10 +110,10 @@ class Fit:
         for piece in self.data.pieces(self.batch_size, random):
             total += runner.train(piece, progress.on_steps)
             rows += len(piece.order)
-            if not math.isfinite(total):
+            if is_lost(total):
                 break
         clock.epochs += 1
-        return total / rows
+        return float(total) / rows
 
     def _scores(self, runner: Runner) -> dict[str, float]:
         scores = score(runner, self.data, self.metrics, with_loss=False) if self.metrics else {}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpnn.backend.arrays import Shape
+from xpnn.backend.devices import array_module
 from xpnn.backend.operations import Value
 from xpnn.backend.recorder import Recorder
 from xpnn.data.samples import Samples
@@ -23,18 +24,29 @@ def parameters_of(layers: Sequence[BaseLayer]) -> list[Parameter]:
     return list(dict.fromkeys(p for layer in layers for p in layer.named_parameters().values()))
 
 
+def calls_python(layers: Sequence[BaseLayer], loss: object) -> bool:
+    return isinstance(loss, CustomLoss) or any(layer.runs_in_python for layer in layers)
+
+
 class _Survey(NamedTuple):
     shapes: list[Shape]
     work: int
+    operations: int
 
 
 class Model:
-    def __init__(self, layers: Sequence[BaseLayer], loss: Loss | None, dtype: np.dtype) -> None:
+    def __init__(
+        self,
+        layers: Sequence[BaseLayer],
+        loss: Loss | None,
+        dtype: np.dtype,
+        device: str = "cpu",
+        precision: str = "full",
+    ) -> None:
+        self.device, self.precision = device, precision
         self.layers, self.loss, self.dtype = list(layers), loss, dtype
         self.parameters = parameters_of(layers)
-        self.calls_python = isinstance(loss, CustomLoss) or any(
-            layer.runs_in_python for layer in layers
-        )
+        self.calls_python = calls_python(layers, loss)
         self.restricts_input = False
         self._surveys: dict[Shape, _Survey] = {}
         self._recorded_from = self._snapshot(self.layers)
@@ -92,10 +104,11 @@ class Model:
 
     def _survey(self, given: Shape) -> _Survey:
         if (survey := self._surveys.get(given)) is None:
-            ops = Recorder(np, self.dtype, training=False)
+            ops = Recorder(array_module(self.device), self.dtype, training=False)
             values, _ = self.forward(ops, ops.empty((1, *self.input_shape(given))))
             work = sum(operation.work for operation in ops.operations)
-            survey = self._surveys[given] = _Survey([value.shape[1:] for value in values], work)
+            shapes = [value.shape[1:] for value in values]
+            survey = self._surveys[given] = _Survey(shapes, work, len(ops.operations))
         return survey
 
     def shapes(self, given: Shape) -> list[Shape]:
@@ -105,6 +118,10 @@ class Model:
     def work(self, given: Shape) -> int:
         """About how many multiply-adds it takes to predict one sample."""
         return self._survey(given).work
+
+    def operations(self, given: Shape) -> int:
+        """How many a prediction is made of."""
+        return self._survey(given).operations
 
     def check_inputs(self, samples: Samples) -> None:
         self.shapes(samples.x_shape)

@@ -16,8 +16,9 @@ from xpnn.training.state import TrainingState
 from xpnn.training.step import Layout, Step, Update
 
 _KEPT_STEPS = 32
-_INFERENCE_ROWS = 384
-_INFERENCE_ELEMENTS = 1 << 22
+# The most rows, and the most activations, in a batch of predictions.
+_INFERENCE_ON_CPU = 384, 1 << 22
+_INFERENCE_ON_GPU = 8192, 1 << 25
 _WORK_WORTH_COMPILING: float = 2e8
 _WORK_A_CALL = 2e7
 
@@ -28,6 +29,11 @@ def _rounded_up(rows: int) -> int:
     return -(-rows // unit) * unit
 
 
+def is_lost(total: Array) -> bool:
+    """Whether a running loss is no longer finite. A GPU's is not waited for."""
+    return isinstance(total, float) and not math.isfinite(total)
+
+
 class Runner:
     """Records each layout of step on first use, and keeps the most recent ones."""
 
@@ -36,9 +42,8 @@ class Runner:
     ) -> None:
         self.model, self._state, self._compiled = model, state, compiled
         self._steps: dict[Layout, Step] = {}
-        self._patience = (
-            _WORK_WORTH_COMPILING if was_loaded and not are_compiled(model.dtype) else 0
-        )
+        must_compile = was_loaded and model.device == "cpu" and not are_compiled(model.dtype)
+        self._patience = _WORK_WORTH_COMPILING if must_compile else 0
         self._lock = threading.Lock()
         # A user's layer keeps its batch on itself, so it can serve one thread at a time.
         self._turn = threading.RLock() if model.calls_python else contextlib.nullcontext()
@@ -77,8 +82,8 @@ class Runner:
             with self._lock:
                 self._steps.clear()
 
-    def train(self, piece: Piece, on_steps: Callable[[int], None]) -> float:
-        """The loss, summed over the rows. Stops early once that is not finite."""
+    def train(self, piece: Piece, on_steps: Callable[[int], None]) -> Array:
+        """The loss, summed over the rows, as `Step.loss` gives it. Stops early once it is lost."""
         samples, order, batch_size = piece
         self._spend_patience(math.inf)
         optimizer = self._state.optimizer
@@ -94,11 +99,11 @@ class Runner:
                     indices = batches[start : start + step.capacity]
                     total += rows * self._take_steps(step, indices)
                     on_steps(len(indices))
-                    if not math.isfinite(total):
+                    if is_lost(total):
                         return total
         return total
 
-    def _take_steps(self, step: Step, indices: np.ndarray) -> float:
+    def _take_steps(self, step: Step, indices: np.ndarray) -> Array:
         state, count = self._state, len(indices)
         optimizer, clock = state.optimizer, state.clock
         rates = optimizer.rates(clock.steps - clock.schedule_start, count)
@@ -112,13 +117,14 @@ class Runner:
             table[:count, 0, 0] = state.dropout_keys(use, count)
         step.indices[:count, :, 0] = indices
         clock.steps += count
-        step.plan.run(count)
-        return float(step.losses[:count].sum(dtype=np.float64))
+        step.run(count)
+        return step.loss(count)
 
     def infer(self, samples: Samples, order: np.ndarray, outputs: Array | None = None) -> float:
         """Fill `outputs`, if given. Returns the loss summed over the rows, or 0 with no y."""
         widths = sum(map(math.prod, self.model.shapes(samples.x_shape)))
-        batch_size = max(1, min(_INFERENCE_ROWS, _INFERENCE_ELEMENTS // widths))
+        most_rows, elements = _INFERENCE_ON_CPU if self.model.device == "cpu" else _INFERENCE_ON_GPU
+        batch_size = max(1, min(most_rows, elements // widths))
         self._spend_patience(_WORK_A_CALL + len(order) * self.model.work(samples.x_shape))
         total, done = 0.0, 0
         while done < len(order):
@@ -131,11 +137,11 @@ class Runner:
                     indices = step.indices[:count, :, 0]
                     indices[:, :real] = order[done : done + count * real].reshape(count, real)
                     indices[:, real:] = 0
-                    step.plan.run(count)
+                    step.run(count)
                     if outputs is not None:
                         results = step.outputs[:count, :real]
                         outputs[done : done + count * real].reshape(results.shape)[...] = results
                     if samples.y is not None:
-                        total += rows * float(step.losses[:count, :real].sum(dtype=np.float64))
+                        total += rows * step.loss(count, real)
                     done += count * real
-        return total
+        return float(total)

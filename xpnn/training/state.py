@@ -7,10 +7,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, get_array_module
+from xpnn.backend.arrays import Array, beside, get_array_module, to_host, with_arrays_on
 from xpnn.layers.base import BaseLayer, walk
 from xpnn.optimizers import Adam, Optimizer, Rule
-from xpnn.parameter import Parameter, aligned_copy
+from xpnn.parameter import Parameter, aligned_copy, stored_on
 from xpnn.training.model import parameters_of
 from xpnn_kernels.cpu.program import aligned_zeros
 from xpnn_kernels.formulas.dropout import scramble
@@ -66,17 +66,37 @@ class TrainingState:
             and list(self.slots) == list(parameters)
             and all(a.dtype == p.value.dtype for p, arrays in self.slots.items() for a in arrays)
         )
-        self.rule = rule
         if not fits:
-            self.clock.rule_start = self.clock.steps
             self.slots = {
-                p: [aligned_zeros(p.shape, p.value.dtype) for _ in rule.state] for p in parameters
+                p: [beside(aligned_zeros(p.shape, p.value.dtype), p.value) for _ in rule.state]
+                for p in parameters
             }
+            self.clock.rule_start = self.clock.steps
+        self.rule = rule
         return not fits
+
+    def __getstate__(self) -> dict[str, object]:
+        slots = {p: list(map(to_host, arrays)) for p, arrays in self.slots.items()}
+        return {**self.__dict__, "slots": slots}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__ = state
         self.slots = {p: list(map(aligned_copy, arrays)) for p, arrays in self.slots.items()}
+
+
+def move(layers: Sequence[BaseLayer], state: TrainingState, device: str) -> None:
+    """Put the weights, the optimizer's state and the arrays of users' layers on a device.
+
+    Everything is copied before anything is replaced, so a full card changes nothing.
+    """
+    values = {p: stored_on(p.value, device) for p in parameters_of(layers)}
+    slots = {p: [stored_on(a, device) for a in arrays] for p, arrays in state.slots.items()}
+    own = [(la, with_arrays_on(vars(la), device)) for la in walk(layers) if la.keeps_batch]
+    for parameter, array in values.items():
+        parameter.move_to(array)
+    state.slots = slots
+    for layer, attributes in own:
+        vars(layer).update(attributes)
 
 
 def _own_values(layer: BaseLayer) -> dict[str, Array]:
@@ -102,7 +122,7 @@ class Weights:
 
     def restore(self) -> None:
         for parameter, saved in self._declared:
-            parameter.value[...] = saved
+            parameter.value[...] = beside(saved, parameter.value)
         for layer, values in self._undeclared:
             vars(layer).update(copy.deepcopy(values))
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xpnn.backend.arrays import Array, Shape, is_sparse
-from xpnn.backend.operations import Source, Value
+from xpnn.backend.devices import array_module
+from xpnn.backend.operations import Operation, Source, Value
 from xpnn.backend.ops import as_matrix
-from xpnn.backend.plan import Plan
+from xpnn.backend.plan import BasePlan, Plan
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.threads import thread_limit
 from xpnn.data.samples import Samples
@@ -18,11 +19,21 @@ from xpnn.parameter import Parameter
 from xpnn.training.model import Model
 from xpnn_kernels.formulas import arithmetic, updates
 
-# A run of steps stays in compiled code, deaf to Ctrl-C, for at most about this many multiply-adds.
-_WORK_A_RUN = 2e9
-_ROWS_A_RUN = 1 << 15
-_STEPS_A_RUN = 2048
-_OUTPUTS_A_RUN = 1 << 18
+
+class _Limits(NamedTuple):
+    """On a run of steps, during which nothing hears Ctrl-C."""
+
+    work: float
+    """In multiply-adds."""
+    rows: int
+    steps: int
+    outputs: int
+    forward_operations: int
+    """On a GPU each operation of each step may become a node of one graph."""
+
+
+_ON_CPU = _Limits(2e9, 1 << 15, 2048, 1 << 18, 1 << 30)
+_ON_GPU = _Limits(5e11, 1 << 20, 256, 1 << 24, 2048)
 
 
 class Update(NamedTuple):
@@ -45,12 +56,16 @@ class Layout(NamedTuple):
     def of(
         cls, samples: Samples, rows: int, update: Update | None = None, keeps_outputs: bool = False
     ) -> "Layout":
-        columns = tuple([(m.dtype, m.shape[1], is_sparse(m)) for m in _matrices(samples)])
+        columns = tuple([(m.dtype, m.shape[1], is_sparse(m)) for m in samples.matrices])
         return cls(rows, samples.x_shape, columns, update, keeps_outputs)
 
 
-def _matrices(samples: Samples) -> list[Array]:
-    return [matrix for matrix in (samples.x, samples.y, samples.weights) if matrix is not None]
+def _plan(model: Model, operations: list[Operation], compiled: bool) -> BasePlan:
+    if model.device == "cpu":
+        return Plan(operations, compiled)
+    from xpnn.backend.cuda.plan import CudaPlan
+
+    return CudaPlan(operations, compiled, model.precision)
 
 
 def _steps_a_run(model: Model, layout: Layout) -> int:
@@ -59,14 +74,20 @@ def _steps_a_run(model: Model, layout: Layout) -> int:
     weights = sum(math.prod(parameter.shape) for parameter in model.parameters)
     # Reading a weight costs about as much as using it on 16 rows.
     work = 3 * (layout.rows * model.work(layout.x_shape) + 16 * weights) + 1
-    most = min(_WORK_A_RUN // work, _ROWS_A_RUN // (layout.rows * positions), _STEPS_A_RUN)
+    limits = _ON_CPU if model.device == "cpu" else _ON_GPU
+    most = min(
+        limits.work // work,
+        limits.rows // (layout.rows * positions),
+        limits.forward_operations // (model.operations(layout.x_shape) + 1),
+        limits.steps,
+    )
     if layout.keeps_outputs:
-        most = min(most, _OUTPUTS_A_RUN // (layout.rows * math.prod(shapes[-1])))
+        most = min(most, limits.outputs // (layout.rows * math.prod(shapes[-1])))
     return max(1, int(most))
 
 
 class Step:
-    """Fill the tables' first rows, run the plan, then read `losses` and `outputs`."""
+    """Fill the tables' first rows, `run`, then read `losses` and `outputs` on the device."""
 
     def __init__(
         self,
@@ -76,7 +97,8 @@ class Step:
         compiled: bool,
     ) -> None:
         self.capacity = _steps_a_run(model, layout)
-        ops = Recorder(np, model.dtype, layout.update is not None, self.capacity)
+        xp = array_module(model.device)
+        ops = Recorder(xp, model.dtype, layout.update is not None, self.capacity)
         self.indices, indices = ops.table((layout.rows, 1), np.int64)
         self._sources = [Source(*column) for column in layout.columns]
         x, *targets = (ops.gather(source, indices) for source in self._sources)
@@ -84,7 +106,7 @@ class Step:
         values, backwards = model.forward(ops, x)
 
         if layout.keeps_outputs:
-            self.outputs, kept = ops.table(values[-1].shape)
+            self.outputs, kept = ops.results(values[-1].shape)
             ops.copy(values[-1], kept)
         if targets:
             if model.loss_absorbs_last_layer:
@@ -96,14 +118,24 @@ class Step:
             self._record_update(ops, layout.update, state)
 
         self.rates, self.key_tables = ops.rates, ops.key_tables
-        self.plan = Plan(ops.operations, compiled)
+        self._upload = ops.upload
+        self.plan = _plan(model, ops.operations, compiled)
+
+    def run(self, steps: int) -> None:
+        self._upload(steps)
+        self.plan.run(steps)
+
+    def loss(self, steps: int, rows: int | None = None) -> Array:
+        """Summed over the first steps and rows: a float, or on a GPU one that may not be ready."""
+        total = self.losses[:steps, :rows].sum(dtype=np.float64)
+        return float(total) if isinstance(total, np.generic) else total
 
     def _record_loss(
         self, ops: Recorder, model: Model, output: Value, y: Value, weights: Value | None = None
     ) -> Value:
         assert model.loss is not None
         terms = model.loss.terms_a_sample(output.shape[1:])
-        self.losses, losses = ops.table((output.shape[0], terms))
+        self.losses, losses = ops.results((output.shape[0], terms))
         return model.loss.apply(ops, output, y, weights, losses)
 
     def _record_update(
@@ -128,7 +160,7 @@ class Step:
             ops.map(formula, gradient, *kept, per_row=per_row, out=kept)
 
     def bind(self, samples: Samples) -> None:
-        data = dict(zip(self._sources, _matrices(samples), strict=True))
+        data = dict(zip(self._sources, samples.matrices, strict=True))
         self.plan.prepare(data, thread_limit() if self.plan.can_use_threads else 1)
 
 

@@ -1,0 +1,1 @@
+"""Running recorded steps on NVIDIA GPUs. CuPy is imported only once a GPU is asked for."""
