@@ -148,8 +148,9 @@ class Network:
     def _placed(self, feed: Feed, is_reused: bool = False) -> Feed:
         return placed(feed, self._device, self._dtype, is_reused)
 
-    def _feed_for_loss(self, x: Any, y: Any = None, sample_weight: Any = None) -> Feed:
-        model = self._current_runner().model
+    def _feed_for_loss(
+        self, model: Model, x: Any, y: Any = None, sample_weight: Any = None
+    ) -> Feed:
         if model.loss is None:
             raise ValueError(
                 "the network has no loss; pass loss= or call set_loss, with one of "
@@ -158,7 +159,7 @@ class Network:
         check = model.check_inputs_and_targets
         return make_feed(x, y, sample_weight, dtype=self._dtype, check=check, needs_y=True)
 
-    def _hold_out(self, data: Feed, validation: Any) -> tuple[Feed, Feed | None]:
+    def _hold_out(self, model: Model, data: Feed, validation: Any) -> tuple[Feed, Feed | None]:
         if validation is None:
             return data, None
         if isinstance(validation, Real):
@@ -169,7 +170,7 @@ class Network:
         if not 1 <= len(parts) <= 3:
             raise ValueError("validation must be (x, y), (x, y, sample_weight) or a fraction")
         try:
-            return data, self._placed(self._feed_for_loss(*parts), is_reused=True)
+            return data, self._placed(self._feed_for_loss(model, *parts), is_reused=True)
         except ValueError as error:
             raise ValueError(f"in the validation data, {error}") from None
 
@@ -200,10 +201,11 @@ class Network:
         if "loss" in measures:
             raise ValueError("a metric cannot be named 'loss'")
         hooks = [resolve_callback(callback) for callback in callbacks or ()]
-        device = self._current_runner().model.device
+        model = self._current_runner().model
+        device = model.device
         with working_on(device):
-            whole = self._placed(self._feed_for_loss(x, y, sample_weight), is_reused=True)
-            data, held_out = self._hold_out(whole, validation)
+            whole = self._placed(self._feed_for_loss(model, x, y, sample_weight), is_reused=True)
+            data, held_out = self._hold_out(model, whole, validation)
             if not self._fitting.acquire(blocking=False):
                 raise RuntimeError("this network is already being trained by another call to fit")
             try:
@@ -255,7 +257,7 @@ class Network:
         runner = self._current_runner()
         with working_on(self._device):
             if metric == "loss":
-                feed = self._feed_for_loss(x, y, sample_weight)
+                feed = self._feed_for_loss(runner.model, x, y, sample_weight)
                 return inference.score(runner, self._placed(feed), {}, with_loss=True)["loss"]
             name, function = resolve_metric(metric)
             if sample_weight is not None:

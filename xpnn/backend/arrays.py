@@ -20,7 +20,7 @@ def get_array_module(array: Any) -> ModuleType:
 
 def lies_on_gpu(value: Any) -> bool:
     """Whether it is a CuPy array."""
-    return get_array_module(value) is not np
+    return type(value) is not np.ndarray and get_array_module(value) is not np
 
 
 def card_number(device: str) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from xpnn.backend.arrays import Array
+from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.cpu.products import are_compiled
 from xpnn.data.feeds import Piece
 from xpnn.data.samples import Samples
@@ -42,6 +42,7 @@ class Runner:
     ) -> None:
         self.model, self._state, self._compiled = model, state, compiled
         self._steps: dict[Layout, Step] = {}
+        self._batch_sizes: dict[Shape, int] = {}
         must_compile = was_loaded and model.device == "cpu" and not are_compiled(model.dtype)
         self._patience = _WORK_WORTH_COMPILING if must_compile else 0
         self._lock = threading.Lock()
@@ -120,12 +121,18 @@ class Runner:
         step.run(count)
         return step.loss(count)
 
+    def _inference_rows(self, x_shape: Shape) -> int:
+        if x_shape not in self._batch_sizes:
+            rows, elements = _INFERENCE_ON_CPU if self.model.device == "cpu" else _INFERENCE_ON_GPU
+            widths = sum(map(math.prod, self.model.shapes(x_shape)))
+            self._batch_sizes[x_shape] = max(1, min(rows, elements // widths))
+        return self._batch_sizes[x_shape]
+
     def infer(self, samples: Samples, order: np.ndarray, outputs: Array | None = None) -> float:
         """Fill `outputs`, if given. Returns the loss summed over the rows, or 0 with no y."""
-        widths = sum(map(math.prod, self.model.shapes(samples.x_shape)))
-        most_rows, elements = _INFERENCE_ON_CPU if self.model.device == "cpu" else _INFERENCE_ON_GPU
-        batch_size = max(1, min(most_rows, elements // widths))
-        self._spend_patience(_WORK_A_CALL + len(order) * self.model.work(samples.x_shape))
+        batch_size = self._inference_rows(samples.x_shape)
+        if self._patience > 0:
+            self._spend_patience(_WORK_A_CALL + len(order) * self.model.work(samples.x_shape))
         total, done = 0.0, 0
         while done < len(order):
             real = min(batch_size, len(order) - done)
