@@ -40,7 +40,13 @@ from xpnn.schedules import CosineDecay, OneCycle, StepDecay
 from xpnn.training.history import History
 
 # Names whose modules are slow to import, and so are loaded on first use: name, module.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "HebbianLearner": "xpnn.estimators.classical.hebbian",
+    "LinearRegression": "xpnn.estimators.classical.linear",
+    "McCullochPitts": "xpnn.estimators.classical.threshold",
+    "Perceptron": "xpnn.estimators.classical.perceptron",
+    "SelfOrganizingMap": "xpnn.estimators.classical.som",
+}
 
 __all__ = [
     "SGD",
@@ -56,10 +62,15 @@ __all__ = [
     "EarlyStopping",
     "FCLayer",
     "Flatten",
+    "HebbianLearner",
     "History",
+    "LinearRegression",
+    "McCullochPitts",
     "Network",
     "OneCycle",
+    "Perceptron",
     "RMSprop",
+    "SelfOrganizingMap",
     "StepDecay",
     "available_devices",
     "check_gradients",

@@ -1,0 +1,1 @@
+"""The classical learning rules, each written once: NumPy and CuPy run them, Numba compiles them."""

@@ -1,0 +1,1 @@
+"""The learners that came before backpropagation, as scikit-learn estimators."""

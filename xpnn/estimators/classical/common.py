@@ -1,0 +1,104 @@
+"""What the classical estimators share: input, devices, and the order in which samples come."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from xpnn.backend.arrays import Array, as_real_array, get_array_module, is_torch_tensor
+from xpnn.backend.devices import resolve_device
+from xpnn.errors import DivergenceError
+
+FLOATS = (np.float64, np.float32)
+
+# A compiled call does about this many multiply-adds, some milliseconds' worth, so Ctrl-C is heard.
+_WORK_PER_CALL = 1 << 25
+_MOST_STEPS_PER_CALL = 1 << 15
+
+
+@contextmanager
+def arrays_on(device: str) -> Iterator[ModuleType]:
+    """The device's array module. Overflow is silent here: `require_finite` reports it once."""
+    resolve_device(device)
+    with np.errstate(all="ignore"):
+        yield np
+
+
+def on_host(value: Any) -> Any:
+    """Turns what scikit-learn would refuse or misread into NumPy, and leaves the rest."""
+    if get_array_module(value) is not np:
+        return value.get()
+    if is_torch_tensor(value) or isinstance(value, np.ma.MaskedArray):
+        return as_real_array(value, "the data")
+    return value
+
+
+def like(result: np.ndarray, X: Any) -> Array:
+    """CuPy in, CuPy out. Class names, which CuPy cannot hold, stay in NumPy."""
+    return get_array_module(X).asarray(result) if result.dtype.kind in "biuf" else result
+
+
+def read_samples(estimator: BaseEstimator, X: Any, y: Any = "no_validation", **options: Any) -> Any:
+    """X, or X and y, checked by scikit-learn. X is float32 or float64, in C order."""
+    options = {"dtype": FLOATS, "order": "C", **options}
+    return validate_data(estimator, on_host(X), on_host(y), **options)
+
+
+def read_new_samples(estimator: BaseEstimator, X: Any) -> np.ndarray:
+    check_is_fitted(estimator)
+    return read_samples(estimator, X, reset=False, order=None)
+
+
+def read_weights(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """A copy of weights that the user may have set, in the shape that the kernels rely on."""
+    value = on_host(value)
+    if np.shape(value) != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {np.shape(value)}")
+    return check_array(
+        value, dtype=dtype, order="C", copy=True, ensure_2d=False, allow_nd=True, input_name=name
+    )
+
+
+def require_finite(weights: Array, cause: str) -> None:
+    if not get_array_module(weights).isfinite(weights).all():
+        raise DivergenceError(f"the weights became NaN or infinite: {cause}")
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, Integral):  # seeding a RandomState takes as long as a small fit
+        return np.random.default_rng(int(random_state))
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))
+
+
+def steps_per_call(work_per_step: int) -> int:
+    return min(max(_WORK_PER_CALL // work_per_step, 1), _MOST_STEPS_PER_CALL)
+
+
+def epochs_for(steps: int, rows: int) -> int:
+    return math.ceil(steps / rows)
+
+
+def slices(total: int, length: int) -> Iterator[slice]:
+    return (slice(start, start + length) for start in range(0, total, length))
+
+
+def visits(
+    rows: int, epochs: int, random: np.random.Generator | None, work_per_step: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each call of a rule, the rows to visit and the share of training done at each."""
+    length = steps_per_call(work_per_step)
+    together = max(length // rows, 1)
+    for epoch in range(0, epochs, together):
+        order = np.tile(np.arange(rows), (min(together, epochs - epoch), 1))
+        if random is not None:
+            random.permuted(order, axis=1, out=order)
+        for part in slices(order.size, length):
+            piece, first = order.reshape(-1)[part], epoch * rows + part.start
+            yield piece, np.arange(first, first + len(piece), dtype=np.float64) / (epochs * rows)
