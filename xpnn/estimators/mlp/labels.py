@@ -1,0 +1,67 @@
+"""From class labels of any type to numbers, and back."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import column_or_1d
+
+
+def label_array(y: Any) -> np.ndarray:
+    """A vector of labels, or a matrix of zeros and ones."""
+    labels = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        given = np.array(y, object)
+        labels = labels if all(isinstance(label, str) for label in given.flat) else given
+    if labels.dtype == object and all(isinstance(v, Real | np.bool_) for v in labels.flat):
+        labels = np.array(labels.tolist())
+    if labels.ndim != 1 and (labels.ndim != 2 or labels.shape[1] == 1):
+        labels = column_or_1d(labels, warn=True)
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported")
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise ValueError("Input y contains NaN or infinity; drop the rows that have no label")
+    if labels.dtype.kind == "f" and (labels != labels.round()).any():
+        raise ValueError("Unknown label type: continuous. For a quantity, use MLPRegressor")
+    if labels.ndim == 2 and not ((labels == 0) | (labels == 1)).all():
+        raise ValueError("a y of several columns must hold only 0 and 1, a column for each label")
+    return labels
+
+
+def _is_missing(label: Any) -> bool:
+    """NaN, NaT and pandas' NA are the values that do not equal themselves."""
+    is_same = label == label
+    return label is None or not (is_same is True or is_same is np.True_)
+
+
+def distinct(labels: np.ndarray) -> np.ndarray:
+    """The classes, in order."""
+    if labels.ndim == 2:
+        return np.arange(labels.shape[1])
+    found = list(set(labels.tolist())) if labels.dtype == object else np.unique(labels)
+    if any(map(_is_missing, found)):
+        raise ValueError("y has missing labels; drop those rows")
+    if not isinstance(found, list):
+        return found
+    try:
+        found.sort()
+    except TypeError:
+        found.sort(key=repr)
+    return np.fromiter(found, object)
+
+
+def class_numbers(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A column with each label's place in `classes`."""
+    if labels.dtype.kind == classes.dtype.kind != "O":
+        places = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
+        is_known = classes[places] == labels
+    else:
+        known = {label: place for place, label in enumerate(classes.tolist())}
+        places = np.array([known.get(label, -1) for label in labels.tolist()], int)
+        is_known = places >= 0
+    if not is_known.all():
+        raise ValueError(
+            f"y has classes not in classes_: {distinct(labels[~is_known])} is not in {classes}"
+        )
+    return places[:, None]

@@ -1,0 +1,173 @@
+"""The network that an estimator trains. It scales its own input, a batch at a time."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from xpnn.backend.operations import Value
+from xpnn.backend.ops import Ops
+from xpnn.estimators.mlp.objective import Objective
+from xpnn.estimators.mlp.scaling import Scaling, subtract_sparse
+from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings
+from xpnn.layers.activation import ActivationLayer
+from xpnn.layers.base import Backward, BaseLayer, FusedLayer
+from xpnn.layers.dense import FCLayer
+from xpnn.layers.dropout import Dropout
+from xpnn.network import Network
+from xpnn.parameter import Parameter
+from xpnn_kernels.formulas.estimators import clip_and_standardise, standardise
+
+Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
+"""Each dense layer's matrix and bias."""
+
+# Below this share of stored values, SciPy's sparse product beats a dense one.
+_SPARSE_ENOUGH = 0.02
+
+
+class Standardise(FusedLayer):
+    """Only ever a first layer, so nothing reads the gradient of its input."""
+
+    def __init__(self, scaling: Scaling, dtype: np.dtype) -> None:
+        arrays = {"centre": scaling.centre, "gain": 1 / scaling.spread}
+        if scaling.bounds is not None:
+            largest = np.finfo(dtype).max
+            arrays["low"], arrays["high"] = np.clip(scaling.bounds, -largest, largest)
+        for name, array in arrays.items():
+            self._parameters[name] = Parameter(array.shape, trainable=False)
+            setattr(self, name, array)
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        formula = clip_and_standardise if "low" in self._parameters else standardise
+        return ops.map(formula, x, *map(ops.read, self._parameters.values())), lambda error: error
+
+
+def dense_layer(matrix: np.ndarray, bias: np.ndarray) -> FCLayer:
+    layer = FCLayer(*matrix.shape)
+    layer.weights, layer.bias = matrix, bias
+    return layer
+
+
+def glorot_weights(sizes: Sequence[int], activation: str, random: np.random.RandomState) -> Weights:
+    """The same draws as scikit-learn's, so that a seed gives the same start."""
+    weights = []
+    for shape in pairwise(sizes):
+        bound = np.sqrt((2 if ACTIVATIONS[activation] == "sigmoid" else 6) / sum(shape))
+        matrix = random.uniform(-bound, bound, shape)
+        weights.append((matrix, random.uniform(-bound, bound, shape[1])))
+    return weights
+
+
+class ScaledModel:
+    """Its weights map scaled inputs to scaled outputs, before the output's activation."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        settings: Settings,
+        objective: Objective,
+        scalings: tuple[Scaling | None, Scaling | None],
+        dtype: np.dtype,
+        seed: int,
+    ) -> None:
+        self.objective, self.dtype, self.seed = objective, dtype, seed
+        self.inputs, self.targets = scalings
+        self._front = [] if self.inputs is None else [Standardise(self.inputs, dtype)]
+        self.activation, self.dropout = ACTIVATIONS[settings.activation], settings.dropout
+        self._device = settings.device
+        self.replace_layers(weights)
+
+    def replace_layers(self, weights: Weights) -> None:
+        self.dense = [dense_layer(*pair) for pair in weights]
+        self.restart(self.seed)
+
+    def restart(self, seed: int) -> None:
+        """Forget the optimizer's state, and shuffle by this seed."""
+        layers = [*self._front, *self.stack(self.dense)]
+        self.net = Network(layers, self.objective, device=self._device, dtype=self.dtype, seed=seed)
+        self._tail: Network | None = None
+
+    def stack(self, dense: Sequence[FCLayer]) -> list[BaseLayer]:
+        """These layers, with activations and dropout between them."""
+        layers: list[BaseLayer] = []
+        for layer in dense[:-1]:
+            layers.append(layer)
+            layers += [ActivationLayer(self.activation)] if self.activation else []
+            layers += [Dropout(self.dropout)] if self.dropout else []
+        return [*layers, dense[-1]]
+
+    def follow(self, settings: Settings, objective: Objective) -> None:
+        """Take up changed settings, and keep the optimizer's state."""
+        between = ACTIVATIONS[settings.activation], settings.dropout
+        if between != (self.activation, self.dropout):
+            self.activation, self.dropout = between
+            self.net.layers, self._tail = [*self._front, *self.stack(self.dense)], None
+        if objective != self.objective:
+            self.objective = self.net.loss = objective
+        if settings.device != self._device:
+            self.net.to(settings.device)
+            self._device, self._tail = settings.device, None
+
+    @property
+    def sizes(self) -> list[int]:
+        return [self.dense[0].in_size, *(layer.out_size for layer in self.dense)]
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        """The matrices, then the biases. Editing them edits the network."""
+        return [layer.weights for layer in self.dense] + [layer.bias for layer in self.dense]
+
+    def squared_norm(self) -> float:
+        # Not BLAS's dot product, whose threads would go on spinning against the engine's.
+        matrices = (layer.weights for layer in self.dense)
+        return sum(float(np.einsum("ij,ij->", matrix, matrix)) for matrix in matrices)
+
+    def ignore_constant_columns(self) -> None:
+        """No gradient reaches such an input's weights, which would otherwise stay random."""
+        if self.inputs is not None and not self.inputs.rows_to_settle:
+            self.dense[0].weights[self.inputs.reach == 0] = 0
+        if self.targets is not None and not self.targets.rows_to_settle:
+            last, is_constant = self.dense[-1], self.targets.reach == 0
+            last.weights[:, is_constant] = last.bias[is_constant] = 0
+
+    def make_room_for(self, x: Any, y: np.ndarray) -> None:
+        """Widen the scalings for more data. Past the first few rows, this changes no prediction."""
+        if self.inputs is not None:
+            is_settled = not self.inputs.rows_to_settle
+            if (growth := self.inputs.widen(x, self.dtype)) is not None:
+                self._front[0].gain[...] = 1 / self.inputs.spread
+                self.dense[0].weights[...] *= growth[:, None] if is_settled else 1
+        if self.targets is not None:
+            is_settled = not self.targets.rows_to_settle
+            if (growth := self.targets.widen(y, np.dtype(np.float64))) is not None and is_settled:
+                self.dense[-1].weights[...] /= growth
+                self.dense[-1].bias[...] /= growth
+
+    def outputs(self, x: Any) -> np.ndarray:
+        if type(x) is np.ndarray or x.nnz > _SPARSE_ENOUGH * x.shape[0] * x.shape[1]:
+            return self.net.predict(x)
+        if self.inputs is not None and self.inputs.bounds is not None:
+            return self.net.predict(x)
+        first = self._sparse_first_layer(x)
+        if len(self.dense) == 1:
+            return first
+        if self._tail is None:
+            self._tail = self._part(self.net.layers[len(self._front) + 1 :])
+        return self._tail.predict(first)
+
+    def _sparse_first_layer(self, x: Any) -> np.ndarray:
+        matrix, bias = self.dense[0].weights, self.dense[0].bias
+        if self.inputs is None:
+            return x.astype(self.dtype, copy=False) @ matrix + bias
+        x, gain = subtract_sparse(x, self._front[0].centre), self._front[0].gain
+        values = (x.data * gain[x.indices]).astype(self.dtype, copy=False)
+        return sparse.csr_array((values, x.indices, x.indptr), x.shape) @ matrix + bias
+
+    def _part(self, layers: list[BaseLayer]) -> Network:
+        return Network(layers, device=self._device, dtype=self.dtype, seed=0)
+
+    def hidden(self, x: Any) -> list[np.ndarray]:
+        layers = self.net.layers
+        return [self._part(layers[: layers.index(end)]).predict(x) for end in self.dense[1:]]

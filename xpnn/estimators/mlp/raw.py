@@ -1,0 +1,156 @@
+"""The model in the units of the raw data: `coefs_`, `intercepts_` and `network_`."""
+
+from typing import Any
+
+import numpy as np
+
+from xpnn.estimators.mlp.model import ScaledModel, Weights, dense_layer
+from xpnn.estimators.mlp.scaling import Scaling
+from xpnn.estimators.mlp.settings import ACTIVATIONS
+from xpnn.layers.activation import ActivationLayer
+from xpnn.layers.base import BaseLayer
+from xpnn.network import Network
+
+# Folding a centre of this many spreads into a bias costs float32 about three of its seven digits.
+_LARGEST_FOLDED_OFFSET = 1000
+
+
+def _output_map(model: ScaledModel) -> tuple[Any, Any]:
+    """raw output = scaled output * gain + shift"""
+    if model.targets is None:
+        return 1.0, 0.0
+    if model.objective.out_activation == "exp":
+        return 1.0, np.log(model.targets.spread)
+    return model.targets.spread, model.targets.centre
+
+
+def _as_float64(weights: Any) -> Weights:
+    return [(np.array(matrix, np.float64), np.array(bias, np.float64)) for matrix, bias in weights]
+
+
+def raw_weights(model: ScaledModel, folds_centre: bool = True) -> Weights:
+    weights = _as_float64((layer.weights, layer.bias) for layer in model.dense)
+    if model.inputs is not None:
+        matrix, bias = weights[0]
+        matrix /= model.inputs.spread[:, None]
+        bias -= model.inputs.centre @ matrix if folds_centre else 0
+    gain, shift = _output_map(model)
+    weights[-1] = weights[-1][0] * gain, weights[-1][1] * gain + shift
+    return weights
+
+
+def _scaled_weights(model: ScaledModel, raw: Weights) -> Weights:
+    weights = _as_float64(raw)
+    gain, shift = _output_map(model)
+    weights[-1] = weights[-1][0] / gain, (weights[-1][1] - shift) / gain
+    if model.inputs is not None:
+        matrix, bias = weights[0]
+        bias += model.inputs.centre @ matrix
+        matrix *= model.inputs.spread[:, None]
+    return weights
+
+
+class RawView:
+    """The lists that a user holds as `coefs_` and `intercepts_`, and may edit in any way.
+
+    They are made on first use, so that a program that never looks does not pay for watching them.
+    """
+
+    def __init__(self) -> None:
+        self.lists: dict[str, Any] = {}
+        self._shown: Weights = []
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.lists) == 2
+
+    def weights(self) -> Weights:
+        coefs, intercepts = self.lists["coefs_"], self.lists["intercepts_"]
+        shapes = [np.shape(matrix) for matrix in coefs]
+        if not (
+            shapes
+            and all(len(shape) == 2 for shape in shapes)
+            and [shape[1:] for shape in shapes] == [np.shape(bias) for bias in intercepts]
+            and [shape[1] for shape in shapes[:-1]] == [shape[0] for shape in shapes[1:]]
+        ):
+            raise ValueError(
+                f"coefs_ of shapes {shapes} and intercepts_ of shapes "
+                f"{[np.shape(bias) for bias in intercepts]} do not make a network"
+            )
+        return list(zip(coefs, intercepts, strict=True))
+
+    def show(self, model: ScaledModel) -> None:
+        """Bring the lists up to date: in place, as scikit-learn's training does."""
+        self._shown = [
+            (m.astype(model.dtype), b.astype(model.dtype)) for m, b in raw_weights(model)
+        ]
+        for name, arrays in zip(
+            ("coefs_", "intercepts_"), zip(*self._shown, strict=True), strict=True
+        ):
+            held = self.lists.get(name)
+            if isinstance(held, list) and all(
+                isinstance(old, np.ndarray) and old.flags.writeable and old.dtype == model.dtype
+                for old in held
+            ):
+                for old, new in zip(held, arrays, strict=True):
+                    old[...] = new
+            else:
+                self.lists[name] = [array.copy() for array in arrays]
+
+    def pass_on_edits(self, model: ScaledModel) -> None:
+        if not self.lists:
+            return
+        weights, shown = self.weights(), self._shown
+        edited = [
+            index >= len(shown) or not all(map(np.array_equal, pair, shown[index]))
+            for index, pair in enumerate(weights)
+        ]
+        if len(weights) == len(shown) and not any(edited):
+            return
+        sizes = [len(weights[0][0]), *(len(bias) for _, bias in weights)]
+        if (sizes[0], sizes[-1]) != (model.sizes[0], model.sizes[-1]):
+            raise ValueError(
+                f"coefs_ must map {model.sizes[0]} inputs to {model.sizes[-1]} outputs, "
+                f"not {sizes[0]} to {sizes[-1]}"
+            )
+        scaled = _scaled_weights(model, weights)
+        if sizes != model.sizes:
+            model.replace_layers(scaled)
+        for layer, (matrix, bias), is_edited in zip(model.dense, scaled, edited, strict=True):
+            if is_edited:  # the others keep the digits that folding would round away
+                layer.weights[...], layer.bias[...] = matrix, bias
+        self._shown = [(np.array(matrix), np.array(bias)) for matrix, bias in weights]
+
+
+def _centring_layers(scaling: Scaling) -> list[BaseLayer]:
+    """Layers that clip the raw input and subtract its centre, without cancellation."""
+    same = np.eye(len(scaling.centre))
+    if scaling.bounds is None:
+        return [dense_layer(same, -scaling.centre)]
+    # Split each distance into its parts above and below zero, then min(u, b) = b - relu(b - u).
+    split = np.hstack([same, -same])
+    room = np.concatenate([scaling.bounds[1] - scaling.centre, scaling.centre - scaling.bounds[0]])
+    sign, room = np.where(np.isfinite(room), -1, 1), np.where(np.isfinite(room), room, 0)
+    return [
+        dense_layer(split, -scaling.centre @ split),
+        ActivationLayer("relu"),
+        dense_layer(np.diag(sign), room),
+        ActivationLayer("relu"),
+        dense_layer(sign[:, None] * split.T, room @ split.T),
+    ]
+
+
+def raw_network(model: ScaledModel) -> Network:
+    """A network of built-in layers that takes the raw input, and shares nothing with the model."""
+    scaling, front = model.inputs, []
+    if scaling is not None:
+        offset = np.max(np.abs(scaling.centre) / scaling.spread)
+        cancels = model.dtype == np.float32 and offset > _LARGEST_FOLDED_OFFSET
+        if cancels or scaling.bounds is not None:
+            front = _centring_layers(scaling)
+    layers = model.stack([dense_layer(*pair) for pair in raw_weights(model, not front)])
+    last = model.objective.out_activation
+    if last in ("softmax", "logistic"):
+        layers.append(ActivationLayer(ACTIVATIONS.get(last) or last))
+    loss, device = model.objective.name, model.net.device
+    return Network([*front, *layers], loss, device=device, dtype=model.dtype, seed=model.seed)
