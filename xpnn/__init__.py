@@ -41,6 +41,8 @@ from xpnn.training.history import History
 
 # Names whose modules are slow to import, and so are loaded on first use: name, module.
 _LAZY: dict[str, str] = {
+    "MLPClassifier": "xpnn.estimators.mlp.classifier",
+    "MLPRegressor": "xpnn.estimators.mlp.regressor",
     "HebbianLearner": "xpnn.estimators.classical.hebbian",
     "LinearRegression": "xpnn.estimators.classical.linear",
     "McCullochPitts": "xpnn.estimators.classical.threshold",
@@ -65,6 +67,8 @@ __all__ = [
     "HebbianLearner",
     "History",
     "LinearRegression",
+    "MLPClassifier",
+    "MLPRegressor",
     "McCullochPitts",
     "Network",
     "OneCycle",
