@@ -3,6 +3,7 @@
 import pickle
 import signal
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from sklearn.datasets import load_iris
 from sklearn.utils.estimator_checks import check_estimator
 
 import xpnn
-from xpnn.estimators.classical import common
+from xpnn.estimators.classical import common, perceptron
+from xpnn_kernels.learning import run
 
 X, Y = load_iris(return_X_y=True)
 ESTIMATORS = [
@@ -32,6 +34,17 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 def answer(estimator, x, y=Y):
     fitted = clone(estimator).fit(x, y)
     return fitted.predict(x) if hasattr(fitted, "predict") else fitted.transform(x)
+
+
+def briefly(estimator, epochs):
+    names = {"epochs", "max_iter"} & set(estimator.get_params())
+    return clone(estimator).set_params(**dict.fromkeys(names, epochs))
+
+
+def assert_same_learning(estimator, expected):
+    for name, value in expected.items():
+        if name.endswith("_"):
+            assert_allclose(getattr(estimator, name), value, atol=1e-10, err_msg=name)
 
 
 @each_estimator
@@ -73,12 +86,19 @@ def test_unknown_device(estimator):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS[1:-1], ids=repr)
 def test_the_length_of_a_compiled_call_changes_nothing(estimator, monkeypatch):
-    estimator = clone(estimator)
-    if "epochs" in estimator.get_params():
-        estimator.set_params(epochs=4)
-    expected = answer(estimator, X)
+    estimator = briefly(estimator, 50)
+    expected = vars(clone(estimator).fit(X, Y))
     monkeypatch.setattr(common, "_MOST_STEPS_PER_CALL", 37)
-    assert_allclose(answer(estimator, X), expected, atol=1e-6)
+    assert_same_learning(estimator.fit(X, Y), expected)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS[1:-1], ids=repr)
+def test_rules_as_array_code_agree_with_their_compiled_forms(estimator, monkeypatch):
+    estimator = briefly(estimator, 3)
+    expected = vars(clone(estimator).fit(X, Y))
+    monkeypatch.setattr(run, "bind", partial)
+    monkeypatch.setattr(perceptron, "bind", partial)
+    assert_same_learning(estimator.fit(X, Y), expected)
 
 
 @pytest.mark.parametrize("estimator", [xpnn.Perceptron(), xpnn.HebbianLearner(2)], ids=repr)
@@ -104,8 +124,7 @@ def test_partial_fit_goes_on_after_a_pickle_and_checks_assigned_weights(estimato
     ids=repr,
 )
 def test_ctrl_c_is_heard(endless):
-    short = {key: 1 for key in ("epochs", "max_iter") if key in endless.get_params()}
-    clone(endless).set_params(**short).fit(X, Y)  # so that the signal meets no compiler
+    briefly(endless, 1).fit(X, Y)  # so that the signal meets no compiler
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
     try:

@@ -12,8 +12,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from xpnn.backend.arrays import Array, as_real_array, get_array_module, is_torch_tensor
-from xpnn.backend.devices import resolve_device
+from xpnn.backend.arrays import (
+    Array,
+    as_real_array,
+    beside,
+    get_array_module,
+    is_torch_tensor,
+    to_host,
+)
+from xpnn.backend.devices import array_module, resolve_device, working_on
 from xpnn.errors import DivergenceError
 
 FLOATS = (np.float64, np.float32)
@@ -26,23 +33,21 @@ _MOST_STEPS_PER_CALL = 1 << 15
 @contextmanager
 def arrays_on(device: str) -> Iterator[ModuleType]:
     """The device's array module. Overflow is silent here: `require_finite` reports it once."""
-    resolve_device(device)
-    with np.errstate(all="ignore"):
-        yield np
+    device = resolve_device(device)
+    with working_on(device), np.errstate(all="ignore"):
+        yield array_module(device)
 
 
 def on_host(value: Any) -> Any:
     """Turns what scikit-learn would refuse or misread into NumPy, and leaves the rest."""
-    if get_array_module(value) is not np:
-        return value.get()
     if is_torch_tensor(value) or isinstance(value, np.ma.MaskedArray):
         return as_real_array(value, "the data")
-    return value
+    return to_host(value)
 
 
 def like(result: np.ndarray, X: Any) -> Array:
     """CuPy in, CuPy out. Class names, which CuPy cannot hold, stay in NumPy."""
-    return get_array_module(X).asarray(result) if result.dtype.kind in "biuf" else result
+    return beside(result, X) if result.dtype.kind in "biuf" else result
 
 
 def read_samples(estimator: BaseEstimator, X: Any, y: Any = "no_validation", **options: Any) -> Any:
