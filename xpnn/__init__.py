@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from xpnn import datasets
+from xpnn import datasets, plot
 from xpnn.activations import (
     elu,
     elu_deriv,
@@ -88,6 +88,7 @@ __all__ = [
     "leaky_relu_deriv",
     "mse",
     "mse_deriv",
+    "plot",
     "relu",
     "relu_deriv",
     "sigmoid",
