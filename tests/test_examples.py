@@ -1,0 +1,57 @@
+"""Each example runs at its small size, prints the right result and saves its picture."""
+
+import re
+import runpy
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+# For each script, the least and the most that a printed "name: number" may be.
+RESULTS = {
+    "hebbian_components": {
+        "length of the weights under hebb": (3, 1e3),
+        "length of the weights under oja": (0.98, 1.02),
+        "least cosine between Sanger's and PCA's components": (0.99, 1),
+    },
+    "house_prices": {
+        "line slope": (0.4193384939, 0.4193384939),
+        "line intercept": (0.4445972917, 0.4445972917),
+        "relu test R2": (0.72, 1),
+        "swish test R2": (0.72, 1),
+    },
+    "mnist": {"test accuracy": (0.94, 1)},
+    "self_organizing_map": {
+        "topographic error": (0, 0.1),
+        "test accuracy of each unit's commonest digit": (0.9, 1),
+    },
+    "universal_approximation": {
+        "RMS error at width 64": (0, 0.03),
+        "measured exponent": (-3, -0.5),
+    },
+    "xor": {
+        "perceptron accuracy on AND": (1, 1),
+        "perceptron accuracy on OR": (1, 1),
+        "perceptron accuracy on XOR": (0, 0.75),
+        **{f"{name} accuracy on XOR": (1, 1) for name in ("tanh", "relu", "swish", "sigmoid")},
+    },
+}
+NEED_DATA = {"house_prices", "mnist"}
+
+
+@pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"common"}))
+def test_example(name, request, optional, tmp_path, monkeypatch, capsys):
+    image = optional("matplotlib.image")
+    if name in NEED_DATA:
+        request.getfixturevalue("data_folder")
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", [name, "--small", "--out", str(tmp_path / "pictures")])
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+
+    printed = dict(re.findall(r"^(.+): (\S+)$", capsys.readouterr().out, re.MULTILINE))
+    for result, (least, most) in RESULTS[name].items():
+        assert least <= float(printed[result]) <= most, result
+    assert image.imread(tmp_path / "pictures" / f"{name}.png").std() > 0.02
