@@ -29,10 +29,16 @@ from xpnn.callbacks import Callback, EarlyStopping
 from xpnn.errors import DeviceError, DivergenceError
 from xpnn.gradient_check import check_gradients
 from xpnn.layers.activation import ActivationLayer
+from xpnn.layers.attention import MultiHeadAttention
 from xpnn.layers.base import BaseLayer
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
+from xpnn.layers.embedding import Embedding, PositionEmbedding
+from xpnn.layers.images import AvgPool2D, Conv2D, GlobalAvgPool, MaxPool2D
+from xpnn.layers.normalisation import BatchNorm, LayerNorm
+from xpnn.layers.recurrent import LSTM
 from xpnn.layers.reshape import Flatten
+from xpnn.layers.residual import Residual
 from xpnn.losses import mse, mse_deriv, to_categorical
 from xpnn.network import Network
 from xpnn.optimizers import SGD, Adam, AdamW, RMSprop
@@ -51,29 +57,40 @@ _LAZY: dict[str, str] = {
 }
 
 __all__ = [
+    "LSTM",
     "SGD",
     "ActivationLayer",
     "Adam",
     "AdamW",
+    "AvgPool2D",
     "BaseLayer",
+    "BatchNorm",
     "Callback",
+    "Conv2D",
     "CosineDecay",
     "DeviceError",
     "DivergenceError",
     "Dropout",
     "EarlyStopping",
+    "Embedding",
     "FCLayer",
     "Flatten",
+    "GlobalAvgPool",
     "HebbianLearner",
     "History",
+    "LayerNorm",
     "LinearRegression",
     "MLPClassifier",
     "MLPRegressor",
+    "MaxPool2D",
     "McCullochPitts",
+    "MultiHeadAttention",
     "Network",
     "OneCycle",
     "Perceptron",
+    "PositionEmbedding",
     "RMSprop",
+    "Residual",
     "SelfOrganizingMap",
     "StepDecay",
     "available_devices",

@@ -50,8 +50,11 @@ def _check(layer: BaseLayer, x: np.ndarray, device: str, tolerance: float) -> No
     twin = copy.deepcopy(layer)
     run(twin)
     claimed = {"the input": (x, twin.backward(to_device(pull.copy(), device), 0.0))}
+    if layer.takes_tokens:
+        claimed.clear()
     for name, parameter in parameters.items():
-        claimed[name] = parameter.value, twin.gradients.get(name)
+        if parameter.trainable:
+            claimed[name] = parameter.value, twin.gradients.get(name)
 
     for name, (array, gradient) in claimed.items():
         gradient = shaped(

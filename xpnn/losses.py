@@ -16,8 +16,8 @@ from xpnn.backend.arrays import (
     get_array_module,
     squeezed,
 )
-from xpnn.backend.operations import Value
-from xpnn.backend.ops import Ops, as_matrix
+from xpnn.backend.ops import Ops
+from xpnn.backend.views import Value, as_matrix
 from xpnn.checks import named, whole_number
 from xpnn.data.validation import require, require_between
 from xpnn.layers.base import shaped

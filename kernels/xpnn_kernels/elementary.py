@@ -117,7 +117,12 @@ def erfc(x: Values) -> Values:
     z = np.minimum(np.abs(x), ERFC_END)
     series = _erfc_series(10 if x.dtype == np.float32 else 22)
     flat = _polynomial((z - ERFC_PIVOT) / (z + ERFC_PIVOT), series)
-    tail = exp(-z * z) * (flat / (1 + 2 * z))
+    # exp would magnify the rounding of z², so square exactly a part with half the bits.
+    spare = np.finfo(x.dtype).nmant // 2 + 1
+    high = ((z.view(_integer(x.dtype)) >> spare) << spare).view(x.dtype)
+    rest = (high - z) * (high + z)
+    correction = _polynomial(rest, [1 / math.factorial(power) for power in range(6)])
+    tail = np.where(z == 0, 1, exp(-high * high) * (correction * flat / (1 + 2 * z)))
     return np.where(x < 0, 2 - tail, tail)
 
 

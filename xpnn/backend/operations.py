@@ -3,6 +3,7 @@
 The reference forms are the oracle for the kernels, and what runs where there is no kernel.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,11 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpnn.backend.arrays import Array, beside, get_array_module
+from xpnn.backend.views import Value
 from xpnn_kernels.expression import Operand, Trace, trace
 from xpnn_kernels.formulas import Formula
-
-Value: TypeAlias = Any
-"""A `Tensor` while a step is being recorded, and an array when operations run at once."""
 
 Resolve: TypeAlias = Callable[[Value], Array]
 
@@ -27,8 +26,8 @@ class Operation(ABC):
     def reads(self) -> tuple[Value, ...]: ...
 
     @property
-    @abstractmethod
-    def writes(self) -> tuple[Value, ...]: ...
+    def writes(self) -> tuple[Value, ...]:
+        return (self.out,)  # type: ignore[attr-defined]
 
     @property
     def work(self) -> int:
@@ -63,18 +62,69 @@ class Gather(Operation):
     def reads(self) -> tuple[Value, ...]:
         return (self.indices,)
 
-    @property
-    def writes(self) -> tuple[Value, ...]:
-        return (self.out,)
-
     def reference(self, array: Resolve) -> None:
         rows = self.source.data[array(self.indices)[:, 0]]
         array(self.out)[...] = rows.toarray() if self.source.is_sparse else rows
 
 
 @dataclass(eq=False)
-class Matmul(Operation):
-    """out = a @ b + bias, for matrices that are each contiguous along one axis."""
+class Copy(Operation):
+    """out = source, for one shape and any strides."""
+
+    source: Value
+    out: Value
+
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        return (self.source,)
+
+    def reference(self, array: Resolve) -> None:
+        array(self.out)[...] = array(self.source)
+
+
+@dataclass(eq=False)
+class Lookup(Operation):
+    """out[i] = table[tokens[i]]. Tokens are a column of floats, and are clipped to the table."""
+
+    table: Value
+    tokens: Value
+    out: Value
+
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        return self.table, self.tokens
+
+    def reference(self, array: Resolve) -> None:
+        table = array(self.table)
+        array(self.out)[...] = table[_row_numbers(array(self.tokens), len(table))]
+
+
+@dataclass(eq=False)
+class ScatterAdd(Operation):
+    """The gradient of `Lookup`'s table: out[t] is the sum of the rows whose token is t."""
+
+    rows: Value
+    tokens: Value
+    out: Value
+
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        return self.rows, self.tokens
+
+    def reference(self, array: Resolve) -> None:
+        out = array(self.out)
+        out[...] = 0
+        numbers = _row_numbers(array(self.tokens), len(out))
+        get_array_module(out).add.at(out, numbers, array(self.rows))
+
+
+def _row_numbers(tokens: Array, count: int) -> Array:
+    return get_array_module(tokens).nan_to_num(tokens[:, 0]).clip(0, count - 1).astype(np.int64)
+
+
+@dataclass(eq=False)
+class Product(Operation):
+    """out = a @ b + bias. The subclasses say what a and b may be."""
 
     a: Value
     b: Value
@@ -86,18 +136,29 @@ class Matmul(Operation):
         return (self.a, self.b) if self.bias is None else (self.a, self.b, self.bias)
 
     @property
-    def writes(self) -> tuple[Value, ...]:
-        return (self.out,)
+    def depth(self) -> int:
+        return self.a.shape[-1]
 
     @property
     def work(self) -> int:
-        return self.out.size * self.a.shape[-1]
+        return self.out.size * self.depth
+
+    def matrix(self, array: Resolve) -> Array:
+        return array(self.a)
 
     def reference(self, array: Resolve) -> None:
         out = array(self.out)
-        get_array_module(out).matmul(array(self.a), array(self.b), out=out)
+        get_array_module(out).matmul(self.matrix(array), array(self.b), out=out)
         if self.bias is not None:
             out += array(self.bias)
+
+
+class Matmul(Product):
+    """Of two matrices, each contiguous along one axis."""
+
+
+class BatchedMatmul(Product):
+    """Of two stacks of such matrices, with no bias. The stacking axes have any strides."""
 
 
 def trace_of(formula: Formula, inputs: tuple[Value, ...], per_row: tuple[Value, ...]) -> Trace:
@@ -106,8 +167,8 @@ def trace_of(formula: Formula, inputs: tuple[Value, ...], per_row: tuple[Value, 
 
 
 @dataclass(eq=False)
-class Map(Operation):
-    """outputs = formula(*inputs, *per_row), over the rows of matrices.
+class FormulaOperation(Operation):
+    """Runs formula(*inputs, *per_row) over matrices whose rows are contiguous.
 
     `inputs` are (rows, cols) and `per_row` are (rows, 1). Either may have one row, for all rows.
     """
@@ -127,15 +188,34 @@ class Map(Operation):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.outputs[0].shape[0], self.inputs[0].shape[1]
+        return max(value.shape[0] for value in self.reads), self.inputs[0].shape[1]
 
     @cached_property
     def trace(self) -> Trace:
         return trace_of(self.formula, self.inputs, self.per_row)
 
-    def reference(self, array: Resolve) -> None:
+    @property
+    def work(self) -> int:
+        return 4 * math.prod(self.shape) * len(self.outputs)
+
+    def _results(self, array: Resolve) -> tuple[Array, ...]:
         with np.errstate(all="ignore"):
-            _store(self.formula(*map(array, self.reads)), self.outputs, array)
+            return _as_tuple(self.formula(*map(array, self.reads)))
+
+
+class Map(FormulaOperation):
+    """The outputs are the formula's results."""
+
+    def reference(self, array: Resolve) -> None:
+        _store(self._results(array), self.outputs, array)
+
+
+class SumColumns(FormulaOperation):
+    """Each output is one row: the sum of the rows of an elementwise formula's result."""
+
+    def reference(self, array: Resolve) -> None:
+        sums = tuple(result.sum(axis=0, dtype=np.float64) for result in self._results(array))
+        _store(sums, self.outputs, array)
 
 
 @dataclass(eq=False)
@@ -158,9 +238,12 @@ class HostCall(Operation):
         _store(self.function(*[array(value).copy() for value in self.inputs]), self.outputs, array)
 
 
+def _as_tuple(results: Any) -> tuple[Array, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
 def _store(results: Any, outputs: tuple[Value, ...], array: Resolve) -> None:
-    results = results if isinstance(results, tuple) else (results,)
-    for output, result in zip(outputs, results, strict=True):
+    for output, result in zip(outputs, _as_tuple(results), strict=True):
         out = array(output)
         # A user's code may answer with NumPy on a GPU, or the other way about.
         out[...] = result if np.isscalar(result) else beside(result, out)

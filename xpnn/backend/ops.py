@@ -8,29 +8,42 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from xpnn.backend.arrays import Shape, to_host
-from xpnn.backend.operations import HostCall, Map, Matmul, Operation, Value, trace_of
+from xpnn.backend.arrays import Shape, beside, to_host
+from xpnn.backend.operations import (
+    BatchedMatmul,
+    Copy,
+    HostCall,
+    Map,
+    Matmul,
+    Operation,
+    SumColumns,
+    trace_of,
+)
+from xpnn.backend.views import Value, as_matrix, is_contiguous, memory_order, undo_transpose
 from xpnn.parameter import Parameter
 from xpnn_kernels.formulas import Formula, arithmetic
-
-
-def as_matrix(value: Value) -> Value:
-    """Every axis but the last becomes rows."""
-    return value.reshape(-1, value.shape[-1])
 
 
 class Ops(ABC):
     """Operations on one array module and dtype. Subclasses run them, or record them."""
 
+    rate: Value
+
     def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool) -> None:
         self.xp, self.dtype, self.training = xp, dtype, training
         self.gradients: dict[Parameter, Value] = {}
+        self.checked_input: Value = None
+        """The network's input, if its first layer has already seen that it is valid."""
 
     @abstractmethod
     def emit(self, operation: Operation) -> None: ...
 
     @abstractmethod
     def empty(self, shape: Shape) -> Value: ...
+
+    def zeros(self, shape: Shape) -> Value:
+        """What no step writes to stays zero."""
+        return self.constant(np.broadcast_to(0, shape))
 
     @abstractmethod
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value: ...
@@ -45,9 +58,35 @@ class Ops(ABC):
     def scalar(self, value: float, dtype: DTypeLike | None = None) -> Value:
         return self.constant([[value]], dtype)
 
+    def write(self, parameter: Parameter, value: Value) -> None:
+        """Set a statistic that a layer keeps."""
+        self.copy(value, self.read(parameter).reshape(*value.shape))
+
+    def copy(self, value: Value, out: Value) -> None:
+        if is_contiguous(value) and is_contiguous(out):
+            self.map(arithmetic.copy, value, out=[out])  # a formula can join the product before it
+        else:
+            self.emit(Copy(value, out))
+
+    def contiguous(self, value: Value) -> Value:
+        if is_contiguous(value):
+            return value
+        out = self.empty(value.shape)
+        self.emit(Copy(value, out))
+        return out
+
+    def rows(self, value: Value) -> Value:
+        """As a matrix with contiguous rows, which are its last axis."""
+        return value if value.ndim == 2 else as_matrix(self.contiguous(value))
+
     def matmul(self, a: Value, b: Value, bias: Value | None = None) -> Value:
         out = self.empty((a.shape[0], b.shape[1]))
         self.emit(Matmul(a, b, None if bias is None else as_matrix(bias), out))
+        return out
+
+    def batched_matmul(self, a: Value, b: Value, out: Value | None = None) -> Value:
+        out = self.empty((*a.shape[:-1], b.shape[-1])) if out is None else out
+        self.emit(BatchedMatmul(a, b, None, out))
         return out
 
     def sum_rows(self, matrix: Value) -> Value:
@@ -65,7 +104,7 @@ class Ops(ABC):
         The formula is given `inputs`, then `per_row`: values that hold for a whole row, or for all
         rows. `out` may name where the first results go.
         """
-        matrices, columns = tuple(map(as_matrix, inputs)), tuple(map(as_matrix, per_row))
+        matrices, columns = tuple(map(self.rows, inputs)), tuple(map(as_matrix, per_row))
         leading = max((*inputs, *per_row), key=lambda value: value.size // value.shape[-1]).shape
         results = []
         for position, node in enumerate(trace_of(formula, matrices, columns).outputs):
@@ -75,11 +114,20 @@ class Ops(ABC):
         self.emit(Map(formula, matrices, columns, tuple(map(as_matrix, results))))
         return results[0] if len(results) == 1 else tuple(results)
 
-    def copy(self, value: Value, out: Value) -> None:
-        self.map(arithmetic.copy, value, out=[out])
+    def map_alike(self, formula: Formula, *inputs: Value) -> Value:
+        """As `map`, for inputs of one shape. Where it can, it keeps the last one's memory order."""
+        if not trace_of(formula, inputs, ()).is_elementwise:
+            return self.map(formula, *inputs)
+        order = memory_order(inputs[-1])
+        return undo_transpose(self.map(formula, *(x.transpose(*order) for x in inputs)), order)
 
-    def contiguous(self, value: Value) -> Value:
-        return value
+    def sum_columns(self, formula: Formula, *inputs: Value, per_row: Sequence[Value] = ()) -> Any:
+        """As `map` of an elementwise formula, with each result's rows summed into one."""
+        matrices, columns = tuple(map(self.rows, inputs)), tuple(map(as_matrix, per_row))
+        count = len(trace_of(formula, matrices, columns).outputs)
+        results = tuple(self.empty((1, inputs[0].shape[-1])) for _ in range(count))
+        self.emit(SumColumns(formula, matrices, columns, results))
+        return results[0] if count == 1 else results
 
     def call(self, function: Callable[..., Any], *inputs: Value, shapes: Sequence[Shape]) -> Any:
         """Run Python on copies of `inputs`, for results of these shapes. Returns as `map` does."""
@@ -89,7 +137,7 @@ class Ops(ABC):
 
     def add_gradient(self, parameter: Parameter, gradient: Value) -> None:
         """A parameter that is used twice gets the sum."""
-        gradient = gradient.reshape(*parameter.shape or (1,))
+        gradient = self.contiguous(gradient).reshape(*parameter.shape or (1,))
         if parameter in self.gradients:
             gradient = self.map(arithmetic.add, self.gradients[parameter], gradient)
         self.gradients[parameter] = gradient
@@ -103,6 +151,7 @@ class Immediate(Ops):
     ) -> None:
         super().__init__(xp, dtype, training)
         self._random = random
+        self.rate = np.zeros((1, 1))
 
     def emit(self, operation: Operation) -> None:
         operation.reference(lambda array: array)
@@ -112,10 +161,13 @@ class Immediate(Ops):
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         values = to_host(values) if self.xp is np else values
-        return self.xp.asarray(values, self.dtype if dtype is None else dtype)
+        return self.xp.asarray(values, self.dtype if dtype is None else dtype, order="C")
 
     def read(self, parameter: Parameter) -> Value:
         return self.constant(parameter.value)
+
+    def write(self, parameter: Parameter, value: Value) -> None:
+        parameter.value[...] = beside(value.reshape(parameter.shape), parameter.value)
 
     def random_key(self) -> Value:
         return self.scalar(int(self._random.integers(2**32)), np.uint32)

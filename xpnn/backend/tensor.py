@@ -86,12 +86,24 @@ class Tensor:
             raise ValueError(f"cannot view {self.shape}, with strides {self.strides}, as {shape}")
         return replace(self, shape=shape, strides=_contiguous_strides(shape))
 
-    def __getitem__(self, key: slice | tuple[slice, ...]) -> "Tensor":
-        shape, strides, offset = list(self.shape), list(self.strides), self.offset
-        for axis, part in enumerate(key if isinstance(key, tuple) else (key,)):
-            kept = range(shape[axis])[part]
-            offset += kept.start * strides[axis]
-            shape[axis], strides[axis] = len(kept), kept.step * strides[axis]
+    def transpose(self, *axes: int) -> "Tensor":
+        shape, strides = (
+            tuple(sizes[axis] for axis in axes) for sizes in (self.shape, self.strides)
+        )
+        return Tensor(self.buffer, shape, strides, self.offset, self.step_stride)
+
+    def __getitem__(self, key: int | slice | tuple[int | slice, ...]) -> "Tensor":
+        key = key if isinstance(key, tuple) else (key,)
+        shape, strides, offset = [], [], self.offset
+        key += (slice(None),) * (self.ndim - len(key))
+        for size, stride, part in zip(self.shape, self.strides, key, strict=True):
+            kept = range(size)[part]
+            if isinstance(kept, int):
+                offset += kept * stride
+            else:
+                offset += kept.start * stride
+                shape.append(len(kept))
+                strides.append(kept.step * stride)
         return Tensor(self.buffer, tuple(shape), tuple(strides), offset, self.step_stride)
 
     def array(self, step: int) -> Array:

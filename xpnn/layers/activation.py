@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from xpnn.activations import FUNCTIONS, ArrayFunction
 from xpnn.backend.arrays import Array
-from xpnn.backend.operations import Value
 from xpnn.backend.ops import Ops
+from xpnn.backend.views import Value
 from xpnn.checks import named
 from xpnn.layers.base import Backward, FusedLayer, shaped
 from xpnn_kernels.formulas.activations import ACTIVATIONS
@@ -51,9 +51,9 @@ class ActivationLayer(FusedLayer):
         if self.name is None:
             return self._apply_in_python(ops, x)
         activation = ACTIVATIONS[self.name]
-        y = ops.map(activation.forward, x)
+        y = ops.map_alike(activation.forward, x)
         at = y if activation.backward_reads_output else x
-        return y, lambda error: ops.map(activation.backward, error, at)
+        return y, lambda error: ops.map_alike(activation.backward, error, at)
 
     def _apply_in_python(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         def forward(batch: Array) -> Array:

@@ -1,6 +1,7 @@
 """What every layer has, and the two kinds: written in array code, or written against `Ops`."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -18,9 +19,8 @@ from xpnn.backend.arrays import (
     squeezed,
     with_arrays_on,
 )
-from xpnn.backend.operations import Value
 from xpnn.backend.ops import Immediate, Ops
-from xpnn.backend.recorder import Recorder
+from xpnn.backend.views import Value
 from xpnn.checks import not_negative
 from xpnn.parameter import Parameter
 
@@ -48,6 +48,12 @@ class BaseLayer:
 
     training = True
     """False while a network predicts or evaluates."""
+
+    takes_sequences = False
+    """Whether it needs the middle axis of (n, 1, width)."""
+
+    takes_tokens = False
+    """Whether its input is whole numbers, which have no gradient."""
 
     def forward(self, x: Array) -> Array:
         """The output for a batch, whose first axis is its samples."""
@@ -123,7 +129,7 @@ class BaseLayer:
         """What a recorded step takes as fixed. When it changes, the step is recorded again."""
         return ()
 
-    def record_into(self, ops: Recorder, x: Value) -> tuple[Value, Backward]:
+    def record_into(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         """Add this layer to a step, as calls to `forward` and `backward`."""
         name, training = type(self).__name__, ops.training
         parameters = self.named_parameters()
@@ -175,12 +181,37 @@ def walk(layers: Iterable[BaseLayer]) -> Iterator[BaseLayer]:
         yield from walk(layer.sublayers)
 
 
+def record_chain(
+    ops: Ops, layers: Iterable[BaseLayer], x: Value
+) -> tuple[list[Value], list[Backward]]:
+    """Apply layers in order. Returns the input and each output, and each layer's way back."""
+    values, backwards = [x], []
+    for index, layer in enumerate(layers):
+        try:
+            output, backward = layer.record_into(ops, values[-1])
+        except ValueError as error:
+            raise ValueError(
+                f"layer {index}, {layer!r}, cannot take an input of shape "
+                f"{batch_shape(values[-1].shape[1:])}: {error}"
+            ) from error
+        values.append(output)
+        backwards.append(backward)
+    return values, backwards
+
+
+def batch_shape(sample: Sequence[object]) -> str:
+    return f"({', '.join(map(str, ('n', *sample)))})"
+
+
 class FusedLayer(BaseLayer):
     """A layer written once, in `apply`. Alone it runs at once; in a network it is compiled."""
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         """The output, and the function that takes its gradient back."""
         raise NotImplementedError
+
+    def check_input(self, samples: Array) -> None:
+        """Raise if a value in this matrix, with a row a sample, is one that it cannot take."""
 
     @cached_property
     def _random(self) -> np.random.Generator:
@@ -189,7 +220,12 @@ class FusedLayer(BaseLayer):
     def forward(self, x: Array) -> Array:
         x = as_float_array(x, "x").copy()
         ops = Immediate(get_array_module(x), x.dtype, self.training, self._random)
-        output, backward = self.apply(ops, ops.xp.atleast_1d(x))
+        try:
+            output, backward = self.apply(ops, ops.xp.atleast_1d(x))
+        except ValueError as error:
+            raise ValueError(
+                f"{self!r} cannot take an input of shape {x.shape}: {error}"
+            ) from error
         self._last_call = ops, backward, output.shape
         return output.copy()  # the caller may edit it, and `backward` may read it
 
@@ -202,11 +238,16 @@ class FusedLayer(BaseLayer):
         if squeezed(error.shape) != squeezed(shape):
             raise ValueError(f"{self!r} gave an output of shape {shape}, not {error.shape}")
         ops.gradients.clear()
+        ops.rate[...] = rate
         input_error = backward(ops.constant(error).reshape(shape))
-        for name, parameter in self.named_parameters().items():
-            self.gradients[name] = ops.gradients[parameter]
-            if rate:
-                parameter.value[...] -= beside(rate * self.gradients[name], parameter.value)
+        for layer in walk([self]):
+            for name, parameter in layer.named_parameters().items():
+                if parameter.trainable:
+                    layer.gradients[name] = ops.gradients[parameter].reshape(parameter.shape)
+        for parameter, gradient in ops.gradients.items() if rate else ():
+            parameter.value[...] -= beside(
+                rate * gradient.reshape(parameter.shape), parameter.value
+            )
         return input_error
 
     @property
@@ -219,7 +260,7 @@ class FusedLayer(BaseLayer):
     def runs_in_python(self) -> bool:
         return self.keeps_batch
 
-    def record_into(self, ops: Recorder, x: Value) -> tuple[Value, Backward]:
+    def record_into(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         return super().record_into(ops, x) if self.keeps_batch else self.apply(ops, x)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -230,4 +271,14 @@ class FusedLayer(BaseLayer):
         return {key: value for key, value in super().__getstate__().items() if key != "_last_call"}
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(map(repr, self.fixed_settings()))})"
+        """`fixed_settings` are the constructor's arguments, in order."""
+        defaults = list(inspect.signature(type(self)).parameters.values())
+        settings = self.fixed_settings()
+        if len(defaults) != len(settings):  # a subclass with a constructor of its own
+            return f"{type(self).__name__}({', '.join(map(repr, settings))})"
+        shown = [
+            repr(value) if index == 0 or known.default is known.empty else f"{known.name}={value!r}"
+            for index, (known, value) in enumerate(zip(defaults, settings, strict=True))
+            if index == 0 or value != known.default
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -2,8 +2,8 @@
 
 import math
 
-from xpnn.backend.operations import Value
-from xpnn.backend.ops import Ops, as_matrix
+from xpnn.backend.ops import Ops
+from xpnn.backend.views import Value
 from xpnn.checks import whole_number
 from xpnn.layers.base import Backward, FusedLayer
 from xpnn.parameter import Parameter
@@ -27,16 +27,20 @@ class FCLayer(FusedLayer):
         return self.in_size, self.out_size
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
-        weights, bias = self._parameters["weights"], self._parameters["bias"]
-        if x.shape[-1] != weights.shape[0]:
-            raise ValueError(f"expected {weights.shape[0]} inputs a sample, but got {x.shape[-1]}")
-        rows = as_matrix(x)
-        y = ops.matmul(rows, ops.read(weights), ops.read(bias))
+        if x.shape[-1] != (expected := self.weights.shape[0]):
+            hint = "; put Flatten() before it" if x.ndim == 4 else ""
+            raise ValueError(f"expected {expected} inputs a sample, but got {x.shape[-1]}{hint}")
+        return affine(ops, x, self._parameters["weights"], self._parameters["bias"])
 
-        def backward(error: Value) -> Value:
-            error = as_matrix(error)
-            ops.add_gradient(weights, ops.matmul(rows.T, error))
-            ops.add_gradient(bias, ops.sum_rows(error))
-            return ops.matmul(error, ops.read(weights).T).reshape(*x.shape)
 
-        return y.reshape(*x.shape[:-1], -1), backward
+def affine(ops: Ops, x: Value, weights: Parameter, bias: Parameter) -> tuple[Value, Backward]:
+    rows = ops.rows(x)
+    y = ops.matmul(rows, ops.read(weights), ops.read(bias))
+
+    def backward(error: Value) -> Value:
+        error = ops.rows(error)
+        ops.add_gradient(weights, ops.matmul(rows.T, error))
+        ops.add_gradient(bias, ops.sum_rows(error))
+        return ops.matmul(error, ops.read(weights).T).reshape(*x.shape)
+
+    return y.reshape(*x.shape[:-1], -1), backward

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from xpnn.backend.operations import Value
-from xpnn.backend.ops import Ops, as_matrix
+from xpnn.backend.ops import Ops
+from xpnn.backend.views import Value, memory_order, undo_transpose
 from xpnn.checks import fraction
 from xpnn.layers.base import Backward, FusedLayer
 from xpnn_kernels.formulas.dropout import dropout
@@ -22,7 +22,9 @@ class Dropout(FusedLayer):
         rate = fraction("the dropout rate", self.rate)
         if not ops.training or rate == 0:
             return x, lambda error: error
-        rows, cols = as_matrix(x).shape
+        order = memory_order(x)
+        cols = x.shape[order[-1]]
+        rows = x.size // cols
         column = ops.constant(np.arange(cols), np.uint32)
         per_row = (
             ops.constant(np.arange(rows)[:, None], np.uint32),
@@ -32,6 +34,8 @@ class Dropout(FusedLayer):
         )
 
         def drop(values: Value) -> Value:
-            return ops.map(dropout, values, column, per_row=per_row)
+            return undo_transpose(
+                ops.map(dropout, values.transpose(*order), column, per_row=per_row), order
+            )
 
         return drop(x), drop  # the same key gives the gradient the same mask

@@ -8,11 +8,11 @@ import numpy as np
 
 from xpnn.backend.arrays import Shape
 from xpnn.backend.devices import array_module
-from xpnn.backend.operations import Value
 from xpnn.backend.recorder import Recorder
+from xpnn.backend.views import Value
 from xpnn.data.samples import Samples
 from xpnn.layers.activation import ActivationLayer
-from xpnn.layers.base import Backward, BaseLayer, walk
+from xpnn.layers.base import Backward, BaseLayer, FusedLayer, record_chain, walk
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.losses import CustomLoss, Loss
@@ -25,7 +25,7 @@ def parameters_of(layers: Sequence[BaseLayer]) -> list[Parameter]:
 
 
 def calls_python(layers: Sequence[BaseLayer], loss: object) -> bool:
-    return isinstance(loss, CustomLoss) or any(layer.runs_in_python for layer in layers)
+    return isinstance(loss, CustomLoss) or any(layer.runs_in_python for layer in walk(layers))
 
 
 class _Survey(NamedTuple):
@@ -47,7 +47,7 @@ class Model:
         self.layers, self.loss, self.dtype = list(layers), loss, dtype
         self.parameters = parameters_of(layers)
         self.calls_python = calls_python(layers, loss)
-        self.restricts_input = False
+        self.restricts_input = self.layers[0].takes_tokens
         self._surveys: dict[Shape, _Survey] = {}
         self._recorded_from = self._snapshot(self.layers)
         # Holding the arrays keeps their ids from being reused.
@@ -83,24 +83,16 @@ class Model:
     def input_shape(self, given: Shape) -> Shape:
         """The shape in which the first layer sees a sample."""
         size, dense = math.prod(given), self.first_dense
+        if given[:-1] == (1,) and any(layer.takes_sequences for layer in walk(self.layers)):
+            return given
         if given[:-1] in ((), (1,)) or (dense is not None and dense.in_size == size != given[-1]):
             return (size,)  # a number, the textbook's (1, d), or an image for a dense layer
         return given
 
     def forward(self, ops: Recorder, x: Value) -> tuple[list[Value], list[Backward]]:
         """The input and each layer's output, and each layer's way back."""
-        values, backwards = [x], []
-        for index, layer in enumerate(self.layers):
-            try:
-                output, backward = layer.record_into(ops, values[-1])
-            except ValueError as error:
-                shape = ", ".join(map(str, ("n", *values[-1].shape[1:])))
-                raise ValueError(
-                    f"layer {index}, {layer!r}, cannot take an input of shape ({shape}): {error}"
-                ) from error
-            values.append(output)
-            backwards.append(backward)
-        return values, backwards
+        ops.checked_input = x
+        return record_chain(ops, self.layers, x)
 
     def _survey(self, given: Shape) -> _Survey:
         if (survey := self._surveys.get(given)) is None:
@@ -125,7 +117,16 @@ class Model:
 
     def check_inputs(self, samples: Samples) -> None:
         self.shapes(samples.x_shape)
+        if self.restricts_input and isinstance(first := self.layers[0], FusedLayer):
+            try:
+                first.check_input(samples.x)
+            except ValueError as error:
+                shape = (len(samples), *samples.x_shape)
+                raise ValueError(
+                    f"layer 0, {first!r}, cannot take x of shape {shape}: {error}"
+                ) from None
 
     def check_inputs_and_targets(self, samples: Samples) -> None:
         assert self.loss is not None
+        self.check_inputs(samples)
         self.loss.check_targets(samples.y, samples.y_shape, self.shapes(samples.x_shape)[-1])

@@ -9,10 +9,10 @@ import numpy as np
 from xpnn.backend.arrays import Array, Shape, is_sparse
 from xpnn.backend.devices import array_module
 from xpnn.backend.operations import Operation, Source, Value
-from xpnn.backend.ops import as_matrix
 from xpnn.backend.plan import BasePlan, Plan
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.threads import thread_limit
+from xpnn.backend.views import as_matrix
 from xpnn.data.samples import Samples
 from xpnn.optimizers import Rule
 from xpnn.parameter import Parameter

@@ -15,6 +15,7 @@ from xpnn_kernels.cpu.machine import (
 )
 from xpnn_kernels.cpu.matmul import element
 from xpnn_kernels.cpu.records import CACHE_LINE, GATHER, MATRIX, SPARSE
+from xpnn_kernels.cpu.runs import run_clearer
 from xpnn_kernels.cpu.vectors import I64, Vectors
 
 gather_at, matrix_at = record_reader(GATHER), record_reader(MATRIX)
@@ -79,13 +80,7 @@ def gather_sparse(source_dtype: np.dtype, dtype: np.dtype) -> Callable[[int, int
     """As `gather`, from compressed sparse rows. Entries in the same place add up."""
     source_size, size = source_dtype.itemsize, dtype.itemsize
 
-    @instruction()
-    def clear(builder: ir.IRBuilder, cols: ir.Value, out: ir.Value) -> None:
-        vectors = Vectors(builder, dtype)
-        zeros = vectors.constant(0)
-        vectors.along_row(
-            cols, lambda col, mask: vectors.store(zeros, vectors.offset(out, col, size), mask)
-        )
+    clear = run_clearer(dtype)
 
     @instruction()
     def add_entry(builder: ir.IRBuilder, entry: ir.Value, out: ir.Value) -> None:

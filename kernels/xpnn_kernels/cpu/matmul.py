@@ -8,10 +8,12 @@ import numpy as np
 from xpnn_kernels.cpu import tiles
 from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import record_reader, run_kernel
-from xpnn_kernels.cpu.records import MAP, MATMUL
+from xpnn_kernels.cpu.records import MAP, MATMUL, STACK, STACK_ITEM
 from xpnn_kernels.cpu.target import host
 
 matmul_at, map_at = record_reader(MATMUL), record_reader(MAP)
+stack_at, item_at = record_reader(STACK), record_reader(STACK_ITEM)
+ITEM_BYTES = STACK_ITEM.itemsize
 
 
 @helper
@@ -39,8 +41,9 @@ def finish(args: Any, step: int, row: int, col: int, rows: int, cols: int) -> No
     """Run the epilogue on a block of the product."""
     if args.epilogue.kernel:
         window = map_at(args.epilogue.record)
-        window.row, window.col, window.rows, window.cols = row, col, rows, cols
         address, stride = destination(args, step, row, col, cols)
+        row += args.first_row
+        window.row, window.col, window.rows, window.cols = row, col, rows, cols
         product = window.operands[args.product_operand]
         product.address = address - row * stride - col * args.out.col_stride
         product.step_stride, product.row_stride = 0, stride
@@ -50,12 +53,13 @@ def finish(args: Any, step: int, row: int, col: int, rows: int, cols: int) -> No
 def matmul(dtype: np.dtype) -> Callable[[int, int], None]:
     """A block of b stays in the second-level cache while all of a passes it. Takes a `MATMUL`.
 
-    a and b are each contiguous along one axis; b must be packed unless that is its rows. Packed, b
-    is a run of panels, each as wide as a tile. Every element is one chain of multiply-adds in order
-    of depth, so neither blocking nor threads change its bits.
+    b is contiguous along one axis, and must be packed unless that is its rows. Packed, b is a run
+    of panels, each as wide as a tile. Every element is one chain of multiply-adds in order of
+    depth, so the blocking does not change its bits.
     """
     size, lanes = dtype.itemsize, host().lanes(dtype)
-    tile_rows, tile_vectors = host().tile_rows, host().tile_vectors
+    tile_vectors = host().tile_vectors
+    wide_rows, narrow_rows = host().tile_rows(tile_vectors), host().tile_rows(1)
     multiply_tile = tiles.tile(dtype)
     copy_panel, transpose_square = tiles.panel_copy(dtype), tiles.square_transpose(dtype)
 
@@ -94,11 +98,16 @@ def matmul(dtype: np.dtype) -> Callable[[int, int], None]:
     def multiply_block(
         args: Any, step: int, row: int, col: int, k: int, rows: int, cols: int, depth: int
     ) -> None:
-        a = element(args.a, step, row, k)
-        a_row_stride, a_col_stride = args.a.row_stride, args.a.col_stride
         if args.packed_a:  # only a transposed a is packed
-            copy_panel(depth, rows, a, a_col_stride, args.packed_a, padded(rows) * size)
-            a, a_col_stride = args.packed_a, padded(rows) * size
+            a, a_rows, a_cols = args.packed_a, args.a_rows, args.a_cols
+            corner = element(args.a, step, row, k)
+            copy_panel(depth, rows, corner, args.a.col_stride, a, args.block_rows * size)
+        else:
+            a, a_rows, a_cols = (
+                element(args.a, step, 0, 0),
+                args.a_rows + 8 * row,
+                args.a_cols + 8 * k,
+            )
         out, out_stride = destination(args, step, row, col, cols)
         if k:
             start, start_stride = out, out_stride
@@ -114,14 +123,16 @@ def matmul(dtype: np.dtype) -> Callable[[int, int], None]:
                 b, b_stride = element(args.b, step, k, col + j), args.b.row_stride
             i = 0
             while i < rows:
-                height = even_share(rows - i, tile_rows)
+                height = even_share(
+                    rows - i, wide_rows if width == tile_vectors * lanes else narrow_rows
+                )
                 multiply_tile(
                     height,
                     min(width, cols - j),
                     depth,
-                    a + i * a_row_stride,
-                    a_row_stride,
-                    a_col_stride,
+                    a,
+                    a_rows + 8 * i,
+                    a_cols,
                     b,
                     b_stride,
                     start + i * start_stride + j * size if start else 0,
@@ -151,5 +162,20 @@ def matmul(dtype: np.dtype) -> Callable[[int, int], None]:
                     row += rows
                 k += depth
             col += cols
+
+    return run
+
+
+def stack() -> Callable[[int, int], None]:
+    """Takes a `STACK`. To the epilogue, the products are one tall matrix."""
+
+    def run(record: int, step: int) -> None:
+        args = stack_at(record)
+        product = matmul_at(args.product.record)
+        for index in range(args.count):
+            item = item_at(args.items + index * ITEM_BYTES)
+            product.a.address, product.b.address, product.out.address = item.a, item.b, item.out
+            product.first_row = index * product.rows
+            run_kernel(args.product.kernel, args.product.record, step)
 
     return run

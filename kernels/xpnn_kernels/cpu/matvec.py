@@ -39,11 +39,6 @@ def _nonzero_finder(dtype: np.dtype) -> Any:
     return find_nonzero
 
 
-def _listed(vectors: Vectors, found: ir.Value, index: ir.Value) -> ir.Value:
-    builder = vectors.builder
-    return builder.load(builder.inttoptr(vectors.offset(found, index, 8), I64.as_pointer()))
-
-
 def _for_each_width(
     vectors: Vectors, cols: ir.Value, emit: Callable[[list[tuple[int, Any]]], None]
 ) -> None:
@@ -82,7 +77,7 @@ def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
                 for total, at, mask in sums:
                     builder.store(vectors.load(builder.add(bias, at), mask), total)
             with vectors.loop(count) as index:
-                k = _listed(vectors, found, index)
+                k = vectors.entry(found, index)
                 factor = vectors.broadcast(vectors.offset(a, k, a_stride))
                 row = vectors.offset(b, k, b_stride)
                 for total, at, mask in sums:
@@ -170,7 +165,7 @@ def rank_one_update(dtype: np.dtype) -> Callable[[int, int], None]:
                 for at, mask in pieces
             ]
             with vectors.loop(count) as index:
-                i = _listed(vectors, found, index)
+                i = vectors.entry(found, index)
                 factor = vectors.broadcast(vectors.offset(a, i, a_stride))
                 row = vectors.offset(out, i, out_stride)
                 places = [(builder.add(row, I64(at)), mask) for at, mask in pieces]

@@ -15,7 +15,7 @@ _REPEATS = 20_000_000  # some tens of milliseconds
 def measure_peak(dtype: str, threads: int) -> float:
     """Floating-point operations a second, with every thread doing multiply-adds in registers."""
     number = np.dtype(dtype)
-    chains = host().tile_rows * host().tile_vectors
+    chains = host().tile_rows(host().tile_vectors) * host().tile_vectors
     elements = chains * host().lanes(number)
     spin = c_function(kernel("spin", "multiply_adds", number, chains))
 

@@ -43,6 +43,7 @@ class Memory:
     def __init__(self) -> None:
         self._arrays: list[np.ndarray] = []
         self._scratch: dict[tuple[int, str], np.ndarray] = {}
+        self._tables: dict[bytes, int] = {}
 
     def allocate(self, count: int, dtype: DTypeLike) -> np.ndarray:
         self._arrays.append(aligned_zeros(count, dtype))
@@ -54,6 +55,13 @@ class Memory:
         if held is None or held.size < size:
             held = self._scratch[part, use] = self.allocate(size, np.uint8)
         return address_of(held)
+
+    def table(self, values: np.ndarray) -> int:
+        """The address of a copy, as int64. Equal tables are stored once."""
+        content = np.ascontiguousarray(values, np.int64).tobytes()
+        if content not in self._tables:
+            self._tables[content] = address_of(np.frombuffer(content, np.int64))
+        return self._tables[content]
 
     def record(self, layout: np.dtype, **fields: Any) -> int:
         record = self.allocate(1, layout)

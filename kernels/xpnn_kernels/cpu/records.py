@@ -39,6 +39,10 @@ MATMUL = _record(
     "block_rows",
     "block_cols",
     "block_depth",
+    # Tables of offsets: the tiles find a[i, k] at a's address + a_rows[i] + a_cols[k]. If a is
+    # packed, they describe the packed block.
+    "a_rows",
+    "a_cols",
     # Optional, as 0: the row that each row of the product starts from.
     "bias",
     # Optional: scratch memory in which to lay out blocks of a and b.
@@ -48,12 +52,62 @@ MATMUL = _record(
     "strip",
     # Which of the epilogue's operands is the product.
     "product_operand",
+    # The epilogue's row number for the product's first row.
+    "first_row",
     a=MATRIX,
     b=MATRIX,
     out=MATRIX,
     # Optional: a map kernel to run on each block of the product while it is in cache.
     epilogue=CALL,
 )
+
+STACK_ITEM = _record("a", "b", "out")
+STACK = _record("count", "items", product=CALL)
+"""Repeats a product, at the addresses that each STACK_ITEM gives."""
+
+COPY = _record(
+    "count",
+    # Tables with an offset for each of `count` matrices.
+    "source_offsets",
+    "out_offsets",
+    "rows",
+    "cols",
+    source=MATRIX,
+    out=MATRIX,
+)
+
+LOOKUP = _record(
+    "count",
+    "cols",
+    "table_rows",
+    # A scatter-add keeps to these rows of the table.
+    "first",
+    "stop",
+    table=MATRIX,
+    tokens=MATRIX,
+    rows=MATRIX,
+)
+
+# Contiguous images with channels last, and the places of a window on them.
+GEOMETRY = _record(
+    "height", "width", "channels", "down", "across",
+    "tall", "wide", "stride_down", "stride_across", "top", "left",
+)  # fmt: skip
+
+POOL = _record(
+    "count",
+    "images",
+    "pooled",
+    # For the gradient only.
+    "pooled_error",
+    "image_error",
+    # A table of the offsets of a window's pixels.
+    "pixels",
+    geometry=GEOMETRY,
+)
+
+FOLD = _record(window=MAP, images=np.int64, geometry=GEOMETRY)
+"""Starts with a MAP, so that it can be a product's epilogue."""
 
 RANK_ONE_UPDATE = _record("rows", "cols", "scratch", a=MATRIX, b=MATRIX, out=MATRIX, lr=MATRIX)
 

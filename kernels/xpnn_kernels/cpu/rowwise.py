@@ -25,6 +25,7 @@ _INTEGER = {
 }
 _INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "copysign": "copysign"}
 _IDENTITIES = {"sum": 0.0, "max": float("-inf")}
+_SUMMED_ROWS = 32
 
 # Expressions are not hashable, since == builds one. Holding the node keeps its id from reuse.
 Known = dict[int, tuple[Expression, ir.Value]]
@@ -53,10 +54,7 @@ def _operation(vectors: Vectors, op: str, node: Expression, *args: ir.Value) -> 
     if op == "negative":
         return builder.fneg(*args)
     if op in ("maximum", "minimum"):
-        # A NaN on either side comes through, as in NumPy, so that divergence is seen.
-        a, b = args
-        best = builder.select(builder.fcmp_ordered("<" if op == "maximum" else ">", a, b), b, a)
-        return builder.select(builder.fcmp_unordered("uno", b, b), b, best)
+        return getattr(vectors, op)(*args)
     if op in _INTRINSICS:
         return vectors.intrinsic(_INTRINSICS[op], *args)
     return getattr(builder, _FLOAT[op])(*args, flags=("contract",))
@@ -76,24 +74,24 @@ class _Row:
             if node.op in REDUCTIONS:
                 self.per_row[id(node)] = node, self._reduce(node, cols)
             elif node.per_row:
-                self._value(node, self.per_row, None, None)
+                self.value(node, self.per_row, None, None)
         vectors.along_row(cols, self._store)
         for node, start in zip(self.trace.outputs, self.outputs, strict=True):
             if node.per_row:
                 vectors.store_first_lane(self.per_row[id(node)][1], start)
 
-    def _value(self, node: Expression, known: Known, col: ir.Value, mask: ir.Value) -> ir.Value:
+    def value(self, node: Expression, known: Known, col: ir.Value, mask: ir.Value) -> ir.Value:
         vectors = self.vectors
         if id(node) in known:
             return known[id(node)][1]
-        args = [self._value(arg, known, col, mask) for arg in node.args]
+        args = [self.value(arg, known, col, mask) for arg in node.args]
         if node.op == "input" and node.per_row:
             value = vectors.broadcast(self.inputs[node.value], node.dtype)
         elif node.op == "input":
             address = vectors.offset(self.inputs[node.value], col, node.dtype.itemsize)
             value = vectors.load(address, mask, node.dtype)
         elif node.op in ELEMENTARY:
-            value = self._value(ELEMENTARY[node.op](*node.args), known, col, mask)
+            value = self.value(ELEMENTARY[node.op](*node.args), known, col, mask)
         else:
             value = _operation(vectors, node.op, node, *args)
         known[id(node)] = node, value
@@ -106,7 +104,7 @@ class _Row:
         total = vectors.variable(identity)
 
         def accumulate(col: ir.Value, mask: ir.Value | None) -> None:
-            value = self._value(node.args[0], dict(self.per_row), col, mask)
+            value = self.value(node.args[0], dict(self.per_row), col, mask)
             if mask is not None:
                 value = builder.select(mask, value, identity)
             builder.store(combine(builder.load(total), value), total)
@@ -118,7 +116,7 @@ class _Row:
         known = dict(self.per_row)
         # Every load comes before any store, since an output may replace an input.
         results = [
-            (self._value(node, known, col, mask), start, node.dtype.itemsize)
+            (self.value(node, known, col, mask), start, node.dtype.itemsize)
             for node, start in zip(self.trace.outputs, self.outputs, strict=True)
             if not node.per_row
         ]
@@ -126,8 +124,13 @@ class _Row:
             self.vectors.store(value, self.vectors.offset(start, col, itemsize), mask)
 
 
-def formula(trace: Trace) -> Callable[[int, int], None]:
-    """Operands are contiguous along a row. Takes a `MAP` record."""
+Corners = list[tuple[ir.Value, ir.Value]]
+
+
+def _kernel(
+    trace: Trace, emit: Callable[[Vectors, Corners, ir.Value, ir.Value], None]
+) -> Callable[[int, int], None]:
+    """`emit` gets the address and row stride of each operand's window, then its rows and cols."""
     operands = trace.inputs + trace.outputs
 
     @instruction()
@@ -144,8 +147,7 @@ def formula(trace: Trace) -> Callable[[int, int], None]:
 
         def field(position: int, name: str) -> ir.Value:
             at = field_offset(MAP, "operands") + position * MATRIX.itemsize
-            at += field_offset(MATRIX, name)
-            return builder.load(builder.inttoptr(builder.add(record, I64(at)), I64.as_pointer()))
+            return vectors.entry(builder.add(record, I64(at + field_offset(MATRIX, name))), 0)
 
         corners = []
         for position, node in enumerate(operands):
@@ -153,9 +155,7 @@ def formula(trace: Trace) -> Callable[[int, int], None]:
             start = vectors.offset(field(position, "address"), step, field(position, "step_stride"))
             start = vectors.offset(start, col, 0 if node.per_row else node.dtype.itemsize)
             corners.append((vectors.offset(start, row, stride), stride))
-        with vectors.loop(rows) as index:
-            starts = [vectors.offset(corner, index, stride) for corner, stride in corners]
-            _Row(vectors, trace, starts).emit(cols)
+        emit(vectors, corners, rows, cols)
 
     def run(record: int, step: int) -> None:
         args = map_at(record)
@@ -165,3 +165,60 @@ def formula(trace: Trace) -> Callable[[int, int], None]:
         window(record, step, args.row, args.col, rows, cols)
 
     return run
+
+
+def _row(vectors: Vectors, trace: Trace, corners: Corners, index: ir.Value) -> _Row:
+    return _Row(
+        vectors, trace, [vectors.offset(corner, index, stride) for corner, stride in corners]
+    )
+
+
+def formula(trace: Trace) -> Callable[[int, int], None]:
+    """Operands are contiguous along a row. Takes a `MAP` record."""
+
+    def emit(vectors: Vectors, corners: Corners, rows: ir.Value, cols: ir.Value) -> None:
+        with vectors.loop(rows) as index:
+            _row(vectors, trace, corners, index).emit(cols)
+
+    return _kernel(trace, emit)
+
+
+def column_sums(trace: Trace) -> Callable[[int, int], None]:
+    """As `formula`, but each output is one row, the sum of all the result's rows.
+
+    A few rows at a time are summed in registers, which is both faster and more exact.
+    """
+
+    def emit(vectors: Vectors, corners: Corners, rows: ir.Value, cols: ir.Value) -> None:
+        builder, size = vectors.builder, vectors.dtype.itemsize
+        outputs = [corner for corner, _ in corners[len(trace.inputs) :]]
+        with vectors.loop(
+            builder.udiv(builder.add(rows, I64(_SUMMED_ROWS - 1)), I64(_SUMMED_ROWS))
+        ) as block:
+            first = builder.mul(block, I64(_SUMMED_ROWS))
+            left = builder.sub(rows, first)
+            count = builder.select(
+                builder.icmp_signed("<", left, I64(_SUMMED_ROWS)), left, I64(_SUMMED_ROWS)
+            )
+
+            def add_block(col: ir.Value, mask: ir.Value | None) -> None:
+                sums = [vectors.variable(vectors.constant(0)) for _ in outputs]
+                with vectors.loop(count) as index:
+                    row = _row(vectors, trace, corners, builder.add(first, index))
+                    known: Known = {}
+                    for node, total in zip(trace.outputs, sums, strict=True):
+                        builder.store(
+                            builder.fadd(builder.load(total), row.value(node, known, col, mask)),
+                            total,
+                        )
+                for start, total in zip(outputs, sums, strict=True):
+                    address = vectors.offset(start, col, size)
+                    is_first = builder.icmp_signed("==", block, I64(0))
+                    before = builder.select(
+                        is_first, vectors.constant(0), vectors.load(address, mask)
+                    )
+                    vectors.store(builder.fadd(before, builder.load(total)), address, mask)
+
+            vectors.along_row(cols, add_block)
+
+    return _kernel(trace, emit)

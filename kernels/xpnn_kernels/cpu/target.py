@@ -33,9 +33,9 @@ class Target:
         """Whether a partial load costs no more than a whole one."""
         return self.vector_bytes == 64
 
-    @property
-    def tile_rows(self) -> int:
-        return 6
+    def tile_rows(self, vectors: int) -> int:
+        """A narrow tile is taller, so that it has enough sums to hide their latency."""
+        return 6 if vectors == self.tile_vectors else 8
 
     @property
     def tile_vectors(self) -> int:

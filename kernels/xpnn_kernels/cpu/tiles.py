@@ -22,7 +22,8 @@ def tile(dtype: np.dtype) -> Any:
 
     Each step loads one row of b and broadcasts one column of a: ten loads feed 24 multiply-adds, so
     arithmetic sets the pace. There is code for each smaller block too, so edges waste no rows.
-    a has any strides; b, start and out are contiguous along a row. A `start` of 0 means zeros.
+    a is read through tables of offsets, so it may be transposed, or the patches of an image.
+    b, start and out are contiguous along a row. A `start` of 0 means zeros.
     Without mask registers, b's rows must be readable to the end of their last vector.
     """
     target = host()
@@ -34,8 +35,8 @@ def tile(dtype: np.dtype) -> Any:
         cols: ir.Value,
         depth: ir.Value,
         a: ir.Value,
-        a_row_stride: ir.Value,
-        a_col_stride: ir.Value,
+        a_rows: ir.Value,
+        a_cols: ir.Value,
         b: ir.Value,
         b_stride: ir.Value,
         start: ir.Value,
@@ -61,19 +62,23 @@ def tile(dtype: np.dtype) -> Any:
             with builder.if_then(builder.icmp_signed("!=", start, I64(0))):
                 for (i, j), total in sums.items():
                     builder.store(vectors.load(at(start, start_stride, i, j), masks[j]), total)
+            row_starts = [builder.add(a, vectors.entry(a_rows, i)) for i in range(height)]
             with vectors.loop(depth) as k:
+                along = vectors.entry(a_cols, k)
                 b_row = [vectors.load(at(b, b_stride, k, j), b_masks[j]) for j in range(width)]
                 for i in range(height):
-                    a_row = vectors.offset(a, i, a_row_stride)
-                    factor = vectors.broadcast(vectors.offset(a_row, k, a_col_stride))
+                    factor = vectors.broadcast(builder.add(row_starts[i], along))
                     for j in range(width):
                         total = vectors.multiply_add(factor, b_row[j], builder.load(sums[i, j]))
                         builder.store(total, sums[i, j])
             for (i, j), total in sums.items():
                 vectors.store(builder.load(total), at(out, out_stride, i, j), masks[j])
 
-        heights, widths = range(1, target.tile_rows + 1), range(1, target.tile_vectors + 1)
-        vectors.switch(rows, heights, lambda h: vectors.switch(count, widths, lambda w: emit(h, w)))
+        def emit_heights(width: int) -> None:
+            heights = range(1, target.tile_rows(width) + 1)
+            vectors.switch(rows, heights, lambda height: emit(height, width))
+
+        vectors.switch(count, range(1, target.tile_vectors + 1), emit_heights)
 
     return multiply_tile
 

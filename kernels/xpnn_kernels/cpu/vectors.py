@@ -70,6 +70,10 @@ class Vectors:
     def _pointer(self, address: ir.Value, pointee: ir.Type) -> ir.Value:
         return self.builder.inttoptr(address, pointee.as_pointer())
 
+    def entry(self, table: ir.Value, index: ir.Value | int) -> ir.Value:
+        """Read from a table of int64."""
+        return self.builder.load(self._pointer(self.offset(table, index, 8), I64))
+
     def broadcast(self, address: ir.Value, dtype: np.dtype | None = None) -> ir.Value:
         pointer = self._pointer(address, self.type(dtype).element)
         return self.splat(self.builder.load(pointer, align=1))
@@ -101,6 +105,15 @@ class Vectors:
 
     def multiply_add(self, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
         return self.intrinsic("fmuladd", a, b, total)
+
+    def maximum(self, a: ir.Value, b: ir.Value, beaten: str = "<") -> ir.Value:
+        """A NaN on either side comes through, as in NumPy, so that divergence is seen."""
+        builder = self.builder
+        best = builder.select(builder.fcmp_ordered(beaten, a, b), b, a)
+        return builder.select(builder.fcmp_unordered("uno", b, b), b, best)
+
+    def minimum(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.maximum(a, b, beaten=">")
 
     def across_lanes(self, combine: Callable[..., ir.Value], value: ir.Value) -> ir.Value:
         """Combine all the lanes, leaving the result in each of them."""

@@ -1,28 +1,17 @@
 """Kernel calls for formulas."""
 
+from xpnn.backend.cpu.addresses import matrix
 from xpnn.backend.cpu.work import Share, split
-from xpnn.backend.operations import Map
+from xpnn.backend.operations import FormulaOperation, Map
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import kernel
-from xpnn_kernels.cpu.program import Call, Memory, address_of
+from xpnn_kernels.cpu.program import Call, Memory
 from xpnn_kernels.cpu.records import MAP, MAX_OPERANDS
 from xpnn_kernels.expression import Trace
 
 
 def formula_kernel(trace: Trace) -> int:
     return kernel("rowwise", "formula", trace)
-
-
-def matrix(tensor: Tensor) -> tuple[int, int, int, int]:
-    """A tensor as a `MATRIX` record. One row serves for every row."""
-    size = tensor.dtype.itemsize
-    (rows, cols), (row_stride, col_stride) = tensor.shape, tensor.strides
-    return (
-        address_of(tensor.buffer.storage) + tensor.offset * size,
-        tensor.step_stride * size,
-        row_stride * size if rows > 1 else 0,
-        col_stride * size if cols > 1 else size,
-    )
 
 
 def window(tensor: Tensor, rows: slice, cols: slice) -> Tensor:
@@ -32,14 +21,15 @@ def window(tensor: Tensor, rows: slice, cols: slice) -> Tensor:
     return tensor[rows if height > 1 else everything, cols if width > 1 else everything]
 
 
-def map_share(op: Map, part: int, rows: slice, cols: slice, memory: Memory) -> Share:
+def map_share(op: FormulaOperation, part: int, rows: slice, cols: slice, memory: Memory) -> Share:
     reads = [window(tensor, rows, cols) for tensor in op.reads]
     writes = [window(tensor, rows, cols) for tensor in op.writes]
     height, width = rows.stop - rows.start, cols.stop - cols.start
     elements, per_row = reads[: len(op.inputs)] + writes, reads[len(op.inputs) :]
     assert all(tensor.shape[1] == 1 or tensor.strides[1] == 1 for tensor in elements)
     gapless = (
-        op.trace.is_elementwise
+        isinstance(op, Map)
+        and op.trace.is_elementwise
         and all(tensor.is_contiguous and tensor.shape[0] == height for tensor in elements)
         and all(tensor.size == 1 for tensor in per_row)
     )
@@ -51,7 +41,12 @@ def map_share(op: Map, part: int, rows: slice, cols: slice, memory: Memory) -> S
         gapless_cols=width if gapless else 0,
         operands=operands + [(0, 0, 0, 0)] * (MAX_OPERANDS - len(operands)),
     )
-    return Share(part, Call(formula_kernel(op.trace), record), reads, writes)
+    function = (
+        formula_kernel(op.trace)
+        if isinstance(op, Map)
+        else kernel("rowwise", "column_sums", op.trace)
+    )
+    return Share(part, Call(function, record), reads, writes)
 
 
 def map_shares(op: Map, parts: int, memory: Memory) -> list[Share]:

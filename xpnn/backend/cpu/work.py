@@ -20,6 +20,10 @@ class _Touch(NamedTuple):
     extent: range
     writes: bool
 
+    def joined(self, other: "_Touch") -> "_Touch":
+        start = min(self.extent.start, other.extent.start)
+        return self._replace(extent=range(start, max(self.extent.stop, other.extent.stop)))
+
     def races(self, other: "_Touch") -> bool:
         return (
             self.part != other.part
@@ -44,7 +48,7 @@ def into_phases(operations: Iterable[list[Share]], parts: int) -> list[list[list
     no wait at all.
     """
     phases: list[list[list[Call]]] = []
-    touched: dict[Buffer, list[_Touch]] = defaultdict(list)
+    touched: dict[Buffer, dict[tuple[int, bool], _Touch]] = defaultdict(dict)
     for shares in operations:
         touches = [
             (tensor.buffer, _Touch(share.part, tensor.extent, writes))
@@ -53,11 +57,14 @@ def into_phases(operations: Iterable[list[Share]], parts: int) -> list[list[list
             for tensor in tensors
             if parts > 1
         ]
-        if not phases or any(new.races(old) for buffer, new in touches for old in touched[buffer]):
+        if not phases or any(
+            new.races(old) for buffer, new in touches for old in touched[buffer].values()
+        ):
             phases.append([[] for _ in range(parts)])
             touched.clear()
         for buffer, touch in touches:
-            touched[buffer].append(touch)
+            key = touch.part, touch.writes
+            touched[buffer][key] = touch.joined(touched[buffer].get(key, touch))
         for share in shares:
             phases[-1][share.part].append(share.call)
     return phases

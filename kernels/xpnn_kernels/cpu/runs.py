@@ -1,0 +1,41 @@
+"""Clearing, copying and adding runs of contiguous elements."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from xpnn_kernels.cpu.machine import instruction
+from xpnn_kernels.cpu.vectors import Vectors
+
+
+def run_clearer(dtype: np.dtype) -> Any:
+    @instruction()
+    def clear(builder: ir.IRBuilder, count: ir.Value, out: ir.Value) -> None:
+        vectors = Vectors(builder, dtype)
+
+        def store(col: ir.Value, mask: ir.Value | None) -> None:
+            vectors.store(vectors.constant(0), vectors.offset(out, col, dtype.itemsize), mask)
+
+        vectors.along_row(count, store)
+
+    return clear
+
+
+def run_mover(dtype: np.dtype, adds: bool) -> Any:
+    """Copy contiguous elements, or add them to what is there."""
+
+    @instruction()
+    def move(builder: ir.IRBuilder, count: ir.Value, source: ir.Value, out: ir.Value) -> None:
+        vectors = Vectors(builder, dtype)
+
+        def piece(col: ir.Value, mask: ir.Value | None) -> None:
+            here, there = (vectors.offset(start, col, dtype.itemsize) for start in (source, out))
+            value = vectors.load(here, mask)
+            vectors.store(
+                builder.fadd(value, vectors.load(there, mask)) if adds else value, there, mask
+            )
+
+        vectors.along_row(count, piece)
+
+    return move

@@ -1,0 +1,192 @@
+"""Kernels over the windows of images. Channels are last, and vectors run along them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from xpnn_kernels.cpu.compiler import helper
+from xpnn_kernels.cpu.machine import instruction, record_reader
+from xpnn_kernels.cpu.records import FOLD, POOL
+from xpnn_kernels.cpu.runs import run_clearer, run_mover
+from xpnn_kernels.cpu.vectors import I64, Vectors, scalar_type
+
+fold_at, pool_at = record_reader(FOLD), record_reader(POOL)
+
+
+def fold(dtype: np.dtype) -> Callable[[int, int], None]:
+    """A product's epilogue: add a block of patches to their places in the images. Takes a `FOLD`.
+
+    Each image is cleared when its first patch arrives. What falls on the padding is dropped.
+    """
+    size, clear, add_run = dtype.itemsize, run_clearer(dtype), run_mover(dtype, adds=True)
+
+    def run(record: int, step: int) -> None:
+        args = fold_at(record)
+        shape, block, patches = args.geometry, args.window, args.window.operands[0]
+        line, patch_line = shape.width * shape.channels, shape.wide * shape.channels
+        first, stop = block.col, block.col + block.cols
+        first_line, stop_line = first // patch_line, (stop + patch_line - 1) // patch_line
+        number, place = divmod(block.row, shape.down * shape.across)
+        down, across = divmod(place, shape.across)
+        image = args.images + number * shape.height * line * size
+        for row in range(block.row, block.row + block.rows):
+            if first == 0 and down == 0 and across == 0:
+                clear(shape.height * line, image)
+            patch = patches.address + row * patches.row_stride
+            y = down * shape.stride_down - shape.top
+            x = (across * shape.stride_across - shape.left) * shape.channels
+            for i in range(max(first_line, -y), min(stop_line, shape.height - y)):
+                start = i * patch_line
+                begin, end = max(first - start, 0, -x), min(stop - start, patch_line, line - x)
+                if begin < end:
+                    pixel = image + ((y + i) * line + x + begin) * size
+                    add_run(end - begin, patch + (start + begin) * size, pixel)
+            across += 1
+            if across == shape.across:
+                across, down = 0, down + 1
+                if down == shape.down:
+                    down, image = 0, image + shape.height * line * size
+
+    return run
+
+
+def _each_window(dtype: np.dtype, start_image: Any, visit: Any) -> Callable[[int, int], None]:
+    """Calls `visit` with the offsets of each window's corner and of its pooled pixel."""
+    size = dtype.itemsize
+
+    def run(record: int, step: int) -> None:
+        args = pool_at(record)
+        shape, pooled = args.geometry, 0
+        pixel = shape.channels * size
+        line, area = shape.width * pixel, shape.tall * shape.wide
+        overlaps = shape.stride_down < shape.tall or shape.stride_across < shape.wide
+        for number in range(args.count):
+            image = number * shape.height * line
+            start_image(args, image)
+            for down in range(shape.down):
+                corner = image + down * shape.stride_down * line
+                for _ in range(shape.across):
+                    visit(args, corner, pooled, area, overlaps)
+                    corner += shape.stride_across * pixel
+                    pooled += pixel
+
+    return run
+
+
+def _divided(vectors: Vectors, value: ir.Value, count: ir.Value) -> ir.Value:
+    builder = vectors.builder
+    return builder.fdiv(value, vectors.splat(builder.sitofp(count, scalar_type(vectors.dtype))))
+
+
+def pool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
+    """Takes a `POOL`."""
+
+    @instruction()
+    def reduce_window(
+        builder: ir.IRBuilder,
+        channels: ir.Value,
+        area: ir.Value,
+        pixels: ir.Value,
+        corner: ir.Value,
+        out: ir.Value,
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+
+        def piece(channel: ir.Value, mask: ir.Value | None) -> None:
+            start = vectors.offset(corner, channel, dtype.itemsize)
+            total = vectors.variable(vectors.constant(-np.inf if takes_max else 0))
+            combine = vectors.maximum if takes_max else builder.fadd
+            with vectors.loop(area) as index:
+                value = vectors.load(builder.add(start, vectors.entry(pixels, index)), mask)
+                builder.store(combine(builder.load(total), value), total)
+            result = (
+                builder.load(total) if takes_max else _divided(vectors, builder.load(total), area)
+            )
+            vectors.store(result, vectors.offset(out, channel, dtype.itemsize), mask)
+
+        vectors.along_row(channels, piece)
+
+    @helper
+    def start_image(args: Any, image: int) -> None:
+        pass
+
+    @helper
+    def visit(args: Any, corner: int, pooled: int, area: int, overlaps: bool) -> None:
+        reduce_window(
+            args.geometry.channels, area, args.pixels, args.images + corner, args.pooled + pooled
+        )
+
+    return _each_window(dtype, start_image, visit)
+
+
+def unpool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
+    """The gradient of `pool`. Takes a `POOL`."""
+    size, clear = dtype.itemsize, run_clearer(dtype)
+
+    @instruction()
+    def spread(
+        builder: ir.IRBuilder,
+        channels: ir.Value,
+        area: ir.Value,
+        pixels: ir.Value,
+        overlaps: ir.Value,
+        corner: ir.Value,
+        pooled: ir.Value,
+        error: ir.Value,
+        out: ir.Value,
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+        zero = vectors.constant(0)
+
+        def piece(channel: ir.Value, mask: ir.Value | None) -> None:
+            def at(start: ir.Value) -> ir.Value:
+                return vectors.offset(start, channel, size)
+
+            whole = vectors.load(at(error), mask)
+            best = vectors.load(at(pooled), mask) if takes_max else None
+            left = vectors.variable(whole if takes_max else _divided(vectors, whole, area))
+            with vectors.loop(area) as index:
+                pixel, share = vectors.entry(pixels, index), builder.load(left)
+                if takes_max:
+                    value = vectors.load(builder.add(at(corner), pixel), mask)
+                    wins = builder.fcmp_ordered("==", value, best)
+                    builder.store(builder.select(wins, zero, share), left)
+                    share = builder.select(wins, share, zero)
+                place = builder.add(at(out), pixel)
+                with builder.if_else(builder.icmp_signed("!=", overlaps, I64(0))) as (
+                    adding,
+                    setting,
+                ):
+                    with adding:
+                        vectors.store(builder.fadd(vectors.load(place, mask), share), place, mask)
+                    with setting:
+                        vectors.store(share, place, mask)
+
+        vectors.along_row(channels, piece)
+
+    @helper
+    def start_image(args: Any, image: int) -> None:
+        shape = args.geometry
+        tiles_down = shape.stride_down == shape.tall and shape.down * shape.tall == shape.height
+        tiles_across = (
+            shape.stride_across == shape.wide and shape.across * shape.wide == shape.width
+        )
+        if not (tiles_down and tiles_across):
+            clear(shape.height * shape.width * shape.channels, args.image_error + image)
+
+    @helper
+    def visit(args: Any, corner: int, pooled: int, area: int, overlaps: bool) -> None:
+        spread(
+            args.geometry.channels,
+            area,
+            args.pixels,
+            int(overlaps),
+            args.images + corner,
+            args.pooled + pooled,
+            args.pooled_error + pooled,
+            args.image_error + corner,
+        )
+
+    return _each_window(dtype, start_image, visit)

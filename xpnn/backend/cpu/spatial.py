@@ -1,0 +1,60 @@
+"""Kernel calls for the operations on images. Each thread takes whole images."""
+
+from xpnn.backend.cpu.addresses import address, offsets
+from xpnn.backend.cpu.blocking import Left
+from xpnn.backend.cpu.products import Epilogue, multiply
+from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.spatial import FoldMatmul, Pool, Unpool
+from xpnn.backend.tensor import Tensor
+from xpnn.backend.views import Window
+from xpnn_kernels.cpu.library import kernel
+from xpnn_kernels.cpu.program import Call, Memory
+from xpnn_kernels.cpu.records import FOLD, POOL
+
+
+def _geometry(images: Tensor, window: Window) -> tuple[int, ...]:
+    """As a `GEOMETRY` record."""
+    assert images.is_contiguous
+    _, height, width, channels = images.shape
+    return (
+        height,
+        width,
+        channels,
+        *window.places(height, width),
+        *window.size,
+        *window.stride,
+        *window.padding,
+    )
+
+
+def fold_shares(op: FoldMatmul, parts: int, memory: Memory) -> list[Share]:
+    places, shares = op.a.shape[0] // op.out.shape[0], []
+    for part, some in enumerate(split(op.out.shape[0], parts)):
+        a, out = op.a[some.start * places : some.stop * places], op.out[some]
+        record = memory.record(FOLD, images=address(out), geometry=_geometry(out, op.window))
+        epilogue = Epilogue(Call(kernel("windows", "fold", out.dtype), record), 0, whole=("depth",))
+        # The patches only ever exist a block at a time, so the product is given nowhere to go.
+        nowhere = Tensor(out.buffer, (1, 1), (1, 1))
+        call = multiply(Left.of(a), op.b, nowhere, part, memory, epilogue=epilogue)
+        shares.append(Share(part, call, [a, op.b], [out]))
+    return shares
+
+
+def pool_shares(op: Pool | Unpool, parts: int, memory: Memory) -> list[Share]:
+    pool, name = (op, "pool") if isinstance(op, Pool) else (op.pool, "unpool")
+    tensors = {"images": pool.images, "pooled": pool.out} if op is pool or pool.takes_max else {}
+    if isinstance(op, Unpool):
+        tensors |= {"pooled_error": op.error, "image_error": op.out}
+    assert all(tensor.is_contiguous for tensor in tensors.values())
+    function, shares = kernel("windows", name, op.out.dtype, pool.takes_max), []
+    for part, some in enumerate(split(op.out.shape[0], parts)):
+        record = memory.record(
+            POOL,
+            count=some.stop - some.start,
+            pixels=memory.table(offsets(pool.window.patches(pool.images), slice(3, 5))),
+            geometry=_geometry(pool.images, pool.window),
+            **{field: address(tensor[some]) for field, tensor in tensors.items()},
+        )
+        reads = [tensor[some] for tensor in op.reads]
+        shares.append(Share(part, Call(function, record), reads, [op.out[some]]))
+    return shares

@@ -1,0 +1,107 @@
+"""Operations on windows of images, which are contiguous (n, height, width, channels)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xpnn.backend.arrays import Array, get_array_module
+from xpnn.backend.operations import Operation, Product, Resolve
+from xpnn.backend.views import Value, Window
+
+
+@dataclass(eq=False)
+class PatchMatmul(Product):
+    """out = a @ b + bias, where a has six axes of any strides: three of rows, three of depth.
+
+    With a as `Window.patches` this is a convolution, and with its halves swapped, the gradient of
+    a convolution's weights.
+    """
+
+    @property
+    def depth(self) -> int:
+        return math.prod(self.a.shape[3:])
+
+    def matrix(self, array: Resolve) -> Array:
+        return array(self.a).reshape(-1, self.depth)
+
+
+def _add_patches(window: Window, patches: Array, out: Array) -> None:
+    """Set each pixel to the sum of its places in the patches."""
+    (count, height, width, channels), (top, left) = out.shape, window.padding
+    padded_shape = (count, height + 2 * top, width + 2 * left, channels)
+    padded = get_array_module(out).zeros(padded_shape, out.dtype)
+    places = window.patches(padded)
+    for row, col in np.ndindex(window.size):
+        places[:, :, :, row, col] += patches[:, :, :, row, col]
+    out[...] = padded[:, top : top + height, left : left + width]
+
+
+@dataclass(eq=False)
+class FoldMatmul(Operation):
+    """Each row of a @ b is a patch; add it to its place in the images `out`, which start at zero.
+
+    This is the gradient of a convolution's input.
+    """
+
+    a: Value
+    b: Value
+    window: Window
+    out: Value
+
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        return self.a, self.b
+
+    @property
+    def work(self) -> int:
+        return self.a.size * self.b.shape[1]
+
+    def reference(self, array: Resolve) -> None:
+        count, height, width, channels = self.out.shape
+        shape = (count, *self.window.places(height, width), *self.window.size, channels)
+        _add_patches(self.window, (array(self.a) @ array(self.b)).reshape(shape), array(self.out))
+
+
+@dataclass(eq=False)
+class Pool(Operation):
+    """The largest value, or else the mean, of each channel in each window. There is no padding."""
+
+    images: Value
+    window: Window
+    takes_max: bool
+    out: Value
+
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        return (self.images,)
+
+    def reference(self, array: Resolve) -> None:
+        patches = self.window.patches(array(self.images))
+        array(self.out)[...] = (patches.max if self.takes_max else patches.mean)(axis=(3, 4))
+
+
+@dataclass(eq=False)
+class Unpool(Operation):
+    """The gradient of a pool's images. A maximum's error goes to the first pixel that has it."""
+
+    pool: Pool
+    error: Value
+    out: Value
+
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        pool = self.pool
+        return (self.error, pool.images, pool.out) if pool.takes_max else (self.error,)
+
+    def reference(self, array: Resolve) -> None:
+        window, error = self.pool.window, array(self.error)[:, :, :, None]
+        xp, area = get_array_module(error), math.prod(window.size)
+        shape = (*error.shape[:3], *window.size, error.shape[-1])
+        if self.pool.takes_max:
+            patches = window.patches(array(self.pool.images)).reshape(*shape[:3], area, -1)
+            winner = patches.argmax(axis=3)[:, :, :, None]
+            spread = xp.where(winner == xp.arange(area)[:, None], error, 0).reshape(shape)
+        else:
+            spread = xp.broadcast_to(error[:, :, :, None] / area, shape)
+        _add_patches(window, spread, array(self.out))

@@ -1,0 +1,93 @@
+"""Learned vectors for tokens and for positions."""
+
+from xpnn.backend.arrays import Array, is_sparse
+from xpnn.backend.operations import Lookup, ScatterAdd
+from xpnn.backend.ops import Ops
+from xpnn.backend.views import Value, as_matrix
+from xpnn.checks import whole_number
+from xpnn.data.validation import require
+from xpnn.layers.base import Backward, FusedLayer
+from xpnn.parameter import Parameter
+from xpnn_kernels.formulas import arithmetic
+
+MOST_TOKENS = 2**24  # tokens travel as floats, and float32 counts exactly this far
+
+
+def require_sequences(x: Value, width: int) -> None:
+    if x.ndim != 3 or x.shape[2] != width:
+        raise ValueError(f"expected sequences of shape (n, length, {width})")
+
+
+class Embedding(FusedLayer):
+    """Replace each token, a whole number below `count`, by its row of `weights`."""
+
+    takes_tokens = True
+
+    def __init__(self, count: int, width: int) -> None:
+        self.count, self.width = whole_number("count", count), whole_number("width", width)
+        if self.count > MOST_TOKENS:
+            raise ValueError(f"count can be at most {MOST_TOKENS:,}, not {count:,}")
+        self._parameters["weights"] = Parameter((self.count, self.width), spread=1.0)
+
+    def fixed_settings(self) -> tuple[object, ...]:
+        return self.count, self.width
+
+    def check_input(self, samples: Array) -> None:
+        if is_sparse(samples):
+            raise ValueError("tokens cannot be sparse")
+        count = len(self.weights)
+        require(
+            samples,
+            lambda part: (part >= 0) & (part < count) & (part == part.round()),
+            f"tokens must be whole numbers from 0 to {count - 1}",
+        )
+
+    def _checked(self, tokens: Array) -> Array:
+        self.check_input(tokens.reshape(len(tokens), -1))
+        return tokens
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        weights = self._parameters["weights"]
+        if x is not ops.checked_input:
+            x = ops.call(self._checked, x, shapes=[x.shape])
+        tokens, y = x.reshape(-1, 1), ops.empty((*x.shape, weights.shape[1]))
+        ops.emit(Lookup(ops.read(weights), tokens, as_matrix(y)))
+
+        def backward(error: Value) -> Value:
+            gradient = ops.empty(weights.shape)
+            ops.emit(ScatterAdd(ops.rows(error), tokens, gradient))
+            ops.add_gradient(weights, gradient)
+            return ops.zeros(x.shape)
+
+        return y, backward
+
+
+class PositionEmbedding(FusedLayer):
+    """Add row t of `weights` to step t of a sequence, which has at most `length` steps."""
+
+    takes_sequences = True
+
+    def __init__(self, length: int, width: int) -> None:
+        self.length, self.width = whole_number("length", length), whole_number("width", width)
+        self._parameters["weights"] = Parameter((self.length, self.width), spread=1.0)
+
+    def fixed_settings(self) -> tuple[object, ...]:
+        return self.length, self.width
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        weights = self._parameters["weights"]
+        require_sequences(x, weights.shape[1])
+        count, length, _ = x.shape
+        if length > weights.shape[0]:
+            raise ValueError(f"the sequence is too long: its table has shape {weights.shape}")
+        used = ops.read(weights)[:length].reshape(1, -1)
+        y = ops.map(arithmetic.add, ops.contiguous(x).reshape(count, -1), used)
+
+        def backward(error: Value) -> Value:
+            total = ops.sum_columns(arithmetic.copy, ops.contiguous(error).reshape(count, -1))
+            gradient = ops.zeros(weights.shape)
+            ops.copy(total, gradient[:length].reshape(1, -1))
+            ops.add_gradient(weights, gradient)
+            return error
+
+        return y.reshape(*x.shape), backward

@@ -1,0 +1,63 @@
+"""The skip connection."""
+
+from collections.abc import Iterable, Sequence
+
+from xpnn.backend.ops import Ops
+from xpnn.backend.views import Value
+from xpnn.layers.base import Backward, BaseLayer, FusedLayer, batch_shape, record_chain
+from xpnn.parameter import Parameter
+from xpnn_kernels.formulas import arithmetic
+
+
+def _listed(name: str, layers: BaseLayer | Iterable[BaseLayer]) -> list[BaseLayer]:
+    listed = list(layers) if isinstance(layers, Iterable) else [layers]
+    for layer in listed:
+        if not isinstance(layer, BaseLayer):
+            raise TypeError(f"{name} must be instances of xpnn.BaseLayer, not {layer!r}")
+    return listed
+
+
+class Residual(FusedLayer):
+    """y = layers(x) + x, or layers(x) + shortcut(x). Each is a layer or a list of them."""
+
+    def __init__(
+        self,
+        layers: BaseLayer | Iterable[BaseLayer],
+        shortcut: BaseLayer | Iterable[BaseLayer] | None = None,
+    ) -> None:
+        self.layers = _listed("a Residual's layers", layers)
+        self.shortcut = [] if shortcut is None else _listed("a Residual's shortcut", shortcut)
+
+    @property
+    def sublayers(self) -> Sequence[BaseLayer]:
+        return self.layers + self.shortcut
+
+    def fixed_settings(self) -> tuple[object, ...]:
+        return list(self.layers), list(self.shortcut) or None
+
+    def named_parameters(self) -> dict[str, Parameter]:
+        return {
+            f"{branch}.{index}.{name}": parameter
+            for branch, layers in (("layers", self.layers), ("shortcut", self.shortcut))
+            for index, layer in enumerate(layers)
+            for name, parameter in layer.named_parameters().items()
+        }
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        (*_, skipped), skip_back = record_chain(ops, self.shortcut, x)
+        (*_, main), main_back = record_chain(ops, self.layers, x)
+        if main.shape != skipped.shape:
+            raise ValueError(
+                f"its layers give {batch_shape(main.shape[1:])}, but its skip gives "
+                f"{batch_shape(skipped.shape[1:])}; pass a shortcut that makes them match"
+            )
+
+        def backward(error: Value) -> Value:
+            main_error = skip_error = error
+            for back in reversed(skip_back):
+                skip_error = back(skip_error)
+            for back in reversed(main_back):
+                main_error = back(main_error)
+            return ops.map_alike(arithmetic.add, skip_error, main_error)
+
+        return ops.map_alike(arithmetic.add, skipped, main), backward
