@@ -7,6 +7,7 @@ import numpy as np
 
 from xpnn.backend.arrays import Array, squeezed
 from xpnn.checks import named
+from xpnn.data.validation import require_between
 from xpnn.losses import require_classes
 
 MetricFunction: TypeAlias = Callable[[Array, Array], float]
@@ -26,6 +27,7 @@ def label_accuracy(y: Array, predictions: Array) -> float:
     """
     if squeezed(y.shape) != squeezed(predictions.shape):
         raise _mismatch("accuracy", y, predictions)
+    require_between(y.reshape(len(y), -1), -1, 1, "a yes-or-no y must hold 0 and 1, or -1 and 1")
     middle = 0 if y.min() < 0 else 0.5
     return float(np.mean((predictions > middle) == (y.reshape(predictions.shape) > middle)))
 

@@ -18,7 +18,7 @@ from xpnn.callbacks import Callback, EpochFunction, resolve_callback
 from xpnn.checks import named, whole_number
 from xpnn.data.feeds import ArrayFeed, Feed, make_feed
 from xpnn.data.placement import placed
-from xpnn.layers.base import BaseLayer
+from xpnn.layers.base import BaseLayer, FusedLayer, reachable, walk
 from xpnn.losses import LOSSES, Loss, LossFunction, resolve_loss
 from xpnn.metrics import MetricFunction, resolve_metric
 from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
@@ -131,6 +131,10 @@ class Network:
         _check_layers(self.layers)
         for number, parameter in enumerate(parameters_of(self.layers)):
             parameter.join(self._dtype, partial(self._state.random, Stream.WEIGHTS, number))
+        if calls_python(self.layers, None):
+            for number, layer in enumerate(reachable(self.layers)):
+                if isinstance(layer, FusedLayer):
+                    layer.seed_alone(partial(self._state.random, Stream.HELD_LAYERS, number))
         self._settle_on(self._device, self._device_is_auto)
 
     def _current_runner(self) -> Runner:
@@ -281,10 +285,11 @@ class Network:
 
 
 def _check_layers(layers: list[BaseLayer]) -> None:
-    places: dict[int, int] = {}
     for index, layer in enumerate(layers):
         if not isinstance(layer, BaseLayer):
             raise TypeError(f"layer {index} must be an instance of xpnn.BaseLayer, not {layer!r}")
+    places: dict[int, int] = {}
+    for index, layer in enumerate(walk(layers)):
         if layer.keeps_batch and places.setdefault(id(layer), index) != index:
             raise ValueError(
                 f"layers {places[id(layer)]} and {index} are the same {layer!r}, which can "

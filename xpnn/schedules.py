@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,25 @@ class Schedule(ABC):
 
     @abstractmethod
     def __call__(self, step: Any) -> Any: ...
+
+    def is_spent(self, step: int) -> bool:
+        """Whether the rate is zero from this step on."""
+        return False
+
+
+def _recipe(function: FunctionType) -> list[object]:
+    code = function.__code__
+    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    values = [*captured, *(function.__defaults__ or ())]
+    plain = [value if isinstance(value, int | float) else id(value) for value in values]
+    return [code.co_code, code.co_consts, code.co_names, plain]
+
+
+def is_same_schedule(first: object, second: object) -> bool:
+    """A lambda that is written out again, or made again in a loop, is still the same one."""
+    if isinstance(first, FunctionType) and isinstance(second, FunctionType):
+        return first is second or _recipe(first) == _recipe(second)
+    return first == second
 
 
 def _cosine(start: float, end: float, progress: Any) -> Any:
@@ -50,6 +70,9 @@ class CosineDecay(Schedule):
         positive("lr", self.lr)
         not_negative("final_lr", self.final_lr)
         whole_number("steps", self.steps, least=whole_number("warmup", self.warmup, least=0) + 1)
+
+    def is_spent(self, step: int) -> bool:
+        return step >= self.steps and self.final_lr == 0
 
     def __call__(self, step: Any) -> Any:
         falling = _cosine(self.lr, self.final_lr, (step - self.warmup) / (self.steps - self.warmup))

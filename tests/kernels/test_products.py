@@ -90,18 +90,20 @@ def test_the_reference_forms_give_the_same(ending):
 
 
 @both_dtypes
-def test_rounding_is_small_and_the_same_for_any_number_of_parts(dtype):
-    a, b = normal(70, 1100).astype(dtype), normal(1100, 200, seed=1).astype(dtype)
+@pytest.mark.parametrize("cols", [200, 300], ids=["threads share the depth", "they do not"])
+def test_rounding_is_small_for_any_number_of_parts(dtype, cols):
+    a, b = normal(70, 1100).astype(dtype), normal(1100, cols, seed=1).astype(dtype)
     results = []
     for count in (1, 2, 3, 5):
         rig = Rig(dtype)
-        out, result = rig.output((70, 200))
+        out, result = rig.output((70, cols))
         rig.matmul_into(out, rig.input(a), rig.input(b))
         rig.run(count)
         results.append(result)
-        assert_array_equal(result, results[0])
-    error = np.abs(results[0] - a.astype(float) @ b)
-    assert (error <= 4 * np.finfo(dtype).eps * (np.abs(a) @ np.abs(b))).all()
+        error = np.abs(result - a.astype(float) @ b)
+        assert (error <= 4 * np.finfo(dtype).eps * (np.abs(a) @ np.abs(b))).all()
+        if cols == 300:
+            assert_array_equal(result, results[0])
 
 
 @pytest.mark.parametrize("rows", [1, 5])

@@ -107,4 +107,4 @@ def test_a_users_layer_is_left_finite_too(kind):
     layer = kind(normal(4, 2))
     with pytest.raises(DivergenceError, match="epoch 1"):
         fit(Network([layer], "mse", seed=0), X, Y, 1, 1, optimizer=SGD(1e30))
-    assert_array_equal(layer.weights, normal(4, 2))
+    assert_array_equal(layer.weights, normal(4, 2).astype(layer.weights.dtype))

@@ -6,7 +6,8 @@ from functools import cache
 
 
 @cache
-def _cores() -> int:
+def _cores(affinity: int) -> int:
+    """joblib counts the affinity too, so each affinity has an answer of its own."""
     import joblib  # knows containers' CPU quotas, and is slow to import
 
     return joblib.cpu_count()
@@ -25,9 +26,8 @@ def thread_limit() -> int:
 
     The last is how `threadpoolctl` and joblib's workers reach xpnn.
     """
-    limits = [_cores(), *(limit() for limit in _blas_limits())]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    limits = [_cores(affinity), *(limit() for limit in _blas_limits())]
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal():
         limits.append(int(outermost))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from xpnn.activations import FUNCTIONS, ArrayFunction
 from xpnn.backend.arrays import Array
 from xpnn.backend.ops import Ops
@@ -46,6 +48,16 @@ class ActivationLayer(FusedLayer):
     @property
     def runs_in_python(self) -> bool:
         return self.name is None or self.keeps_batch
+
+    def acts_as(self, name: str | None) -> bool:
+        """Whether it is that built-in activation, or a user's function that gives its values."""
+        if self.keeps_batch or name is None or self.name is not None:
+            return self.name == name and not self.keeps_batch
+        probe = np.linspace(-6, 6, 12).reshape(3, 4) ** 3 / 20
+        try:
+            return np.allclose(self._function(probe.copy()), FUNCTIONS[name][0](probe), 1e-5, 1e-7)
+        except (TypeError, ValueError):  # it needs another shape or device, so it is neither
+            return False
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         if self.name is None:

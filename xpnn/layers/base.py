@@ -1,5 +1,6 @@
 """What every layer has, and the two kinds: written in array code, or written against `Ops`."""
 
+import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -132,15 +133,13 @@ class BaseLayer:
     def record_into(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         """Add this layer to a step, as calls to `forward` and `backward`."""
         name, training = type(self).__name__, ops.training
-        parameters = self.named_parameters()
+        parameters = {key: p for key, p in self.named_parameters().items() if p.trainable}
+        family = reachable([self])
         shape = self._probe(ops, x.shape)
 
         def forward(batch: Array) -> Array:
-            before, self.training = self.training, training
-            try:
+            with _mode(family, training):
                 return shaped(self.forward(batch), shape, f"{name}.forward")
-            finally:
-                self.training = before
 
         def backward(error: Array, rate: Array) -> tuple[Array, ...]:
             for key in parameters:
@@ -166,8 +165,7 @@ class BaseLayer:
     def _probe(self, ops: Ops, shape: Shape) -> Shape:
         """Learn the output's shape from a stand-in, so that this layer's state is not disturbed."""
         twin = copy.copy(self)
-        twin.training = False
-        with np.errstate(all="ignore"):
+        with _mode(reachable([twin]), training=False), np.errstate(all="ignore"):
             output = np.shape(twin.forward(ops.xp.ones(shape, ops.dtype)))
         if output[:1] != shape[:1]:
             raise ValueError(f"forward turned a batch of shape {shape} into one of {output}")
@@ -175,10 +173,39 @@ class BaseLayer:
 
 
 def walk(layers: Iterable[BaseLayer]) -> Iterator[BaseLayer]:
-    """Every layer, and every layer inside one."""
+    """Every layer that a step records, in order."""
     for layer in layers:
         yield layer
         yield from walk(layer.sublayers)
+
+
+def reachable(layers: Iterable[BaseLayer]) -> list[BaseLayer]:
+    """Those of `walk`, then any that a user's layer holds and calls itself. Each comes once."""
+    found = list({id(layer): layer for layer in walk(layers)}.values())
+    for layer in found:  # which grows
+        for value in vars(layer).values() if layer.keeps_batch else ():
+            held = (item for item in members(value) if isinstance(item, BaseLayer))
+            found += (inner for inner in walk(held) if all(inner is not seen for seen in found))
+    return found
+
+
+def members(value: Any) -> Iterable[Any]:
+    """What a plain container holds, or else the value itself."""
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+@contextlib.contextmanager
+def _mode(layers: Sequence[BaseLayer], training: bool) -> Iterator[None]:
+    before = [layer.training for layer in layers]
+    try:
+        for layer in layers:
+            vars(layer)["training"] = training
+        yield
+    finally:
+        for layer, was in zip(layers, before, strict=True):
+            vars(layer)["training"] = was
 
 
 def record_chain(
@@ -212,6 +239,11 @@ class FusedLayer(BaseLayer):
 
     def check_input(self, samples: Array) -> None:
         """Raise if a value in this matrix, with a row a sample, is one that it cannot take."""
+
+    def seed_alone(self, random: Callable[[], np.random.Generator]) -> None:
+        """Give it a stream for `forward`, unless it has begun one. A recorded step needs none."""
+        if "_random" not in vars(self):
+            self._random = random()
 
     @cached_property
     def _random(self) -> np.random.Generator:
@@ -265,7 +297,8 @@ class FusedLayer(BaseLayer):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        revision.advance()
+        if not name.startswith("_"):
+            revision.advance()
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_last_call"}

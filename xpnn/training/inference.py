@@ -12,10 +12,7 @@ from xpnn.training.runner import Runner
 
 
 def _empty_outputs(model: Model, piece: Piece) -> Array:
-    given = piece.samples.x_shape
-    shape = model.shapes(given)[-1]
-    if given[:-1] == (1,) and len(shape) == 1:
-        shape = (1, *shape)  # the textbook's (n, 1, d) gives (n, 1, k)
+    shape = model.output_shape(piece.samples.x_shape)
     return array_module(model.device).empty((len(piece.order), *shape), model.dtype)
 
 

@@ -74,19 +74,21 @@ class Fit:
         runner = self.net._current_runner()  # a callback may have changed the network
         if runner.model.device != self.device:
             raise RuntimeError("a network cannot change its device in the middle of fit")
-        runner.follow_optimizer()
         if self._fallback is None:
             self._fallback = _Fallback(
                 Snapshot(runner.model.layers, self.state), epoch, self.state.clock.steps
             )
         before, first_epoch, first_step = self._fallback
         try:
+            if epoch == 1:
+                self.state.restart_spent_schedule()
+            runner.follow_optimizer()
             with np.errstate(all="ignore"):  # an overflow is reported once, as divergence
                 loss = self._train(runner, progress)
             settles = (
                 self.state.clock.steps - first_step >= _STEPS_BETWEEN_SNAPSHOTS
                 or epoch == self.epochs
-                or bool(self.callbacks)
+                or bool(self.callbacks or self.metrics)
                 or runner.model.calls_python
                 or not isinstance(self.data, ArrayFeed)
             )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +13,19 @@ from xpnn.backend.recorder import Recorder
 from xpnn.backend.views import Value
 from xpnn.data.samples import Samples
 from xpnn.layers.activation import ActivationLayer
-from xpnn.layers.base import Backward, BaseLayer, FusedLayer, record_chain, walk
+from xpnn.layers.base import Backward, BaseLayer, FusedLayer, reachable, record_chain, walk
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
+from xpnn.layers.reshape import Flatten
 from xpnn.losses import CustomLoss, Loss
 from xpnn.parameter import Parameter
 
 
 def parameters_of(layers: Sequence[BaseLayer]) -> list[Parameter]:
     """Each one once, even if its layer is used twice."""
-    return list(dict.fromkeys(p for layer in layers for p in layer.named_parameters().values()))
+    return list(
+        dict.fromkeys(p for layer in reachable(layers) for p in layer.named_parameters().values())
+    )
 
 
 def calls_python(layers: Sequence[BaseLayer], loss: object) -> bool:
@@ -63,15 +67,10 @@ class Model:
     def describes(self, layers: Sequence[BaseLayer], loss: Loss | None) -> bool:
         return loss is self.loss and self._snapshot(layers) == self._recorded_from
 
-    @property
+    @cached_property
     def loss_absorbs_last_layer(self) -> bool:
-        last = self.layers[-1]
-        return (
-            self.loss is not None
-            and isinstance(last, ActivationLayer)
-            and not last.runs_in_python
-            and last.name == self.loss.absorbs
-        )
+        last, name = self.layers[-1], None if self.loss is None else self.loss.absorbs
+        return name is not None and isinstance(last, ActivationLayer) and last.acts_as(name)
 
     @property
     def first_dense(self) -> FCLayer | None:
@@ -88,6 +87,13 @@ class Model:
         if given[:-1] in ((), (1,)) or (dense is not None and dense.in_size == size != given[-1]):
             return (size,)  # a number, the textbook's (1, d), or an image for a dense layer
         return given
+
+    def output_shape(self, given: Shape) -> Shape:
+        """Of one sample, as the user gets it: the textbook's (n, 1, d) gives (n, 1, k)."""
+        first, *_, last = self.shapes(given)
+        is_squeezed = given[:-1] == (1,) and len(first) == len(last) == 1
+        flattens = any(isinstance(layer, Flatten) for layer in self.layers)
+        return (1, *last) if is_squeezed and not flattens else last
 
     def forward(self, ops: Recorder, x: Value) -> tuple[list[Value], list[Backward]]:
         """The input and each layer's output, and each layer's way back."""

@@ -42,6 +42,7 @@ class Runner:
     ) -> None:
         self.model, self._state, self._compiled = model, state, compiled
         self._steps: dict[Layout, Step] = {}
+        self._slots = state.slots
         self._batch_sizes: dict[Shape, int] = {}
         must_compile = was_loaded and model.device == "cpu" and not are_compiled(model.dtype)
         self._patience = _WORK_WORTH_COMPILING if must_compile else 0
@@ -79,9 +80,11 @@ class Runner:
                     del self._steps[next(iter(self._steps))]
 
     def follow_optimizer(self) -> None:
-        if self._state.follow_optimizer(self.model.parameters):
+        self._state.follow_optimizer(self.model.parameters)
+        if self._slots is not self._state.slots:
+            self._slots = self._state.slots
             with self._lock:
-                self._steps.clear()
+                self._steps = {key: step for key, step in self._steps.items() if key.update is None}
 
     def train(self, piece: Piece, on_steps: Callable[[int], None]) -> Array:
         """The loss, summed over the rows, as `Step.loss` gives it. Stops early once it is lost."""

@@ -8,9 +8,10 @@ from enum import IntEnum
 import numpy as np
 
 from xpnn.backend.arrays import Array, beside, get_array_module, to_host, with_arrays_on
-from xpnn.layers.base import BaseLayer, walk
+from xpnn.layers.base import BaseLayer, members, reachable
 from xpnn.optimizers import Adam, Optimizer, Rule
 from xpnn.parameter import Parameter, aligned_copy, stored_on
+from xpnn.schedules import Schedule, is_same_schedule
 from xpnn.training.model import parameters_of
 from xpnn_kernels.cpu.program import aligned_zeros
 from xpnn_kernels.formulas.dropout import scramble
@@ -23,6 +24,7 @@ class Stream(IntEnum):
     SHUFFLE = 1
     VALIDATION = 2
     DROPOUT = 3
+    HELD_LAYERS = 4
 
 
 @dataclass
@@ -55,11 +57,18 @@ class TrainingState:
         steps = np.arange(self.clock.steps, self.clock.steps + count).astype(np.uint32)
         return scramble(scramble(steps) + base)
 
-    def follow_optimizer(self, parameters: Sequence[Parameter]) -> bool:
-        """Start afresh whatever no longer fits the optimizer. Says whether any array is new."""
+    def restart_spent_schedule(self) -> None:
+        """A schedule that has come to rest at zero would make a whole `fit` do nothing."""
+        lr, clock = self.optimizer.lr, self.clock
+        if isinstance(lr, Schedule) and lr.is_spent(clock.steps - clock.schedule_start):
+            clock.schedule_start = clock.steps
+
+    def follow_optimizer(self, parameters: Sequence[Parameter]) -> None:
+        """Start afresh whatever no longer fits the optimizer."""
         rule, lr = self.optimizer.rule, self.optimizer.lr
-        if lr != self.schedule:
-            self.schedule, self.clock.schedule_start = lr, self.clock.steps
+        if not is_same_schedule(lr, self.schedule):
+            self.clock.schedule_start = self.clock.steps
+        self.schedule = lr
         fits = (
             self.rule is not None
             and rule.state == self.rule.state
@@ -73,7 +82,6 @@ class TrainingState:
             }
             self.clock.rule_start = self.clock.steps
         self.rule = rule
-        return not fits
 
     def __getstate__(self) -> dict[str, object]:
         slots = {p: list(map(to_host, arrays)) for p, arrays in self.slots.items()}
@@ -91,7 +99,7 @@ def move(layers: Sequence[BaseLayer], state: TrainingState, device: str) -> None
     """
     values = {p: stored_on(p.value, device) for p in parameters_of(layers)}
     slots = {p: [stored_on(a, device) for a in arrays] for p, arrays in state.slots.items()}
-    own = [(la, with_arrays_on(vars(la), device)) for la in walk(layers) if la.keeps_batch]
+    own = [(la, with_arrays_on(vars(la), device)) for la in reachable(layers) if la.keeps_batch]
     for parameter, array in values.items():
         parameter.move_to(array)
     state.slots = slots
@@ -99,13 +107,19 @@ def move(layers: Sequence[BaseLayer], state: TrainingState, device: str) -> None
         vars(layer).update(attributes)
 
 
+def _is_number_store(value: object) -> bool:
+    is_array = isinstance(value, get_array_module(value).ndarray)
+    return isinstance(value, float | np.floating) or (is_array and value.dtype.kind == "f")  # type: ignore[attr-defined]
+
+
 def _own_values(layer: BaseLayer) -> dict[str, Array]:
     """What a user's layer may be training without having declared it."""
     return {
         name: value
         for name, value in vars(layer).items()
-        if isinstance(value, float | np.floating)
-        or (isinstance(value, get_array_module(value).ndarray) and value.dtype.kind == "f")
+        if name != "gradients"
+        and (held := list(members(value)))
+        and all(map(_is_number_store, held))
     }
 
 
@@ -116,7 +130,7 @@ class Weights:
         self._declared = [(p, p.value.copy()) for p in parameters_of(layers)]
         self._undeclared = [
             (layer, copy.deepcopy(_own_values(layer)))
-            for layer in walk(layers)
+            for layer in reachable(layers)
             if layer.keeps_batch
         ]
 
@@ -136,8 +150,8 @@ class Weights:
         )
 
 
-def _is_finite(array: Array) -> bool:
-    return bool(get_array_module(array).isfinite(array).all())
+def _is_finite(value: Array) -> bool:
+    return all(get_array_module(array).isfinite(array).all() for array in members(value))
 
 
 class Snapshot(Weights):
@@ -145,11 +159,14 @@ class Snapshot(Weights):
 
     def __init__(self, layers: Sequence[BaseLayer], state: TrainingState) -> None:
         super().__init__(layers)
-        self._state, self._clock = state, replace(state.clock)
+        self._state, self._fields = state, vars(state) | {"clock": replace(state.clock)}
         self._slots = [(a, a.copy()) for arrays in state.slots.values() for a in arrays]
 
     def restore(self) -> None:
         super().restore()
-        self._state.clock = self._clock
+        vars(self._state).update(self._fields)
         for array, saved in self._slots:
             array[...] = saved
+
+    def have_stayed_finite(self) -> bool:
+        return super().have_stayed_finite() and all(map(_is_finite, self._state.slots.values()))

@@ -55,15 +55,20 @@ class Left(NamedTuple):
     corner: Tensor
     rows: np.ndarray
     cols: np.ndarray
+    is_one_row: bool
+    """Of the whole matrix, so that the split does not decide the order of sums."""
 
     @classmethod
     def of(cls, a: Tensor, rows: slice = slice(None), depth: slice = slice(None)) -> "Left":
         """A part of a matrix, or of a tensor whose first half of axes are rows."""
+        is_one_row = a.ndim == 2 and a.shape[0] == 1
         if a.ndim == 2:
             a = a[rows, depth]
             rows = depth = slice(None)
         half = a.ndim // 2
-        return cls(a, offsets(a, slice(half))[rows], offsets(a, slice(half, None))[depth])
+        return cls(
+            a, offsets(a, slice(half))[rows], offsets(a, slice(half, None))[depth], is_one_row
+        )
 
     @property
     def touched(self) -> Tensor:

@@ -60,7 +60,7 @@ def multiply(
     assert is_row_major(out)
     assert is_row_major(b) or is_row_major(b.T)
     fields: dict[str, object] = {"rows": len(a.rows), "cols": cols, "depth": depth}
-    one_row, strip_elements = a.corner.shape == (1, depth), cols
+    one_row, strip_elements = a.is_one_row, cols
     if one_row and is_row_major(b):
         function = kernels.row_times_matrix
         fields["packed_a"] = memory.scratch(part, "a", 8 * depth)
