@@ -1,0 +1,5 @@
+"""Every case, by name."""
+
+from xpnn.bench.interfaces import mlp_cases
+
+CASES = {case.name: case for case in (*mlp_cases.CASES,)}
