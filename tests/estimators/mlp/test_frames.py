@@ -165,3 +165,11 @@ def test_labels_in_a_series(pd, dtype):
     assert mlp.score(x, y) == 1
     with pytest.raises(ValueError, match=r"NaN|missing"):
         mlp.fit(x, y.where(y.index > 0))
+
+
+def test_torch_tensors_are_read_as_arrays(torch, kind, table):
+    x, y = table
+    expected = kind(max_iter=2, random_state=0).fit(x, y).predict(x)
+    tensor = torch.tensor(x, requires_grad=True)
+    found = kind(max_iter=2, random_state=0).fit(tensor, torch.tensor(y)).predict(tensor)
+    assert_array_equal(found, expected)

@@ -115,3 +115,19 @@ def test_sparse_input_is_never_dense_as_a_whole(solver):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10_000 * 10_000 * 4 / 5
+
+
+@pytest.mark.parametrize("shape", [(200_001, 1), (50_003, 7), (301, 2000)])
+def test_the_reach_covers_every_row_of_a_large_table(shape):
+    x = np.random.default_rng(0).normal(size=shape)
+    x[-1, 0] = 9
+    scaling = robust_scaling(x, None, x.dtype, clips=True)
+    assert_allclose(scaling.reach, np.abs(x - scaling.centre).max(axis=0))
+
+
+@pytest.mark.parametrize("sizes", [(), (5, 4)])
+def test_lbfgs_on_very_sparse_input_gives_what_dense_does(kind, sizes, answer):
+    x = sparse.random_array((300, 400), density=0.01, rng=0, format="csr")
+    y, options = np.arange(300) % 3, {"solver": "lbfgs", "max_iter": 5, "random_state": 0}
+    thin, dense = (kind(hidden_layer_sizes=sizes, **options).fit(m, y) for m in (x, x.toarray()))
+    assert_allclose(answer(thin, x), answer(dense, x.toarray()), atol=1e-8)

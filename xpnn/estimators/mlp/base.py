@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpnn.data.validation import require_finite
 from xpnn.errors import DivergenceError
+from xpnn.estimators.classical.common import on_host
 from xpnn.estimators.mlp.inputs import checked_weights, first_features, later_features
 from xpnn.estimators.mlp.lbfgs import run_lbfgs
 from xpnn.estimators.mlp.model import ScaledModel, glorot_weights
@@ -144,7 +145,7 @@ class BaseMLP(Settings, BaseEstimator, ABC):
             x, self._encoder = first_features(self, X)
         else:
             x = later_features(self, X, self._encoder)
-        data = _checked(x, self._targets(y, is_first, must_match=not is_stream), weights)
+        data = _checked(x, self._targets(on_host(y), is_first, must_match=not is_stream), weights)
         random = check_random_state(self.random_state) if is_first or not is_stream else None
         model = self._begin(data, random, is_stream) if is_first else self._resume(data, random)
         try:
@@ -223,7 +224,9 @@ class BaseMLP(Settings, BaseEstimator, ABC):
         if validation is not None:
             x, y, weights = validation
             x = later_features(self, x, self._encoder)
-            held_out = _checked(x, self._targets(y, is_first=False, must_match=False), weights)
+            held_out = _checked(
+                x, self._targets(on_host(y), is_first=False, must_match=False), weights
+            )
             if held_out.y.shape[1] != data.y.shape[1]:
                 raise ValueError(f"y_val must have {data.y.shape[1]} columns, as y does")
         elif self.early_stopping:

@@ -86,7 +86,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _begin(self, data: Data, random: Any, is_stream: bool) -> ScaledModel:
         model = super()._begin(data, random, is_stream)
         if len(self.classes_) == 1:  # the loss would only creep toward this answer, and never stop
-            model.dense[-1].weights[...], model.dense[-1].bias[...] = 0, _LOGIT_OF_NEVER
+            with model.editing() as weights:
+                matrix, bias = weights[-1]
+                matrix[...], bias[...] = 0, _LOGIT_OF_NEVER
         return model
 
     def _class_weights(self, data: Data, is_stream: bool) -> np.ndarray | None:

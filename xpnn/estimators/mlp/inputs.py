@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
+from xpnn.estimators.classical.common import on_host
+
 if TYPE_CHECKING:
     from xpnn.estimators.mlp.frames import FrameEncoder
 
@@ -23,8 +25,7 @@ def _is_table(x: Any) -> bool:
 
 
 def _matrix(estimator: Any, x: Any, reset: bool) -> Any:
-    if isinstance(x, np.ma.MaskedArray):
-        x = np.ma.filled(x.astype(np.float64), np.nan)
+    x = on_host(x)
     # The engine converts integers a batch at a time, so they need no copy.
     is_whole = type(x) is np.ndarray and x.dtype.kind in "biu"
     dtype = None if is_whole else (np.float64, np.float32)
@@ -48,17 +49,22 @@ def first_features(estimator: Any, x: Any) -> tuple[Any, "FrameEncoder | None"]:
     return _in_rows(encoder.transform(x)), encoder
 
 
+def _is_plain(estimator: Any, x: Any) -> bool:
+    is_csr = type(x) in (sparse.csr_array, sparse.csr_matrix)
+    return (
+        (is_csr or type(x) is np.ndarray)
+        and x.dtype in (np.float32, np.float64)
+        and x.shape[1:] == (estimator.n_features_in_,)
+        and x.shape[0] > 0
+        and not hasattr(estimator, "feature_names_in_")
+        and (not is_csr or bool(np.isfinite(x.data).all()))
+    )
+
+
 def later_features(estimator: Any, x: Any, encoder: "FrameEncoder | None") -> Any:
     """X as a matrix with the first one's columns. The engine refuses what is not finite."""
     if encoder is None:
-        is_plain = (
-            type(x) is np.ndarray
-            and x.dtype.kind == "f"
-            and x.shape[1:] == (estimator.n_features_in_,)
-            and len(x)
-            and not hasattr(estimator, "feature_names_in_")
-        )
-        return x if is_plain else _matrix(estimator, x, reset=False)
+        return x if _is_plain(estimator, x) else _matrix(estimator, x, reset=False)
     if _is_table(x):
         if x.columns.tolist() != encoder.labels:
             validate_data(estimator, x, reset=False, skip_check_array=True)
@@ -74,7 +80,7 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
     weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        on_host(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
     )
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows")

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from xpnn.errors import DivergenceError
-from xpnn.estimators.mlp.model import ScaledModel
+from xpnn.estimators.mlp.model import ScaledModel, Weights
 from xpnn.estimators.mlp.objective import Rows
 from xpnn.estimators.mlp.settings import Settings
 from xpnn.optimizers import Optimizer, Rule
@@ -44,31 +45,56 @@ class FullBatchLoss:
         self._penalised = sum(layer.weights.size for layer in model.dense)
         self._optimizer = _WholeGradient(1.0, len(rows.y))
         self._offset = model.objective.offset(rows.y)
+        self._sparse = model.scaled_sparse(rows.x) if model.is_very_sparse(rows.x) else None
 
     def read(self) -> np.ndarray:
-        return np.concatenate([array.ravel() for array in self._model.arrays], dtype=np.float64)
+        return _packed(self._model.weights())
 
     def write(self, vector: np.ndarray) -> None:
-        start = 0
-        for array in self._model.arrays:
-            array[...] = vector[start : start + array.size].reshape(array.shape)
-            start += array.size
+        shapes = list(pairwise(self._model.sizes))
+        sizes = [*map(math.prod, shapes), *(outputs for _, outputs in shapes)]
+        parts = [vector[start:stop] for start, stop in pairwise([0, *accumulate(sizes)])]
+        matrices = map(np.reshape, parts, shapes)
+        self._model.set_weights(list(zip(matrices, parts[len(shapes) :], strict=True)))
 
     def penalty(self, vector: np.ndarray) -> float:
         return 0.5 * self._l2 * float(np.square(vector[: self._penalised]).sum())
 
     def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         self.write(vector)
+        loss, gradient = self._by_engine() if self._sparse is None else self._by_layer(self._sparse)
+        if not math.isfinite(loss):  # the line search went too far
+            return math.inf, np.zeros_like(vector)
+        gradient[: self._penalised] += self._l2 * vector[: self._penalised]
+        return loss + self._offset + self.penalty(vector), gradient
+
+    def _by_engine(self) -> tuple[float, np.ndarray]:
         x, y, _ = self._rows
         try:
             history = self._model.net.fit(
                 x, y, 1, _BATCH_ROWS, optimizer=self._optimizer, shuffle=False, verbose=False
             )
-        except DivergenceError:  # the line search went too far
-            return math.inf, np.zeros_like(vector)
-        gradient = self.read()
-        gradient[: self._penalised] += self._l2 * vector[: self._penalised]
-        return history.loss[0] + self._offset + self.penalty(vector), gradient
+        except DivergenceError:
+            return math.inf, np.zeros(0)
+        return history.loss[0], self.read()
+
+    @np.errstate(all="ignore")
+    def _by_layer(self, x: Any) -> tuple[float, np.ndarray]:
+        first, *others = self._model.dense
+        output = x @ first.weights + first.bias
+        for layer in self._model.later_layers:
+            output = layer.forward(output)
+        loss, error = self._model.objective.measure(output, self._rows.y)
+        for layer in reversed(self._model.later_layers):
+            error = layer.backward(error, None)
+        later = [(layer.gradients["weights"], layer.gradients["bias"]) for layer in others]
+        return loss, _packed([(x.T @ error, error.sum(axis=0)), *later])
+
+
+def _packed(weights: Weights) -> np.ndarray:
+    """The matrices, then the biases."""
+    matrices, biases = zip(*weights, strict=True)
+    return np.concatenate([array.ravel() for array in matrices + biases], dtype=np.float64)
 
 
 def run_lbfgs(settings: Settings, model: ScaledModel, rows: Rows) -> tuple[int, float]:

@@ -1,12 +1,15 @@
 """The network that an estimator trains. It scales its own input, a batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
+from xpnn.backend.arrays import Array, beside, to_host
+from xpnn.backend.devices import working_on
 from xpnn.backend.operations import Value
 from xpnn.backend.ops import Ops
 from xpnn.estimators.mlp.objective import Objective
@@ -42,6 +45,10 @@ class Standardise(FusedLayer):
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         formula = clip_and_standardise if "low" in self._parameters else standardise
         return ops.map(formula, x, *map(ops.read, self._parameters.values())), lambda error: error
+
+
+def _host_copy(array: Array) -> np.ndarray:
+    return np.array(to_host(array))
 
 
 def dense_layer(matrix: np.ndarray, bias: np.ndarray) -> FCLayer:
@@ -114,59 +121,86 @@ class ScaledModel:
     def sizes(self) -> list[int]:
         return [self.dense[0].in_size, *(layer.out_size for layer in self.dense)]
 
-    @property
-    def arrays(self) -> list[np.ndarray]:
-        """The matrices, then the biases. Editing them edits the network."""
-        return [layer.weights for layer in self.dense] + [layer.bias for layer in self.dense]
+    def weights(self) -> Weights:
+        """A copy, on the host."""
+        return [(_host_copy(layer.weights), _host_copy(layer.bias)) for layer in self.dense]
+
+    def set_weights(self, weights: Weights) -> None:
+        for layer, (matrix, bias) in zip(self.dense, weights, strict=True):
+            self._overwrite(layer.weights, matrix)
+            self._overwrite(layer.bias, bias)
+
+    def _overwrite(self, array: Array, values: np.ndarray) -> None:
+        """In place, so that the recorded steps stay good."""
+        with working_on(self.net.device):
+            array[...] = beside(values, array)
+
+    @contextmanager
+    def editing(self) -> Iterator[Weights]:
+        weights = self.weights()
+        yield weights
+        self.set_weights(weights)
 
     def squared_norm(self) -> float:
         # Not BLAS's dot product, whose threads would go on spinning against the engine's.
-        matrices = (layer.weights for layer in self.dense)
+        matrices = (to_host(layer.weights) for layer in self.dense)
         return sum(float(np.einsum("ij,ij->", matrix, matrix)) for matrix in matrices)
 
     def ignore_constant_columns(self) -> None:
         """No gradient reaches such an input's weights, which would otherwise stay random."""
-        if self.inputs is not None and not self.inputs.rows_to_settle:
-            self.dense[0].weights[self.inputs.reach == 0] = 0
-        if self.targets is not None and not self.targets.rows_to_settle:
-            last, is_constant = self.dense[-1], self.targets.reach == 0
-            last.weights[:, is_constant] = last.bias[is_constant] = 0
+        with self.editing() as weights:
+            if self.inputs is not None and not self.inputs.rows_to_settle:
+                weights[0][0][self.inputs.reach == 0] = 0
+            if self.targets is not None and not self.targets.rows_to_settle:
+                for array in weights[-1]:
+                    array[..., self.targets.reach == 0] = 0
 
     def make_room_for(self, x: Any, y: np.ndarray) -> None:
         """Widen the scalings for more data. Past the first few rows, this changes no prediction."""
         if self.inputs is not None:
             is_settled = not self.inputs.rows_to_settle
             if (growth := self.inputs.widen(x, self.dtype)) is not None:
-                self._front[0].gain[...] = 1 / self.inputs.spread
-                self.dense[0].weights[...] *= growth[:, None] if is_settled else 1
+                self._overwrite(self._front[0].gain, 1 / self.inputs.spread)
+                with self.editing() as weights:
+                    weights[0][0][...] *= growth[:, None] if is_settled else 1
         if self.targets is not None:
             is_settled = not self.targets.rows_to_settle
             if (growth := self.targets.widen(y, np.dtype(np.float64))) is not None and is_settled:
-                self.dense[-1].weights[...] /= growth
-                self.dense[-1].bias[...] /= growth
+                with self.editing() as weights:
+                    for array in weights[-1]:
+                        array /= growth
+
+    def is_very_sparse(self, x: Any) -> bool:
+        """Whether SciPy should do the first layer's products. The engine's are dense."""
+        return (
+            type(x) is not np.ndarray
+            and x.nnz < _SPARSE_ENOUGH * x.shape[0] * x.shape[1]
+            and self.net.device == "cpu"
+            and (self.inputs is None or self.inputs.bounds is None)
+        )
+
+    def scaled_sparse(self, x: Any) -> Any:
+        if self.inputs is None:
+            return x.astype(self.dtype, copy=False)
+        x = subtract_sparse(x, self.inputs.centre)
+        values = (x.data / self.inputs.spread[x.indices]).astype(self.dtype, copy=False)
+        return sparse.csr_array((values, x.indices, x.indptr), x.shape)
+
+    @property
+    def later_layers(self) -> list[BaseLayer]:
+        """Those after the first dense one."""
+        return self.net.layers[len(self._front) + 1 :]
 
     def outputs(self, x: Any) -> np.ndarray:
-        if type(x) is np.ndarray or x.nnz > _SPARSE_ENOUGH * x.shape[0] * x.shape[1]:
+        if not self.is_very_sparse(x):
             return self.net.predict(x)
-        if self.inputs is not None and self.inputs.bounds is not None:
-            return self.net.predict(x)
-        first = self._sparse_first_layer(x)
-        if len(self.dense) == 1:
-            return first
-        if self._tail is None:
-            self._tail = self._part(self.net.layers[len(self._front) + 1 :])
-        return self._tail.predict(first)
-
-    def _sparse_first_layer(self, x: Any) -> np.ndarray:
-        matrix, bias = self.dense[0].weights, self.dense[0].bias
-        if self.inputs is None:
-            return x.astype(self.dtype, copy=False) @ matrix + bias
-        x, gain = subtract_sparse(x, self._front[0].centre), self._front[0].gain
-        values = (x.data * gain[x.indices]).astype(self.dtype, copy=False)
-        return sparse.csr_array((values, x.indices, x.indptr), x.shape) @ matrix + bias
+        first = self.scaled_sparse(x) @ self.dense[0].weights + self.dense[0].bias
+        if self._tail is None and len(self.dense) > 1:
+            self._tail = self._part(self.later_layers)
+        return first if self._tail is None else self._tail.predict(first)
 
     def _part(self, layers: list[BaseLayer]) -> Network:
-        return Network(layers, device=self._device, dtype=self.dtype, seed=0)
+        return Network(layers, device=self.net.device, dtype=self.dtype, seed=0)
 
     def hidden(self, x: Any) -> list[np.ndarray]:
         layers = self.net.layers

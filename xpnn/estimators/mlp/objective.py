@@ -39,13 +39,14 @@ class Objective(Loss):
         share = ops.map(arithmetic.multiply, weights, per_row=[ops.scalar(1 / rows)])
         return ops.map(self.formula, output, targets, per_row=[share], out=[losses])[1]
 
-    def measure(self, output: np.ndarray, y: np.ndarray) -> float:
-        """What `apply` sums to, for outputs that are already known."""
+    def measure(self, output: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss and the gradient that `apply` gives, for outputs that are already known."""
         targets = y[:, :-1]
         if targets.shape != output.shape:
             targets = formulas.one_hot(np.arange(output.shape[1], dtype=y.dtype), targets)
         with np.errstate(all="ignore"):
-            return float(self.formula(output, targets, y[:, -1:])[0].mean(dtype=np.float64))
+            shares, gradient = self.formula(output, targets, y[:, -1:] / len(y))
+            return float(shares.sum(dtype=np.float64)), gradient
 
     def offset(self, y: np.ndarray) -> float:
         """The constant that makes a perfect fit's loss zero."""

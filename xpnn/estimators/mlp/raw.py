@@ -24,12 +24,12 @@ def _output_map(model: ScaledModel) -> tuple[Any, Any]:
     return model.targets.spread, model.targets.centre
 
 
-def _as_float64(weights: Any) -> Weights:
+def _as_float64(weights: Weights) -> Weights:
     return [(np.array(matrix, np.float64), np.array(bias, np.float64)) for matrix, bias in weights]
 
 
 def raw_weights(model: ScaledModel, folds_centre: bool = True) -> Weights:
-    weights = _as_float64((layer.weights, layer.bias) for layer in model.dense)
+    weights = _as_float64(model.weights())
     if model.inputs is not None:
         matrix, bias = weights[0]
         matrix /= model.inputs.spread[:, None]
@@ -116,9 +116,9 @@ class RawView:
         scaled = _scaled_weights(model, weights)
         if sizes != model.sizes:
             model.replace_layers(scaled)
-        for layer, (matrix, bias), is_edited in zip(model.dense, scaled, edited, strict=True):
-            if is_edited:  # the others keep the digits that folding would round away
-                layer.weights[...], layer.bias[...] = matrix, bias
+        else:  # the other layers keep the digits that folding would round away
+            pairs = zip(scaled, model.weights(), edited, strict=True)
+            model.set_weights([new if is_edited else old for new, old, is_edited in pairs])
         self._shown = [(np.array(matrix), np.array(bias)) for matrix, bias in weights]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 _SAMPLE_ROWS = 2048
+_LONG_ROW, _CACHED_VALUES = 1024, 1 << 17
 _NORMAL_TYPICAL = 1.645  # nine in ten normal values lie within this many deviations
 
 # A spread is widened to keep scaled values below these: in any column, as far as that shrinks the
@@ -114,8 +115,17 @@ def _dense(x: Any) -> np.ndarray:
 def _ends(x: Any) -> np.ndarray:
     """Each column's least and greatest value, as two rows."""
     if sparse.issparse(x):
-        x = x.tocsc()
-    return np.array([_dense(end).ravel() for end in (x.min(axis=0), x.max(axis=0))], np.float64)
+        x = sparse.csc_array(x)
+        return np.array([x.min(axis=0).toarray().ravel(), x.max(axis=0).toarray().ravel()], float)
+    # NumPy is slow over short rows, so several are taken as one; and both passes share the cache.
+    joined = max(1, _LONG_ROW // x.shape[1])
+    whole = len(x) - len(x) % joined
+    if x.size > _CACHED_VALUES and joined < len(x) and x.flags.c_contiguous:
+        rows = x[:whole].reshape(-1, joined * x.shape[1])
+        pieces = np.array_split(rows, min(len(rows) // 8, rows.size // _CACHED_VALUES) + 1)
+        ends = np.array([(piece.min(axis=0), piece.max(axis=0)) for piece in pieces])
+        x = np.vstack([ends.reshape(-1, x.shape[1]), x[whole:]])
+    return np.array([x.min(axis=0), x.max(axis=0)], np.float64)
 
 
 def _reach(ends: np.ndarray, centre: np.ndarray, dtype: np.dtype) -> np.ndarray:

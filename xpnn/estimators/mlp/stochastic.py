@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from xpnn.errors import DivergenceError
-from xpnn.estimators.mlp.model import ScaledModel
+from xpnn.estimators.mlp.model import ScaledModel, Weights
 from xpnn.estimators.mlp.objective import Rows
 from xpnn.network import Network
 from xpnn.optimizers import Adam, Optimizer, Rule
@@ -68,7 +68,7 @@ class StochasticRun:
         self._offset = model.objective.offset(rows.y)
         self._share = model.objective.reported_share(model.sizes[-1])
         self._norm = model.squared_norm()
-        self._best_arrays: list[np.ndarray] = []
+        self._best_weights: Weights = []
         self._has_converged = False
         rate, l2 = self._rate(), mlp.alpha / rows.weight_unit
         self._optimizer = (
@@ -89,7 +89,7 @@ class StochasticRun:
         try:
             self._model.net.fit(x, y, epochs, self._batch_size, callbacks=[self._epoch], **options)
         except DivergenceError:
-            if not self._best_arrays:
+            if not self._best_weights:
                 raise
             mlp.n_iter_ += 1
             for curve in (mlp.loss_curve_, mlp.validation_loss_curve_, mlp.validation_scores_):
@@ -98,8 +98,8 @@ class StochasticRun:
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
             return True
         finally:
-            for array, best in zip(self._model.arrays, self._best_arrays, strict=False):
-                array[...] = best
+            if self._best_weights:
+                self._model.set_weights(self._best_weights)
         return self._has_converged
 
     def _rate(self) -> float:
@@ -140,7 +140,7 @@ class StochasticRun:
         """Returns how far the loss is below the best before it."""
         mlp, objective = self._mlp, self._model.objective
         output = self._model.outputs(rows.x)
-        loss = (objective.measure(output, rows.y) + objective.offset(rows.y)) * self._share
+        loss = (objective.measure(output, rows.y)[0] + objective.offset(rows.y)) * self._share
         score = mlp._score_outputs(output, rows.y) if math.isfinite(loss) else math.nan
         mlp.validation_loss_curve_.append(loss)
         mlp.validation_scores_.append(score)
@@ -151,7 +151,7 @@ class StochasticRun:
         if gain > 0:
             mlp.best_validation_loss_ = loss
             if mlp.early_stopping:
-                self._best_arrays = [array.copy() for array in self._model.arrays]
+                self._best_weights = self._model.weights()
         return gain
 
     def _slow_down_or_stop(self) -> None:
