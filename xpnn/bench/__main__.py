@@ -8,7 +8,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 
 from xpnn.backend.threads import thread_limit
-from xpnn.bench.arguments import Options, parse_arguments
+from xpnn.bench.arguments import INTERFACES, Options, parse_arguments
 from xpnn.bench.contenders import all_contenders
 from xpnn.bench.crossover import climb, format_crossover
 from xpnn.bench.problem import make_problem
@@ -24,6 +24,11 @@ LEGEND = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 if any contender failed."""
+    argv = sys.argv[1:] if argv is None else argv
+    if INTERFACES in argv:
+        from xpnn.bench.interfaces.__main__ import main as time_interfaces  # loads scikit-learn
+
+        return time_interfaces([word for word in argv if word != INTERFACES])
     options = parse_arguments(argv)
     threads = thread_limit()
     peak_flops = measure_peak(options.workloads[0].dtype, threads)

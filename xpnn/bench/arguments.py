@@ -22,6 +22,8 @@ from xpnn.bench.workloads import (
 from xpnn.datasets import DATA_VARIABLE
 from xpnn.errors import DeviceError
 
+INTERFACES = "--interfaces"
+
 _SHAPE_OPTIONS = ("batch_size", "activation", "loss", "optimizer")
 _RUN_OPTIONS = ("steps_per_epoch", "epochs_per_round", "dtype", "precision", "shuffle")
 _NAMED_WORKLOADS = WORKLOADS | GPU_WORKLOADS
@@ -82,6 +84,7 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m xpnn.bench",
         description="Time a training step in xpnn and in each other library that is installed.",
+        epilog=f"To time whole calls such as fit and predict instead, see {INTERFACES} --help.",
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
