@@ -16,8 +16,10 @@ from xpnn.backend.arrays import Array, Shape, device_of, is_torch_tensor
 from xpnn.backend.devices import is_usable, resolve_device, working_on
 from xpnn.callbacks import Callback, EpochFunction, resolve_callback
 from xpnn.checks import named, whole_number
-from xpnn.data.feeds import ArrayFeed, Feed, make_feed
+from xpnn.data.feeds import ArrayFeed, Feed
+from xpnn.data.inputs import make_feed
 from xpnn.data.placement import placed
+from xpnn.data.streams import is_list_of_batches
 from xpnn.layers.base import BaseLayer, FusedLayer, reachable, walk
 from xpnn.losses import LOSSES, Loss, LossFunction, resolve_loss
 from xpnn.metrics import MetricFunction, resolve_metric
@@ -170,11 +172,14 @@ class Network:
             if not 0 < float(validation) < 1:
                 raise ValueError(f"validation must be a fraction between 0 and 1, not {validation}")
             return data.split(float(validation), self._state.random(Stream.VALIDATION))
-        parts = validation if isinstance(validation, tuple | list) else (validation,)
+        is_whole = not isinstance(validation, tuple | list) or is_list_of_batches(validation)
+        parts = (validation,) if is_whole else validation
         if not 1 <= len(parts) <= 3:
             raise ValueError("validation must be (x, y), (x, y, sample_weight) or a fraction")
         try:
-            return data, self._placed(self._feed_for_loss(model, *parts), is_reused=True)
+            held_out = self._feed_for_loss(model, *parts)
+            held_out.require_rereading("validation")
+            return data, self._placed(held_out, is_reused=True)
         except ValueError as error:
             raise ValueError(f"in the validation data, {error}") from None
 
@@ -196,8 +201,8 @@ class Network:
         """Train, going on from where the last call stopped.
 
         x and y are arrays, lists, DataFrames or tensors with a row a sample; or x alone is a
-        PyTorch data set or DataLoader. `validation` is more of the same, as (x, y), or a fraction
-        of the rows to hold out. `metrics` are measured after each epoch, on both sets.
+        PyTorch data set, or a DataLoader or other source of (x, y) batches. `validation` is more of
+        the same, or a fraction of the rows. `metrics` are measured after each epoch, on both sets.
         """
         epochs, batch_size = whole_number("epochs", epochs), whole_number("batch_size", batch_size)
         chosen = resolve_optimizer(self.optimizer if optimizer is None else optimizer)
@@ -209,6 +214,8 @@ class Network:
         device = model.device
         with working_on(device):
             whole = self._placed(self._feed_for_loss(model, x, y, sample_weight), is_reused=True)
+            if epochs > 1 or measures:
+                whole.require_rereading(f"epochs={epochs}" if epochs > 1 else "metrics")
             data, held_out = self._hold_out(model, whole, validation)
             if not self._fitting.acquire(blocking=False):
                 raise RuntimeError("this network is already being trained by another call to fit")

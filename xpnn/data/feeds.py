@@ -1,20 +1,18 @@
-"""The ways in which data arrives: arrays, a PyTorch data set, or a loader of batches."""
+"""Data as a pass over pieces, each a run of batches."""
 
 import math
-import sys
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, as_real_array, to_host
-from xpnn.data.samples import Samples, checked_samples, checked_weights, with_mean_one
+from xpnn.data.samples import Samples, checked_samples
 
 Check: TypeAlias = Callable[[Samples], None]
-
-_ROWS_READ_TOGETHER = 1024
+Part = TypeVar("Part")
 
 
 class Piece(NamedTuple):
@@ -26,6 +24,11 @@ class Piece(NamedTuple):
 
 
 class Feed(ABC):
+    @property
+    def origin(self) -> "Feed":
+        """The feed that reads the user's data."""
+        return self
+
     @abstractmethod
     def pieces(self, batch_size: int, random: np.random.Generator | None) -> Iterator[Piece]:
         """One pass over the data, shuffled if `random` is given."""
@@ -36,10 +39,22 @@ class Feed(ABC):
 
     def split(self, fraction: float, random: np.random.Generator) -> tuple["Feed", "Feed"]:
         """The rows to train on, and the fraction held out."""
-        raise ValueError("a loader cannot be split by a fraction; pass validation=another_loader")
+        raise ValueError("a stream cannot be split by a fraction; pass another as validation")
+
+    def require_rereading(self, purpose: str) -> None:
+        """Raise if there can be only one pass."""
+        return None
+
+    def own_pieces(self) -> Iterator[Piece]:
+        """The rows that this process scores, in order. Other ranks may take the rest."""
+        return self.pieces(1, None)
+
+    def gathered(self, own: Part) -> list[Part]:
+        """What each process found on its `own_pieces`."""
+        return [own]
 
 
-def _split(rows: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+def split_rows(rows: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndarray]:
     held = max(1, round(fraction * len(rows)))
     if held >= len(rows):
         raise ValueError(f"validation={fraction} of {len(rows)} rows leaves no rows to train on")
@@ -57,13 +72,34 @@ class ArrayFeed(Feed):
         return math.ceil(len(self.samples) / batch_size)
 
     def split(self, fraction: float, random: np.random.Generator) -> tuple[Feed, Feed]:
-        kept, held = _split(self.samples.order(random), fraction)
+        kept, held = split_rows(self.samples.order(random), fraction)
         return ArrayFeed(self.samples.subset(kept)), ArrayFeed(self.samples.subset(held))
 
 
 @dataclass(frozen=True)
-class _Reader:
-    """Checks batches as they are read."""
+class Relay(Feed):
+    """Passes on another feed's rows."""
+
+    feed: Feed
+
+    @property
+    def origin(self) -> Feed:
+        return self.feed.origin
+
+    def batches(self, batch_size: int) -> int | None:
+        return self.feed.batches(batch_size)
+
+    def split(self, fraction: float, random: np.random.Generator) -> tuple[Feed, Feed]:
+        kept, held = self.feed.split(fraction, random)
+        return replace(self, feed=kept), replace(self, feed=held)
+
+    def require_rereading(self, purpose: str) -> None:
+        self.feed.require_rereading(purpose)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Checks rows as they are read."""
 
     dtype: np.dtype
     check: Check
@@ -85,111 +121,10 @@ class _Reader:
             raise ValueError(f"{where}: {error}") from None
         return samples
 
-
-def _item_array(item: Any) -> Array:
-    images = sys.modules.get("PIL.Image")
-    if images is not None and isinstance(item, images.Image):
-        from torchvision.transforms.functional import to_tensor
-
-        item = to_tensor(item)
-    return to_host(as_real_array(item, "an item of the data set"))
-
-
-@dataclass(frozen=True)
-class DatasetFeed(Feed):
-    """Items are read afresh in each pass, so that random transforms do their work."""
-
-    dataset: Any
-    rows: np.ndarray
-    weights: Array | None
-    reader: _Reader
-
-    def pieces(self, batch_size: int, random: np.random.Generator | None) -> Iterator[Piece]:
-        order = self.rows if random is None else random.permutation(self.rows)
-        length = math.ceil(_ROWS_READ_TOGETHER / batch_size) * batch_size
-        for start in range(0, len(order), length):
-            samples = self._read(order[start : start + length])
-            yield Piece(samples, samples.order(), batch_size)
-
-    def _read(self, rows: np.ndarray) -> Samples:
-        xs, ys = zip(*(self.reader.fields(self.dataset[row]) for row in rows.tolist()), strict=True)
-        x = [_item_array(item) for item in xs]
-        y = [_item_array(item) for item in ys] if self.reader.needs_y else None
+    def excerpt(self, x: Any, y: Any, rows: np.ndarray, where: str) -> Samples:
+        """As `samples`, for these rows of a larger whole, whose numbers an error then gives."""
         try:
-            samples = self.reader.samples(x, y, "the data set")
-        except ValueError:
-            for index, row in enumerate(rows):  # name the item, not its place in the shuffle
-                one = slice(index, index + 1)
-                self.reader.samples(x[one], y and y[one], f"item {row} of the data set")
-            raise
-        return samples if self.weights is None else replace(samples, weights=self.weights[rows])
-
-    def batches(self, batch_size: int) -> int:
-        return math.ceil(len(self.rows) / batch_size)
-
-    def split(self, fraction: float, random: np.random.Generator) -> tuple[Feed, Feed]:
-        kept, held = _split(random.permutation(self.rows), fraction)
-        return self._subset(kept), self._subset(held)
-
-    def _subset(self, rows: np.ndarray) -> Feed:
-        weights = None if self.weights is None else with_mean_one(self.weights, rows)
-        return replace(self, rows=rows, weights=weights)
-
-
-@dataclass(frozen=True)
-class LoaderFeed(Feed):
-    """The loader decides the batches and their order."""
-
-    loader: Iterable[Any]
-    reader: _Reader
-
-    def pieces(self, batch_size: int, random: np.random.Generator | None) -> Iterator[Piece]:
-        number = 0
-        for number, batch in enumerate(self.loader, 1):
-            samples = self.reader.samples(*self.reader.fields(batch), f"batch {number}")
-            yield Piece(samples, samples.order(), len(samples))
-        if not number:
-            raise ValueError("the loader gave no rows")
-
-    def batches(self, batch_size: int) -> int | None:
-        try:
-            return len(self.loader)  # type: ignore[arg-type]
-        except TypeError:  # a DataLoader has __len__ even where its data set has none
-            return None
-
-
-def _is_torch(value: Any, kind: str) -> bool:
-    data = sys.modules.get("torch.utils.data")
-    return data is not None and isinstance(value, getattr(data, kind))
-
-
-def make_feed(
-    x: Any, y: Any, sample_weight: Any, *, dtype: np.dtype, check: Check, needs_y: bool
-) -> Feed:
-    """`check` is run on arrays now, and on the others' batches as they are read."""
-    is_loader, is_dataset = _is_torch(x, "DataLoader"), _is_torch(x, "Dataset")
-    if not is_loader and not is_dataset:
-        if needs_y and y is None:
-            raise ValueError("y is missing; only a PyTorch Dataset or DataLoader carries its own")
-        samples = checked_samples(x, y, sample_weight, dtype)
-        check(samples)
-        return ArrayFeed(samples)
-
-    if y is not None:
-        raise ValueError(f"a {type(x).__name__} carries its own targets, so y must be left out")
-    reader = _Reader(dtype, check, needs_y)
-    if is_loader:
-        if sample_weight is not None:
-            raise ValueError(
-                "sample_weight cannot be matched to a loader's rows; pass its data set"
-            )
-        return LoaderFeed(x, reader)
-    if _is_torch(x, "IterableDataset"):
-        raise TypeError("an IterableDataset cannot be indexed; wrap it in a DataLoader")
-    if type(x) is sys.modules["torch.utils.data"].TensorDataset:
-        x, y = reader.fields(x.tensors)
-        return make_feed(x, y, sample_weight, dtype=dtype, check=check, needs_y=needs_y)
-    if len(x) == 0:
-        raise ValueError("the data set has no rows")
-    weights = None if sample_weight is None else checked_weights(sample_weight, len(x))
-    return DatasetFeed(x, np.arange(len(x)), weights, reader)
+            return self.samples(x, y, where)
+        except ValueError as error:
+            renumbered = re.sub(r"(?<=but row )\d+", lambda n: str(rows[int(n[0])]), str(error))
+            raise ValueError(renumbered) from None

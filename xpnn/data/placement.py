@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xpnn.backend.arrays import Array, is_sparse, lies_on_gpu, to_device, to_host
-from xpnn.data.feeds import ArrayFeed, Feed, Piece
+from xpnn.data.feeds import ArrayFeed, Feed, Piece, Relay
 from xpnn.data.samples import Samples
 
 if TYPE_CHECKING:
@@ -45,21 +45,7 @@ def _whole(matrix: Array, device: str, dtype: np.dtype) -> Array:
     return transfer.upload(matrix, dtype, CHUNK_BYTES)
 
 
-@dataclass(frozen=True)
-class _Relay(Feed):
-    """Passes on another feed's rows."""
-
-    feed: Feed
-
-    def batches(self, batch_size: int) -> int | None:
-        return self.feed.batches(batch_size)
-
-    def split(self, fraction: float, random: np.random.Generator) -> tuple[Feed, Feed]:
-        kept, held = self.feed.split(fraction, random)
-        return replace(self, feed=kept), replace(self, feed=held)
-
-
-class _HostFeed(_Relay):
+class _HostFeed(Relay):
     """A loader's batches may lie on a GPU."""
 
     def pieces(self, batch_size: int, random: np.random.Generator | None) -> Iterator[Piece]:
@@ -73,7 +59,7 @@ class _HostFeed(_Relay):
 
 
 @dataclass(frozen=True)
-class StreamedFeed(_Relay):
+class StreamedFeed(Relay):
     """Rows from the host, a chunk at a time. A piece holds good until the next is asked for."""
 
     dtype: np.dtype

@@ -60,10 +60,7 @@ def with_mean_one(weights: Array, rows: np.ndarray | slice) -> Array:
     return scaled / scaled[rows].mean()
 
 
-def _matrix(
-    value: Any, name: str, dtype: np.dtype, count: int | None = None
-) -> tuple[Array, Shape]:
-    array = as_real_array(value, name)
+def require_rows(array: Array, name: str, count: int | None = None) -> None:
     if array.ndim == 0:
         raise ValueError(
             f"{name} must have a row for each sample, but it is the one number {array}"
@@ -73,6 +70,13 @@ def _matrix(
     if array.size == 0:
         lack = "columns" if len(array) else "rows"
         raise ValueError(f"{name} has no {lack}: its shape is {array.shape}")
+
+
+def _matrix(
+    value: Any, name: str, dtype: np.dtype, count: int | None = None
+) -> tuple[Array, Shape]:
+    array = as_real_array(value, name)
+    require_rows(array, name, count)
     matrix = array.reshape(len(array), -1)
     require_finite(matrix, name, dtype)
     return matrix, array.shape[1:]

@@ -1,6 +1,7 @@
 """Predicting and scoring over a whole feed."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 from xpnn.backend.arrays import Array, get_array_module, to_device, to_host
 from xpnn.backend.devices import array_module
@@ -48,18 +49,21 @@ def score(
     """Each metric, and "loss" if it is asked for. Only the loss takes sample weights."""
     total, rows = 0.0, 0
     targets, outputs = [], []
-    for piece in feed.pieces(1, None):
+    for piece in feed.own_pieces():
         samples, order, _ = piece
         assert samples.y is not None
         output = _empty_outputs(runner.model, piece) if metrics else None
         inputs = samples if with_loss else samples.without_targets()
         total += runner.infer(inputs, order, output)
         if metrics:  # which are measured on the host
-            y = to_host(samples.y if samples.rows is None else samples.y[order])
+            y = to_host(samples.y[order])
             targets.append(y.reshape(len(y), *samples.y_shape))
             outputs.append(to_host(output))
         rows += len(order)
-    scores = {"loss": total / rows} if with_loss else {}
-    for name, metric in metrics.items():
-        scores[name] = _measure(runner.model, metric, _joined(targets), _joined(outputs))
+    totals, counts, *lists = zip(*feed.gathered((total, rows, targets, outputs)), strict=True)
+    scores = {"loss": sum(totals) / sum(counts)} if with_loss else {}
+    if metrics:
+        y, predictions = (_joined(list(chain.from_iterable(parts))) for parts in lists)
+        for name, metric in metrics.items():
+            scores[name] = _measure(runner.model, metric, y, predictions)
     return scores
