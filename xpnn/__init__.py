@@ -25,9 +25,10 @@ from xpnn.activations import (
 )
 from xpnn.backend.arrays import get_array_module
 from xpnn.backend.devices import available_devices
-from xpnn.callbacks import Callback, EarlyStopping
-from xpnn.errors import DeviceError, DivergenceError
+from xpnn.callbacks import Callback, Checkpoint, EarlyStopping
+from xpnn.errors import DeviceError, DivergenceError, ModelFileError
 from xpnn.gradient_check import check_gradients
+from xpnn.io.model_file import load
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.attention import MultiHeadAttention
 from xpnn.layers.base import BaseLayer
@@ -66,6 +67,7 @@ __all__ = [
     "BaseLayer",
     "BatchNorm",
     "Callback",
+    "Checkpoint",
     "Conv2D",
     "CosineDecay",
     "DeviceError",
@@ -84,6 +86,7 @@ __all__ = [
     "MLPRegressor",
     "MaxPool2D",
     "McCullochPitts",
+    "ModelFileError",
     "MultiHeadAttention",
     "Network",
     "OneCycle",
@@ -103,6 +106,7 @@ __all__ = [
     "get_array_module",
     "leaky_relu",
     "leaky_relu_deriv",
+    "load",
     "mse",
     "mse_deriv",
     "plot",

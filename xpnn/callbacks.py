@@ -1,10 +1,14 @@
 """Code that runs between epochs."""
 
 import math
+import os
+import sys
+import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from xpnn.checks import named, not_negative, whole_number
+from xpnn.checks import named, not_negative, positive, whole_number
+from xpnn.io.atomic import PathLike, require_writable, write_atomically
 from xpnn.training.history import History
 from xpnn.training.state import Weights
 
@@ -18,7 +22,7 @@ class Callback:
     """Override any of these. A plain function `f(net, history)` serves as `on_epoch_end`."""
 
     def on_train_begin(self, net: "Network", history: History) -> None:
-        """`history` is empty, but has a list for each thing that will be measured."""
+        """`history` has a list for each thing that will be measured."""
 
     def on_epoch_end(self, net: "Network", history: History) -> bool | None:
         """Return True to stop training."""
@@ -26,6 +30,13 @@ class Callback:
 
     def on_train_end(self, net: "Network", history: History) -> None:
         """Not called if training raised."""
+
+    def get_state(self) -> Any:
+        """What a checkpoint should keep for it: arrays, numbers, strings, lists and dicts."""
+        return None
+
+    def set_state(self, net: "Network", state: Any) -> None:
+        """Called after `on_train_begin`, when `fit` goes on with a run that was cut short."""
 
 
 class _Function(Callback):
@@ -71,15 +82,18 @@ class EarlyStopping(Callback):
 
     def on_train_begin(self, net: "Network", history: History) -> None:
         default = "val_loss" if "val_loss" in history.curves else "loss"
-        self._curve = named("curve to monitor", self.monitor or default, history.curves)
+        self._name = self.monitor or default
+        self._curve = named("curve to monitor", self._name, history.curves)
+        self._epochs = len(self._curve)
         self._best = self._last_gain = math.inf
         self._weights: Weights | None = None
         self.best_epoch = self._waited = 0
 
     def on_epoch_end(self, net: "Network", history: History) -> bool:
         value = self._sign * self._curve[-1]
+        self._epochs += 1
         if value < self._best:
-            self._best, self.best_epoch = value, len(self._curve)
+            self._best, self.best_epoch = value, self._epochs
             self._weights = Weights(net.layers)
         if value < self._last_gain - self.min_delta:
             self._last_gain, self._waited = value, 0
@@ -91,3 +105,64 @@ class EarlyStopping(Callback):
         if self._weights is not None:
             self._weights.restore()
         self._weights = None
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "watching": (self._name, self._sign),
+            "counts": (self._epochs, self.best_epoch, self._waited),
+            "best": (self._best, self._last_gain),
+            "weights": self._weights and self._weights.contents(),
+        }
+
+    def set_state(self, net: "Network", state: dict[str, Any]) -> None:
+        if state["watching"] == (self._name, self._sign):
+            self._epochs, self.best_epoch, self._waited = state["counts"]
+            self._best, self._last_gain = state["best"]
+            if state["weights"] is not None:
+                self._weights = Weights(net.layers)
+                self._weights.replace_contents(*state["weights"])
+
+
+class Checkpoint(Callback):
+    """Save the whole training state to `path`, atomically, after each epoch and at the end.
+
+    With `every_steps` or `every_seconds` it saves that often instead, inside an epoch too.
+    """
+
+    def __init__(
+        self, path: PathLike, *, every_steps: int | None = None, every_seconds: float | None = None
+    ) -> None:
+        self.path = os.fspath(path)
+        self.every_steps = None if every_steps is None else whole_number("every_steps", every_steps)
+        self.every_seconds = (
+            None if every_seconds is None else positive("every_seconds", every_seconds)
+        )
+
+    def on_train_begin(self, net: "Network", history: History) -> None:
+        require_writable(self.path)
+        net._serialise()  # a layer that cannot be saved is found now, too
+        self._target = os.path.abspath(os.path.expanduser(self.path))
+        self._saved_at = net.steps_done, time.monotonic()
+
+    def on_epoch_end(self, net: "Network", history: History) -> None:
+        if not (self.every_steps or self.every_seconds) or self.is_due(net.steps_done):
+            self.save(net)
+
+    def on_train_end(self, net: "Network", history: History) -> None:
+        self.save(net)
+
+    def is_due(self, steps: int) -> bool:
+        """Whether enough steps or seconds have passed."""
+        last_step, last_time = self._saved_at
+        return steps > last_step and (
+            steps >= last_step + self.steps_until_due(last_step)
+            or time.monotonic() - last_time >= (self.every_seconds or math.inf)
+        )
+
+    def steps_until_due(self, steps: int) -> int:
+        return self.every_steps - steps % self.every_steps if self.every_steps else sys.maxsize
+
+    def save(self, net: "Network") -> None:
+        """Each checkpoint is written by this."""
+        write_atomically(self._target, net._serialise(with_run=True))
+        self._saved_at = net.steps_done, time.monotonic()

@@ -7,3 +7,7 @@ class DivergenceError(ArithmeticError):
 
 class DeviceError(RuntimeError):
     """The device that was asked for cannot be used."""
+
+
+class ModelFileError(ValueError):
+    """A file cannot be loaded as a network. The message says why."""

@@ -20,12 +20,14 @@ from xpnn.data.feeds import ArrayFeed, Feed
 from xpnn.data.inputs import make_feed
 from xpnn.data.placement import placed
 from xpnn.data.streams import is_list_of_batches
+from xpnn.io.atomic import PathLike, write_atomically
+from xpnn.io.model_file import serialise
 from xpnn.layers.base import BaseLayer, FusedLayer, reachable, walk
 from xpnn.losses import LOSSES, Loss, LossFunction, resolve_loss
 from xpnn.metrics import MetricFunction, resolve_metric
 from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
 from xpnn.summary import summarise
-from xpnn.training import inference
+from xpnn.training import inference, resume
 from xpnn.training.history import History
 from xpnn.training.loop import Fit
 from xpnn.training.model import Model, calls_python, parameters_of
@@ -34,6 +36,7 @@ from xpnn.training.serving import Server
 from xpnn.training.state import Stream, TrainingState, move
 
 _DTYPES = {name: np.dtype(name) for name in ("float32", "float64")}
+_EPOCHS = 10
 _PRECISIONS = {name: name for name in ("full", "tf32", "bfloat16")}
 
 
@@ -77,11 +80,11 @@ class Network:
         self._runner: Runner | None = None
         self._server: Server | None = None
         self._fitting = threading.Lock()
+        self._fit: Fit | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            k: v for k, v in self.__dict__.items() if k not in ("_runner", "_server", "_fitting")
-        }
+        passing = ("_runner", "_server", "_fitting", "_fit")
+        return {k: v for k, v in self.__dict__.items() if k not in passing}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -89,6 +92,12 @@ class Network:
         # Its arrays come on the host, and go back to the GPU on first use, if there is one here.
         if not is_usable(self._device):
             self._device = "cpu"
+
+    def _adopt(self, state: TrainingState) -> None:
+        """Take up the training state from a file."""
+        self._state = state
+        self._start_afresh(was_loaded=True)
+        self._settle_on(self._device, self._device_is_auto)
 
     @property
     def device(self) -> str:
@@ -102,6 +111,15 @@ class Network:
     def optimizer(self) -> Optimizer:
         """The one that the last `fit` used, and the next will unless it is given another."""
         return self._state.optimizer
+
+    @property
+    def epochs_done(self) -> int:
+        """How many epochs it has finished, over all calls of `fit`."""
+        return self._state.clock.epochs
+
+    @property
+    def steps_done(self) -> int:
+        return self._state.clock.steps
 
     def to(self, device: str) -> "Network":
         """Move the weights and the optimizer's state. Training goes on there as it would have."""
@@ -187,9 +205,10 @@ class Network:
         self,
         x: Any,
         y: Any = None,
-        epochs: int = 10,
+        epochs: int = _EPOCHS,
         batch_size: int = 32,
         *,
+        until_epoch: int | None = None,
         optimizer: Optimizer | str | None = None,
         validation: Any = None,
         sample_weight: Any = None,
@@ -203,8 +222,16 @@ class Network:
         x and y are arrays, lists, DataFrames or tensors with a row a sample; or x alone is a
         PyTorch data set, or a DataLoader or other source of (x, y) batches. `validation` is more of
         the same, or a fraction of the rows. `metrics` are measured after each epoch, on both sets.
+
+        An epoch that was cut short is finished first, and counts as one of `epochs`. Instead,
+        `until_epoch` trains until `epochs_done` reaches it, so that a script can be run again.
         """
         epochs, batch_size = whole_number("epochs", epochs), whole_number("batch_size", batch_size)
+        if until_epoch is not None:
+            until_epoch = whole_number("until_epoch", until_epoch)
+            if epochs != _EPOCHS:
+                raise ValueError("pass epochs or until_epoch, not both")
+            epochs = until_epoch - self.epochs_done
         chosen = resolve_optimizer(self.optimizer if optimizer is None else optimizer)
         measures = dict(map(resolve_metric, [metrics] if isinstance(metrics, str) else metrics))
         if "loss" in measures:
@@ -222,8 +249,10 @@ class Network:
             try:
                 self._state.optimizer = chosen
                 settings = epochs, batch_size, shuffle, measures, hooks, verbose, device
-                return Fit(self, self._state, data, held_out, *settings).run()
+                self._fit = Fit(self, self._state, data, held_out, *settings, until_epoch)
+                return self._fit.run()
             finally:
+                self._fit = None
                 self._fitting.release()
 
     def train(
@@ -278,6 +307,20 @@ class Network:
             return inference.score(runner, self._placed(feed), {name: function}, with_loss=False)[
                 name
             ]
+
+    def save(self, path: PathLike, *, training_state: bool = True) -> None:
+        """Write one safetensors file, atomically, for `xpnn.load`.
+
+        Without `training_state` it predicts the same, but training starts with a new optimizer.
+        """
+        write_atomically(path, self._serialise(training_state))
+
+    def _serialise(self, training_state: bool = True, with_run: bool = False) -> bytes:
+        fit = self._fit
+        if fit is not None and not fit.is_between_steps:
+            raise RuntimeError("the network is in the middle of fit; save it from a callback")
+        run = resume.record(fit) if fit is not None and with_run else self._state.run
+        return serialise(self, training_state, run)
 
     def summary(self, input_shape: Shape | None = None) -> None:
         """Print the layers. `input_shape` is one sample's, where the first layer does not say."""

@@ -21,6 +21,7 @@ _INFERENCE_ON_CPU = 384, 1 << 22
 _INFERENCE_ON_GPU = 8192, 1 << 25
 _WORK_WORTH_COMPILING: float = 2e8
 _WORK_A_CALL = 2e7
+_STEPS_A_RUN_IN_PYTHON = 64  # the user's code may be slow, and checkpoints fall between runs
 
 
 def _rounded_up(rows: int) -> int:
@@ -86,26 +87,32 @@ class Runner:
             with self._lock:
                 self._steps = {key: step for key, step in self._steps.items() if key.update is None}
 
-    def train(self, piece: Piece, on_steps: Callable[[int], None]) -> Array:
-        """The loss, summed over the rows, as `Step.loss` gives it. Stops early once it is lost."""
+    def train(
+        self, piece: Piece, pause: Callable[[], int], on_steps: Callable[[int], None]
+    ) -> None:
+        """Advances the clock, and stops early once its loss is lost.
+
+        `pause` is called before each run of steps, and says how many it may have.
+        """
         samples, order, batch_size = piece
         self._spend_patience(math.inf)
         optimizer = self._state.optimizer
         update = Update(optimizer.rule, optimizer.clip_norm is not None, optimizer.l2 > 0)
         whole = len(order) - len(order) % batch_size
-        total = 0.0
+        clock = self._state.clock
+        longest = _STEPS_A_RUN_IN_PYTHON if self.model.calls_python else len(order)
         for batches in (order[:whole].reshape(-1, batch_size), order[whole:][None]):
             if not batches.size:
                 continue
-            rows = batches.shape[1]
+            rows, start = batches.shape[1], 0
             with self._step(Layout.of(samples, rows, update), samples) as step:
-                for start in range(0, len(batches), step.capacity):
-                    indices = batches[start : start + step.capacity]
-                    total += rows * self._take_steps(step, indices)
+                while start < len(batches):
+                    indices = batches[start : start + min(step.capacity, longest, pause())]
+                    clock.loss = clock.loss + rows * self._take_steps(step, indices)
+                    start += len(indices)
                     on_steps(len(indices))
-                    if is_lost(total):
-                        return total
-        return total
+                    if is_lost(clock.loss):
+                        return
 
     def _take_steps(self, step: Step, indices: np.ndarray) -> Array:
         state, count = self._state, len(indices)
@@ -121,6 +128,7 @@ class Runner:
             table[:count, 0, 0] = state.dropout_keys(use, count)
         step.indices[:count, :, 0] = indices
         clock.steps += count
+        clock.batches += count
         step.run(count)
         return step.loss(count)
 

@@ -4,10 +4,12 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, beside, get_array_module, to_host, with_arrays_on
+from xpnn.backend.arrays import Array, beside, device_of, get_array_module, to_host, with_arrays_on
+from xpnn.io.scratch import without_scratch
 from xpnn.layers.base import BaseLayer, members, reachable
 from xpnn.optimizers import Adam, Optimizer, Rule
 from xpnn.parameter import Parameter, aligned_copy, stored_on
@@ -34,6 +36,33 @@ class Clock:
     rule_start: int = 0
     """The step at which the optimizer's state was last empty."""
     schedule_start: int = 0
+    batches: int = 0
+    """How many of an unfinished epoch are done."""
+    loss: Array = 0.0
+    """Summed over their rows, as `Step.loss` gives it."""
+    course: tuple[int | None, int, bool] | None = None
+    """That epoch's count of batches, their size, and whether they are shuffled."""
+
+
+@dataclass
+class Run:
+    """What a call of `fit` knew beyond the weights and the clock, for another to go on from."""
+
+    task: list[Any]
+    curves: dict[str, np.ndarray]
+    callbacks: list[tuple[str, Any]]
+    """The class and state of each that has any."""
+    stopped_short_of: int | None
+    """The `until_epoch` of a call that a callback stopped."""
+    has_ended: bool
+
+
+USERS_SCHEDULE = "function"
+"""What a file keeps of a schedule that the user wrote. The next such one goes on from it."""
+
+
+def is_users_schedule(lr: object) -> bool:
+    return callable(lr) and type(lr).__module__ != Schedule.__module__
 
 
 @dataclass
@@ -47,6 +76,7 @@ class TrainingState:
     """The optimizer's arrays for each parameter."""
     rule: Rule | None = None
     schedule: object = None
+    run: Run | None = None
 
     def random(self, stream: Stream, count: int = 0) -> np.random.Generator:
         return np.random.default_rng([stream, count, self.seed])
@@ -63,19 +93,19 @@ class TrainingState:
         if isinstance(lr, Schedule) and lr.is_spent(clock.steps - clock.schedule_start):
             clock.schedule_start = clock.steps
 
+    def has_slots_for(self, parameters: Sequence[Parameter]) -> bool:
+        return list(self.slots) == list(parameters) and all(
+            a.dtype == p.value.dtype for p, arrays in self.slots.items() for a in arrays
+        )
+
     def follow_optimizer(self, parameters: Sequence[Parameter]) -> None:
         """Start afresh whatever no longer fits the optimizer."""
         rule, lr = self.optimizer.rule, self.optimizer.lr
-        if not is_same_schedule(lr, self.schedule):
+        is_supplied = self.schedule == USERS_SCHEDULE and is_users_schedule(lr)
+        if not is_supplied and not is_same_schedule(lr, self.schedule):
             self.clock.schedule_start = self.clock.steps
         self.schedule = lr
-        fits = (
-            self.rule is not None
-            and rule.state == self.rule.state
-            and list(self.slots) == list(parameters)
-            and all(a.dtype == p.value.dtype for p, arrays in self.slots.items() for a in arrays)
-        )
-        if not fits:
+        if self.rule is None or rule.state != self.rule.state or not self.has_slots_for(parameters):
             self.slots = {
                 p: [beside(aligned_zeros(p.shape, p.value.dtype), p.value) for _ in rule.state]
                 for p in parameters
@@ -139,6 +169,19 @@ class Weights:
             parameter.value[...] = beside(saved, parameter.value)
         for layer, values in self._undeclared:
             vars(layer).update(copy.deepcopy(values))
+
+    def contents(self) -> tuple[list[Array], list[dict[str, Array]]]:
+        """As plain arrays, without any batch that a user's layer was holding."""
+        return [to_host(saved) for _, saved in self._declared], [
+            without_scratch(layer, values) for layer, values in self._undeclared
+        ]
+
+    def replace_contents(self, declared: list[Array], undeclared: list[dict[str, Array]]) -> None:
+        self._declared = [(p, a) for (p, _), a in zip(self._declared, declared, strict=True)]
+        self._undeclared = [
+            (layer, with_arrays_on(values, device_of(next(iter(own.values()), None))))
+            for (layer, own), values in zip(self._undeclared, undeclared, strict=True)
+        ]
 
     def have_stayed_finite(self) -> bool:
         """A user's layer may hold infinities on purpose, such as a mask: only new ones count."""

@@ -1,0 +1,68 @@
+"""Networks that between them have every built-in layer, and data for them."""
+
+import numpy as np
+
+from tests.support import ACTIVATIONS, fit, normal
+from xpnn import (
+    LSTM,
+    ActivationLayer,
+    AvgPool2D,
+    BatchNorm,
+    Conv2D,
+    Dropout,
+    Embedding,
+    FCLayer,
+    Flatten,
+    GlobalAvgPool,
+    LayerNorm,
+    MaxPool2D,
+    MultiHeadAttention,
+    Network,
+    PositionEmbedding,
+    Residual,
+)
+
+LABELS = np.arange(24) % 3
+
+
+def dense():
+    shared = FCLayer(5, 5)
+    activations = [Residual([shared, ActivationLayer(name)]) for name in ACTIVATIONS]
+    layers = [FCLayer(4, 5), BatchNorm(5, 1e-3, 0.2), Dropout(0.25), *activations, FCLayer(5, 3)]
+    return layers, normal(24, 4)
+
+
+def images():
+    layers = [
+        Conv2D(2, 3, (3, 2), stride=(1, 2), padding=(1, 0)),
+        BatchNorm(3),
+        MaxPool2D(2, stride=1),
+        Residual(Conv2D(3, 4, 3, padding=1), shortcut=[Conv2D(3, 4, 1)]),
+        AvgPool2D((2, 1)),
+        Flatten(),
+        FCLayer(36, 3),
+    ]
+    return layers, normal(24, 2, 8, 9)
+
+
+def sequences():
+    layers = [
+        Embedding(7, 4),
+        PositionEmbedding(6, 4),
+        Residual([LayerNorm(4, 1e-4), MultiHeadAttention(4, 2, causal=True)]),
+        MultiHeadAttention(4, 1),
+        LSTM(4, 5),
+        BatchNorm(5),
+        Residual(LSTM(5, 3, last_only=True), [GlobalAvgPool(), FCLayer(5, 3)]),
+    ]
+    return layers, np.random.default_rng(0).integers(7, size=(24, 5))
+
+
+KINDS = [dense, images, sequences]
+
+
+def trained(kind, dtype="float32", compiled=False, **options):
+    layers, x = kind()
+    net = Network(layers, "cross_entropy", dtype=dtype, seed=3, compiled=compiled, device="cpu")
+    fit(net, x, LABELS, 2, 8, **options)
+    return net, x

@@ -1,0 +1,1 @@
+"""Networks in files: xpnn's own format, and ONNX."""
