@@ -101,6 +101,7 @@ UNUSABLE = {
     "date": (DAYS, "dates"),
     "date as text": ([str(day) for day in DAYS], "dates"),
     "typo": (["12 kg", *map(str, range(ROWS - 1))], "'12 kg'"),
+    "prices": ([f"${i % 50},000" for i in range(ROWS)], "numbers written as"),
     "lists": ([[i] for i in range(ROWS)], "neither numbers nor labels"),
     "infinity": ([np.inf] * ROWS, "infinity"),
 }
@@ -111,6 +112,29 @@ def test_an_unusable_column_is_named(frame, case):
     values, cause = UNUSABLE[case]
     with pytest.raises(ValueError, match=f"column 'extra'.*{cause}"):
         fitted(frame.assign(extra=values))
+
+
+@pytest.mark.parametrize("name", ["id", "customer_ID", "PassengerId", "Unnamed: 0"])
+def test_a_numeric_identifier_is_named(frame, name):
+    with pytest.raises(ValueError, match=f"column '{name}' looks like an identifier"):
+        fitted(frame.assign(**{name: range(ROWS)}))
+    usable = frame.assign(**{name: np.arange(ROWS) % 7, "paid": range(ROWS)})
+    assert {name, "paid"} < set(fitted(usable).encoded_feature_names_)
+
+
+def test_a_stream_learns_declared_categories_that_come_late(pd):
+    towns = pd.DataFrame({"town": pd.Categorical(["Ayr", "Rye"] * 100 + ["Ely"] * 100)})
+    y = towns["town"].map({"Ayr": 1.0, "Rye": 2.0, "Ely": 9.0}).astype(float)
+    mlp = MLPRegressor(learning_rate_init=0.02, random_state=0).partial_fit(towns[:200], y[:200])
+    for _ in range(100):
+        mlp.partial_fit(towns, y)
+    assert "town=Ely" in mlp.encoded_feature_names_
+    assert mlp.score(towns, y) > 0.99
+
+
+def test_words_for_nothing_alone_are_categories(pd):
+    frame = pd.DataFrame({"pool": ["None", "?"] * 5})
+    assert list(fitted(frame).encoded_feature_names_) == ["pool=?", "pool=None"]
 
 
 def test_text_in_a_numeric_column_at_prediction_is_named(frame):

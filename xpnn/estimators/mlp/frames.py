@@ -19,6 +19,8 @@ _DATE = re.compile(
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?"
 )
 _PADDED_CODE = re.compile(r"0\d+")  # such as a postcode, which is no quantity
+_FORMATTED_NUMBER = re.compile(r"[-+]?[$€£¥]? ?\d[\d,.]* ?[%€]?")
+_IDENTIFIER_NAME = re.compile(r"(^|[ _.-])(?i:id)$|[a-z]I[dD]$|^Unnamed: 0$")
 _MOST_DENSE_CATEGORIES = 256
 
 
@@ -55,43 +57,56 @@ def _refusal(column: pd.Series, fault: str, cure: str = "drop it, or convert it"
 
 def _categories(column: pd.Series) -> list[str | None] | None:
     """A column's categories, with None for a missing value; or None if it holds numbers."""
-    if column.dtype.kind in "biuf":
-        return None
     places, values = _distinct(column)
-    if not isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        values = column.cat.categories.tolist()  # all of them, which a stream may show only later
+    else:
         if column.dtype.kind == "c":
             raise _refusal(column, "holds complex numbers")
         if column.dtype.kind in "mM" or _are_dates(values):
             raise _refusal(
                 column, "holds dates or times", "drop it, or derive numbers such as its year"
             )
-        words = [value for value in values if _number(value) is None]
-        if not words and not any(
-            isinstance(value, str) and _PADDED_CODE.fullmatch(value) for value in values
-        ):
+        numbers = [_number(value) for value in values]
+        words = [value for value, number in zip(values, numbers, strict=True) if number is None]
+        are_marks = len(values) > 1 and all(number != number for number in numbers)
+        if not words and not are_marks and not _share_like(_PADDED_CODE, values):
             return None
         _require_labels(column, values, words, int((places >= 0).sum()))
     return [*sorted(set(map(_text, values))), *([None] if (places < 0).any() else [])]
 
 
+def _share_like(pattern: re.Pattern[str], values: list[Any]) -> float:
+    matches = sum(isinstance(v, str) and bool(pattern.fullmatch(v.strip())) for v in values)
+    return matches / max(len(values), 1)
+
+
 def _are_dates(values: list[Any]) -> bool:
     kinds = datetime.date, datetime.time, datetime.timedelta, pd.Period
-    dates = sum(
-        isinstance(value, kinds) or (isinstance(value, str) and bool(_DATE.fullmatch(_text(value))))
-        for value in values[:100]
+    return any(isinstance(value, kinds) for value in values[:100]) or (
+        _share_like(_DATE, values[:100]) > 0.5
     )
-    return 2 * dates > len(values[:100])
 
 
 def _require_labels(column: pd.Series, values: list[Any], words: list[Any], rows: int) -> None:
     count, cure = len(values), "drop it, or if they are categories use .astype('category')"
     if count >= 20 and 0 < len(words) <= count / 10:
         raise _refusal(column, f"holds numbers, but also {words[0]!r}", "mend such values")
-    if (count >= 20 and count > 0.9 * rows) or (count >= 100 and count > 0.5 * rows):
+    if count >= 20 and words and _share_like(_FORMATTED_NUMBER, values) > 0.9:
+        raise _refusal(column, f"holds numbers written as {words[0]!r}", "convert them")
+    if (count >= 10 and count > 0.9 * rows) or (count >= 100 and count > 0.5 * rows):
         fault = f"looks like an identifier or free text: {count} different values in {rows} rows"
         raise _refusal(column, fault, cure)
     if count >= 100 and np.mean([len(str(value).split()) for value in values]) > 8:
         raise _refusal(column, "looks like free text", cure)
+
+
+def _require_quantity(column: pd.Series) -> None:
+    """Distinct whole numbers may be a measurement, so only the name can tell."""
+    if len(column) >= 10 and column.is_unique:
+        raise _refusal(
+            column, "looks like an identifier", "drop it, or if it is a quantity use .astype(float)"
+        )
 
 
 def _parsed(column: pd.Series) -> np.ndarray:
@@ -109,6 +124,9 @@ class FrameEncoder:
     def __init__(self, frame: pd.DataFrame) -> None:
         self.labels: list[Hashable] = frame.columns.tolist()
         kinds = frame.dtypes.tolist()
+        for place, kind in enumerate(kinds):
+            if kind.kind in "iu" and _IDENTIFIER_NAME.search(str(self.labels[place])):
+                _require_quantity(frame.iloc[:, place])
         found = {
             place: _categories(frame.iloc[:, place])
             for place, kind in enumerate(kinds)
@@ -132,7 +150,7 @@ class FrameEncoder:
         if self._numeric:
             imputer = SimpleImputer(strategy="median", keep_empty_features=True)
             self._fill = imputer.fit(numbers[sample_rows(len(frame))]).statistics_
-            for place in self._flagged:  # a sample could miss the few values of such a column
+            for place in self._flagged.tolist():  # a sample could miss their few values
                 self._fill[place] = imputer.fit(numbers[:, [place]]).statistics_[0]
         sizes = [len(codes) for codes in self._codes.values()]
         self._one_hot = OneHotEncoder(
