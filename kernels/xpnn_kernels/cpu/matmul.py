@@ -42,6 +42,8 @@ def finish(args: Any, step: int, row: int, col: int, rows: int, cols: int) -> No
     if args.epilogue.kernel:
         window = map_at(args.epilogue.record)
         address, stride = destination(args, step, row, col, cols)
+        if args.is_column:
+            rows, cols, stride = cols, rows, args.out.col_stride
         row += args.first_row
         window.row, window.col, window.rows, window.cols = row, col, rows, cols
         product = window.operands[args.product_operand]

@@ -1,4 +1,4 @@
-"""The three products of a step on one sample.
+"""Products with a single row or column, such as those of a step on one sample.
 
 With one row there is nothing to reuse, so the time goes in reading the matrix. These read it once,
 in place, and skip the rows that a zero multiplies: most pixels, and half of a ReLU's outputs.
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 
 from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import instruction, record_reader, scalar_reader, write_integer
@@ -16,7 +17,7 @@ from xpnn_kernels.cpu.matmul import destination, element, even_share, finish, ma
 from xpnn_kernels.cpu.records import RANK_ONE_UPDATE
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.cpu.tiles import vector_count
-from xpnn_kernels.cpu.vectors import I64, Vectors
+from xpnn_kernels.cpu.vectors import I32, I64, Vectors
 
 # Eight independent sums keep two multiply-add units of latency four busy.
 WIDTH = 8
@@ -25,30 +26,65 @@ rank_one_update_at = record_reader(RANK_ONE_UPDATE)
 
 
 def _nonzero_finder(dtype: np.dtype) -> Any:
-    read = scalar_reader(dtype)
+    read, size, compresses = scalar_reader(dtype), dtype.itemsize, host().has_mask_registers
+
+    @instruction(types.int64)
+    def compress(
+        builder: ir.IRBuilder, vector: ir.Value, length: ir.Value, found: ir.Value
+    ) -> ir.Value:
+        vectors = Vectors(builder, dtype)
+        count = vectors.variable(I64(0))
+
+        def piece(start: ir.Value, mask: ir.Value | None) -> None:
+            values = vectors.load(vectors.offset(vector, start, size), mask)
+            wanted = builder.fcmp_unordered("!=", values, vectors.constant(0))
+            positions = builder.add(vectors.numbers, vectors.splat(builder.trunc(start, I32)))
+            kept, more = vectors.compress(positions, wanted)
+            vectors.store(kept, vectors.offset(found, builder.load(count), 4))
+            builder.store(builder.add(builder.load(count), more), count)
+
+        if compresses:
+            vectors.along_row(length, piece)
+        return builder.load(count)
 
     @helper
     def find_nonzero(vector: int, stride: int, length: int, found: int) -> int:
-        """List the positions of the nonzero elements at `found`, and count them."""
+        """List the nonzero elements' positions as int32 at `found`, which has a vector to spare."""
+        if compresses and stride == size:
+            return compress(vector, length, found)
         count = 0
         for position in range(length):
-            write_integer(found + 8 * count, position)
+            write_integer(found + 4 * count, position)
             count += read(vector + position * stride) != 0  # a branch here would be a coin toss
         return count
 
     return find_nonzero
 
 
-def _for_each_width(
-    vectors: Vectors, cols: ir.Value, emit: Callable[[list[tuple[int, Any]]], None]
-) -> None:
-    """Emit code for each count of vectors; `emit` gets each vector's byte offset and mask."""
-    count, edge = vector_count(vectors, cols)
-    vectors.switch(
-        count,
-        range(1, WIDTH + 1),
-        lambda n: emit([(j * vectors.bytes, edge if j == n - 1 else None) for j in range(n)]),
+def _listed(vectors: Vectors, found: ir.Value, index: ir.Value) -> ir.Value:
+    builder = vectors.builder
+    return builder.zext(
+        builder.load(builder.inttoptr(vectors.offset(found, index, 4), I32.as_pointer())), I64
     )
+
+
+Pieces = list[tuple[ir.Value, Any]]
+
+
+def _for_each_width(vectors: Vectors, cols: ir.Value, emit: Callable[[Pieces], None]) -> None:
+    """Emit code for each count of vectors; `emit` gets each vector's byte offset and mask.
+
+    A ragged last vector is moved back to overlap its neighbour. A masked one would reach into the
+    next row, and a load from there would have to wait for it to be stored.
+    """
+    count, edge = vector_count(vectors, cols)
+    last = vectors.offset(I64(-vectors.bytes), cols, vectors.dtype.itemsize)
+
+    def emit_width(width: int) -> None:
+        whole: Pieces = [(I64(j * vectors.bytes), None) for j in range(width - 1)]
+        emit([*whole, (last, None)] if whole else [(I64(0), edge)])
+
+    vectors.switch(count, range(1, WIDTH + 1), emit_width)
 
 
 def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
@@ -71,13 +107,13 @@ def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
     ) -> None:
         vectors = Vectors(builder, dtype)
 
-        def emit(pieces: list[tuple[int, Any]]) -> None:
-            sums = [(vectors.variable(vectors.constant(0)), I64(at), mask) for at, mask in pieces]
+        def emit(pieces: Pieces) -> None:
+            sums = [(vectors.variable(vectors.constant(0)), at, mask) for at, mask in pieces]
             with builder.if_then(builder.icmp_signed("!=", bias, I64(0))):
                 for total, at, mask in sums:
                     builder.store(vectors.load(builder.add(bias, at), mask), total)
             with vectors.loop(count) as index:
-                k = vectors.entry(found, index)
+                k = _listed(vectors, found, index)
                 factor = vectors.broadcast(vectors.offset(a, k, a_stride))
                 row = vectors.offset(b, k, b_stride)
                 for total, at, mask in sums:
@@ -109,12 +145,17 @@ def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
 
 
 def row_times_transpose(dtype: np.dtype) -> Callable[[int, int], None]:
-    """Takes a `MATMUL` of one contiguous row, b contiguous along its columns, and no bias."""
+    """Takes a `MATMUL` of one contiguous row, and b contiguous along its columns."""
     size = dtype.itemsize
 
     @instruction()
     def dot(
-        builder: ir.IRBuilder, length: ir.Value, a: ir.Value, b: ir.Value, out: ir.Value
+        builder: ir.IRBuilder,
+        length: ir.Value,
+        a: ir.Value,
+        b: ir.Value,
+        bias: ir.Value,
+        out: ir.Value,
     ) -> None:
         vectors = Vectors(builder, dtype)
         total = vectors.variable(vectors.constant(0))
@@ -124,15 +165,19 @@ def row_times_transpose(dtype: np.dtype) -> Callable[[int, int], None]:
             builder.store(vectors.multiply_add(left, right, builder.load(total)), total)
 
         vectors.along_row(length, accumulate)
-        vectors.store_first_lane(vectors.across_lanes(builder.fadd, builder.load(total)), out)
+        builder.store(vectors.across_lanes(builder.fadd, builder.load(total)), total)
+        with builder.if_then(builder.icmp_signed("!=", bias, I64(0))):
+            builder.store(builder.fadd(builder.load(total), vectors.broadcast(bias)), total)
+        vectors.store_first_lane(builder.load(total), out)
 
     def run(record: int, step: int) -> None:
         args = matmul_at(record)
         a, b = element(args.a, step, 0, 0), element(args.b, step, 0, 0)
         out, _ = destination(args, step, 0, 0, args.cols)
-        depth, stride = args.depth, args.b.col_stride
+        depth, stride, bias = args.depth, args.b.col_stride, args.bias
+        bias_stride = size if bias and not args.is_column else 0
         for col in range(args.cols):
-            dot(depth, a, b + col * stride, out + col * size)
+            dot(depth, a, b + col * stride, bias + col * bias_stride, out + col * size)
         finish(args, step, 0, 0, 1, args.cols)
 
     return run
@@ -147,6 +192,7 @@ def rank_one_update(dtype: np.dtype) -> Callable[[int, int], None]:
     def update_rows(
         builder: ir.IRBuilder,
         found: ir.Value,
+        skip: ir.Value,
         count: ir.Value,
         cols: ir.Value,
         a: ir.Value,
@@ -159,16 +205,15 @@ def rank_one_update(dtype: np.dtype) -> Callable[[int, int], None]:
         vectors = Vectors(builder, dtype)
         scale = builder.fneg(vectors.broadcast(lr))
 
-        def emit(pieces: list[tuple[int, Any]]) -> None:
+        def emit(pieces: Pieces) -> None:
             moves = [
-                builder.fmul(scale, vectors.load(builder.add(b, I64(at)), mask))
-                for at, mask in pieces
+                builder.fmul(scale, vectors.load(builder.add(b, at), mask)) for at, mask in pieces
             ]
             with vectors.loop(count) as index:
-                i = vectors.entry(found, index)
+                i = _listed(vectors, found, builder.mul(index, skip))
                 factor = vectors.broadcast(vectors.offset(a, i, a_stride))
                 row = vectors.offset(out, i, out_stride)
-                places = [(builder.add(row, I64(at)), mask) for at, mask in pieces]
+                places = [(builder.add(row, at), mask) for at, mask in pieces]
                 olds = [vectors.load(*place) for place in places]
                 for move, old, place in zip(moves, olds, places, strict=True):
                     vectors.store(vectors.multiply_add(factor, move, old), *place)
@@ -185,9 +230,16 @@ def rank_one_update(dtype: np.dtype) -> Callable[[int, int], None]:
         count = find_nonzero(a, a_stride, args.rows, args.scratch)
         col = 0
         while col < args.cols:
-            cols = min(WIDTH * lanes, args.cols - col)
+            left = args.cols - col
+            cols = min(even_share((left + lanes - 1) // lanes, WIDTH) * lanes, left)
             b, out = element(args.b, step, 0, 0) + col * size, element(args.out, step, 0, col)
-            update_rows(args.scratch, count, cols, a, a_stride, b, lr, out, args.out.row_stride)
+            # Rows narrower than a vector are taken well apart, so that none waits for the last.
+            skip, stride = 1 if cols >= lanes else min(4, count), args.out.row_stride
+            for first in range(skip):
+                some = (count - first + skip - 1) // skip
+                update_rows(
+                    args.scratch + 4 * first, skip, some, cols, a, a_stride, b, lr, out, stride
+                )
             col += cols
 
     return run

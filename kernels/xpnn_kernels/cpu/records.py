@@ -54,6 +54,8 @@ MATMUL = _record(
     "product_operand",
     # The epilogue's row number for the product's first row.
     "first_row",
+    # For the one-row kernels: the row that they compute is really a column, and has one bias.
+    "is_column",
     a=MATRIX,
     b=MATRIX,
     out=MATRIX,

@@ -64,8 +64,18 @@ class Vectors:
 
     def first(self, count: ir.Value) -> ir.Value:
         """The mask of the first `count` lanes."""
-        numbers = ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes)))
-        return self.builder.icmp_signed("<", numbers, self.splat(self.builder.trunc(count, I32)))
+        limit = self.splat(self.builder.trunc(count, I32))
+        return self.builder.icmp_signed("<", self.numbers, limit)
+
+    @property
+    def numbers(self) -> ir.Constant:
+        return ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes)))
+
+    def compress(self, value: ir.Value, mask: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """The lanes in the mask, moved to the front, and their count."""
+        builder, name = self.builder, f"llvm.experimental.vector.compress.{_suffix(value.type)}"
+        kept = call(builder, name, value.type, value, mask, ir.Constant(value.type, None))
+        return kept, builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(self.lanes)), I64))
 
     def _pointer(self, address: ir.Value, pointee: ir.Type) -> ir.Value:
         return self.builder.inttoptr(address, pointee.as_pointer())

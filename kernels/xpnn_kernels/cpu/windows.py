@@ -28,6 +28,7 @@ def fold(dtype: np.dtype) -> Callable[[int, int], None]:
         line, patch_line = shape.width * shape.channels, shape.wide * shape.channels
         first, stop = block.col, block.col + block.cols
         first_line, stop_line = first // patch_line, (stop + patch_line - 1) // patch_line
+        height, is_whole = shape.height, block.cols == shape.tall * patch_line
         number, place = divmod(block.row, shape.down * shape.across)
         down, across = divmod(place, shape.across)
         image = args.images + number * shape.height * line * size
@@ -37,12 +38,21 @@ def fold(dtype: np.dtype) -> Callable[[int, int], None]:
             patch = patches.address + row * patches.row_stride
             y = down * shape.stride_down - shape.top
             x = (across * shape.stride_across - shape.left) * shape.channels
-            for i in range(max(first_line, -y), min(stop_line, shape.height - y)):
-                start = i * patch_line
-                begin, end = max(first - start, 0, -x), min(stop - start, patch_line, line - x)
-                if begin < end:
-                    pixel = image + ((y + i) * line + x + begin) * size
-                    add_run(end - begin, patch + (start + begin) * size, pixel)
+            lines = range(max(first_line, -y), min(stop_line, height - y))
+            pixel = image + (y * line + x) * size
+            if is_whole and 0 <= x <= line - patch_line:
+                for i in lines:
+                    add_run(patch_line, patch + i * patch_line * size, pixel + i * line * size)
+            else:
+                for i in lines:
+                    start = i * patch_line
+                    begin, end = max(first - start, 0, -x), min(stop - start, patch_line, line - x)
+                    if begin < end:
+                        add_run(
+                            end - begin,
+                            patch + (start + begin) * size,
+                            pixel + (i * line + begin) * size,
+                        )
             across += 1
             if across == shape.across:
                 across, down = 0, down + 1

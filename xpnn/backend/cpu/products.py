@@ -13,7 +13,7 @@ from xpnn.backend.operations import BatchedMatmul, Matmul, Product
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import is_cached, kernel
 from xpnn_kernels.cpu.program import Call, Memory
-from xpnn_kernels.cpu.records import MATMUL, RANK_ONE_UPDATE, STACK
+from xpnn_kernels.cpu.records import CACHE_LINE, MATMUL, RANK_ONE_UPDATE, STACK
 from xpnn_kernels.formulas import updates
 
 
@@ -46,6 +46,17 @@ class Epilogue(NamedTuple):
     """The sizes that it cannot have cut into blocks."""
 
 
+def _list_bytes(count: int) -> int:
+    return 4 * count + CACHE_LINE
+
+
+def _turns_into_one_row(a: Tensor, b: Tensor, out: Tensor, bias: Tensor | None) -> bool:
+    """A tile would use one lane of each vector; the transposed product uses them all."""
+    if a.ndim != 2 or a.shape[1] == 1 or not (b.is_contiguous and out.is_contiguous):
+        return False
+    return a.strides[1] == 1 or bias is None
+
+
 def multiply(
     a: Left,
     b: Tensor,
@@ -54,17 +65,22 @@ def multiply(
     memory: Memory,
     bias: Tensor | None = None,
     epilogue: Epilogue | None = None,
+    is_one_column: bool = False,
 ) -> Call:
     """One thread's call for out = a @ b + bias."""
-    (depth, cols), size, kernels = b.shape, b.dtype.itemsize, _kernels(b)
     assert is_row_major(out)
     assert is_row_major(b) or is_row_major(b.T)
-    fields: dict[str, object] = {"rows": len(a.rows), "cols": cols, "depth": depth}
-    one_row, strip_elements = a.is_one_row, cols
-    if one_row and is_row_major(b):
+    kernels, size = _kernels(b), b.dtype.itemsize
+    left, is_one_row, fields = a.corner, a.is_one_row, dict[str, object]()
+    if is_one_column and not is_one_row and _turns_into_one_row(left, b, out, bias):
+        left, b, out, is_one_row, fields["is_column"] = b.T, left.T, out.T, True, True
+    depth, cols = b.shape
+    fields |= {"rows": 1 if is_one_row else len(a.rows), "cols": cols, "depth": depth}
+    strip_elements = cols
+    if is_one_row and is_row_major(b) and not (bias is not None and "is_column" in fields):
         function = kernels.row_times_matrix
-        fields["packed_a"] = memory.scratch(part, "a", 8 * depth)
-    elif one_row and is_row_major(a.corner) and bias is None:
+        fields["packed_a"] = memory.scratch(part, "a", _list_bytes(depth))
+    elif is_one_row and is_row_major(left):
         function = kernels.row_times_transpose
     else:
         function = kernels.matmul
@@ -79,7 +95,7 @@ def multiply(
         if strip_elements and not epilogue.stores_product:
             fields["strip"] = memory.scratch(part, "strip", strip_elements * size)
     return Call(
-        function, memory.record(MATMUL, a=matrix(a.corner), b=matrix(b), out=matrix(out), **fields)
+        function, memory.record(MATMUL, a=matrix(left), b=matrix(b), out=matrix(out), **fields)
     )
 
 
@@ -104,7 +120,12 @@ def _share(op: Product | FusedMatmul, part: int, rows: slice, cols: slice, memor
     bias = None if product.bias is None else product.bias[:, cols]
     epilogue, reads, writes = _epilogue(op, part, rows, cols, memory)
     reads += [a.touched, b] if bias is None else [a.touched, b, bias]
-    return Share(part, multiply(a, b, out, part, memory, bias, epilogue), reads, [out, *writes])
+    return Share(
+        part,
+        multiply(a, b, out, part, memory, bias, epilogue, product.out.shape[1] == 1),
+        reads,
+        [out, *writes],
+    )
 
 
 def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: Memory) -> Share:
@@ -149,7 +170,7 @@ def _rank_one_share(op: FusedMatmul, part: int, rows: slice, cols: slice, memory
         RANK_ONE_UPDATE,
         rows=out.shape[0],
         cols=out.shape[1],
-        scratch=memory.scratch(part, "a", 8 * out.shape[0]),
+        scratch=memory.scratch(part, "a", _list_bytes(out.shape[0])),
         a=matrix(a),
         b=matrix(b),
         out=matrix(out),
