@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from xpnn import revision
 from xpnn.backend.arrays import Array, Shape, device_of, is_torch_tensor
-from xpnn.backend.devices import is_usable, resolve_device, working_on
+from xpnn.backend.devices import cpu_rounds, is_usable, resolve_device, working_on
 from xpnn.callbacks import Callback, EpochFunction, resolve_callback
 from xpnn.checks import named, whole_number
 from xpnn.data.feeds import ArrayFeed, Feed
@@ -71,8 +71,11 @@ class Network:
         self.loss = None if loss is None else resolve_loss(loss)
         self.layers = list(layers)
         self._join_layers()
-        if precision != "full" and (self._device == "cpu" or self._dtype != np.float32):
-            path = "this CPU path" if self._device == "cpu" else self._dtype
+        on_cpu = self._device == "cpu"
+        if precision != "full" and not (
+            cpu_rounds(precision, self._dtype) if on_cpu else self._dtype == np.float32
+        ):
+            path = "this CPU" if self._dtype == np.float32 else self._dtype
             warnings.warn(f"{path} has no {precision}; using full {self._dtype}", stacklevel=2)
 
     def _start_afresh(self, was_loaded: bool) -> None:

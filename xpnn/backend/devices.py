@@ -10,6 +10,7 @@ import numpy as np
 from xpnn.backend.arrays import card_number
 from xpnn.backend.cuda import cards
 from xpnn.errors import DeviceError
+from xpnn_kernels.cpu.target import host
 
 _NOTHING_TO_DO = contextlib.nullcontext()
 
@@ -32,6 +33,11 @@ def resolve_device(name: str) -> str:
     if not is_usable(name):
         raise DeviceError(f"cannot use {name!r}: {cards.fault(card_number(name))}")
     return name
+
+
+def cpu_rounds(precision: str, dtype: np.dtype) -> bool:
+    """Whether this processor has faster products at that precision."""
+    return precision == "bfloat16" and dtype == np.float32 and host().has_bfloat16
 
 
 def array_module(device: str) -> ModuleType:

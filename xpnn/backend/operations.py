@@ -130,6 +130,8 @@ class Product(Operation):
     b: Value
     bias: Value | None
     out: Value
+    may_round: bool = False
+    """Whether the CPU may round a and b to bfloat16."""
 
     @property
     def reads(self) -> tuple[Value, ...]:

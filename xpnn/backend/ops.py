@@ -32,6 +32,7 @@ class Ops(ABC):
     def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool) -> None:
         self.xp, self.dtype, self.training = xp, dtype, training
         self.gradients: dict[Parameter, Value] = {}
+        self.may_round = False
         self.checked_input: Value = None
         """The network's input, if its first layer has already seen that it is valid."""
 
@@ -81,7 +82,7 @@ class Ops(ABC):
 
     def matmul(self, a: Value, b: Value, bias: Value | None = None) -> Value:
         out = self.empty((a.shape[0], b.shape[1]))
-        self.emit(Matmul(a, b, None if bias is None else as_matrix(bias), out))
+        self.emit(Matmul(a, b, None if bias is None else as_matrix(bias), out, self.may_round))
         return out
 
     def batched_matmul(self, a: Value, b: Value, out: Value | None = None) -> Value:

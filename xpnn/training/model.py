@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpnn.backend.arrays import Shape
-from xpnn.backend.devices import array_module
+from xpnn.backend.devices import array_module, cpu_rounds
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.views import Value
 from xpnn.data.samples import Samples
@@ -98,6 +98,7 @@ class Model:
     def forward(self, ops: Recorder, x: Value) -> tuple[list[Value], list[Backward]]:
         """The input and each layer's output, and each layer's way back."""
         ops.checked_input = x
+        ops.may_round = self.device == "cpu" and cpu_rounds(self.precision, self.dtype)
         return record_chain(ops, self.layers, x)
 
     def _survey(self, given: Shape) -> _Survey:

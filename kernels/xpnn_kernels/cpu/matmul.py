@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from xpnn_kernels.cpu import tiles
+from xpnn_kernels.cpu import bfloat16, tiles
 from xpnn_kernels.cpu.compiler import helper
-from xpnn_kernels.cpu.machine import record_reader, run_kernel
+from xpnn_kernels.cpu.machine import read_integer, record_reader, run_kernel
 from xpnn_kernels.cpu.records import MAP, MATMUL, STACK, STACK_ITEM
 from xpnn_kernels.cpu.target import host
 
@@ -52,18 +52,26 @@ def finish(args: Any, step: int, row: int, col: int, rows: int, cols: int) -> No
         run_kernel(args.epilogue.kernel, args.epilogue.record, step)
 
 
-def matmul(dtype: np.dtype) -> Callable[[int, int], None]:
+def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None]:
     """A block of b stays in the second-level cache while all of a passes it. Takes a `MATMUL`.
 
     b is contiguous along one axis, and must be packed unless that is its rows. Packed, b is a run
     of panels, each as wide as a tile. Every element is one chain of multiply-adds in order of
-    depth, so the blocking does not change its bits.
+    depth, so the blocking does not change its bits. `in_pairs` multiplies in bfloat16, with both
+    a and b packed.
     """
     size, lanes = dtype.itemsize, host().lanes(dtype)
     tile_vectors = host().tile_vectors
     wide_rows, narrow_rows = host().tile_rows(tile_vectors), host().tile_rows(1)
-    multiply_tile = tiles.tile(dtype)
-    copy_panel, transpose_square = tiles.panel_copy(dtype), tiles.square_transpose(dtype)
+    multiply_tile = tiles.tile(dtype, in_pairs)
+    transpose_square = tiles.square_transpose(dtype, in_pairs)
+    copy_panel = bfloat16.pair_rows if in_pairs else tiles.panel_copy(dtype)
+    pair_columns = bfloat16.pair_columns if in_pairs else copy_panel
+    group = 2 if in_pairs else 1  # how much depth a packed element holds
+
+    @helper
+    def packed(depth: int) -> int:
+        return (depth + group - 1) // group
 
     @helper
     def padded(count: int) -> int:
@@ -79,19 +87,19 @@ def matmul(dtype: np.dtype) -> Callable[[int, int], None]:
         while col < cols:
             width = panel_width(cols - col)
             used, stride = min(width, cols - col), width * size
-            panel = args.packed_b + col * padded(depth) * size
+            panel = args.packed_b + col * padded(packed(depth)) * size
             source = corner + col * b.col_stride
             if b.col_stride == size:
                 copy_panel(depth, used, source, b.row_stride, panel, stride)
             else:
                 for j in range(0, used, lanes):
-                    for k in range(0, depth, lanes):
+                    for k in range(0, depth, lanes * group):
                         transpose_square(
                             used - j,
                             depth - k,
                             source + j * b.col_stride + k * size,
                             b.col_stride,
-                            panel + k * stride + j * size,
+                            panel + k // group * stride + j * size,
                             stride,
                         )
             col += width
@@ -100,10 +108,13 @@ def matmul(dtype: np.dtype) -> Callable[[int, int], None]:
     def multiply_block(
         args: Any, step: int, row: int, col: int, k: int, rows: int, cols: int, depth: int
     ) -> None:
-        if args.packed_a:  # only a transposed a is packed
+        if args.packed_a:
             a, a_rows, a_cols = args.packed_a, args.a_rows, args.a_cols
             corner = element(args.a, step, row, k)
-            copy_panel(depth, rows, corner, args.a.col_stride, a, args.block_rows * size)
+            if in_pairs and args.a.col_stride == size:
+                pair_columns(rows, depth, corner, args.a.row_stride, a, read_integer(a_rows + 8))
+            else:  # a transposed matrix
+                copy_panel(depth, rows, corner, args.a.col_stride, a, args.block_rows * size)
         else:
             a, a_rows, a_cols = (
                 element(args.a, step, 0, 0),
@@ -120,7 +131,7 @@ def matmul(dtype: np.dtype) -> Callable[[int, int], None]:
         while j < cols:
             width = panel_width(cols - j)
             if args.packed_b:
-                b, b_stride = args.packed_b + j * padded(depth) * size, width * size
+                b, b_stride = args.packed_b + j * padded(packed(depth)) * size, width * size
             else:
                 b, b_stride = element(args.b, step, k, col + j), args.b.row_stride
             i = 0
@@ -131,7 +142,7 @@ def matmul(dtype: np.dtype) -> Callable[[int, int], None]:
                 multiply_tile(
                     height,
                     min(width, cols - j),
-                    depth,
+                    packed(depth),
                     a,
                     a_rows + 8 * i,
                     a_cols,

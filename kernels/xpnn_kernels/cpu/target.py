@@ -33,6 +33,10 @@ class Target:
         """Whether a partial load costs no more than a whole one."""
         return self.vector_bytes == 64
 
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.vector_bytes == 64 and "+avx512bf16" in self.features.split(",")
+
     def tile_rows(self, vectors: int) -> int:
         """A narrow tile is taller, so that it has enough sums to hide their latency."""
         return 6 if vectors == self.tile_vectors else 8

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from xpnn_kernels.cpu import bfloat16
 from xpnn_kernels.cpu.machine import instruction
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.cpu.vectors import I64, Vectors
@@ -17,7 +18,7 @@ def vector_count(vectors: Vectors, cols: ir.Value) -> tuple[ir.Value, ir.Value]:
     return builder.add(whole, I64(1)), vectors.first(vectors.offset(cols, whole, -vectors.lanes))
 
 
-def tile(dtype: np.dtype) -> Any:
+def tile(dtype: np.dtype, in_pairs: bool) -> Any:
     """out = start + a @ b, for a block small enough that every sum stays in a register.
 
     Each step loads one row of b and broadcasts one column of a: ten loads feed 24 multiply-adds, so
@@ -27,6 +28,7 @@ def tile(dtype: np.dtype) -> Any:
     Without mask registers, b's rows must be readable to the end of their last vector.
     """
     target = host()
+    multiply_add = bfloat16.multiply_add if in_pairs else Vectors.multiply_add
 
     @instruction()
     def multiply_tile(
@@ -69,7 +71,7 @@ def tile(dtype: np.dtype) -> Any:
                 for i in range(height):
                     factor = vectors.broadcast(builder.add(row_starts[i], along))
                     for j in range(width):
-                        total = vectors.multiply_add(factor, b_row[j], builder.load(sums[i, j]))
+                        total = multiply_add(vectors, factor, b_row[j], builder.load(sums[i, j]))
                         builder.store(total, sums[i, j])
             for (i, j), total in sums.items():
                 vectors.store(builder.load(total), at(out, out_stride, i, j), masks[j])
@@ -110,8 +112,8 @@ def panel_copy(dtype: np.dtype) -> Any:
     return copy_panel
 
 
-def square_transpose(dtype: np.dtype) -> Any:
-    """Transpose up to lanes x lanes elements in registers, and store the whole square."""
+def square_transpose(dtype: np.dtype, in_pairs: bool) -> Any:
+    """Transpose up to lanes x lanes elements or pairs in registers. Stores the whole square."""
 
     @instruction()
     def transpose_square(
@@ -129,7 +131,10 @@ def square_transpose(dtype: np.dtype) -> Any:
         square = []
         for i in range(lanes):
             row = builder.select(builder.icmp_signed("<", I64(i), last), I64(i), last)
-            square.append(vectors.load(vectors.offset(source, row, source_stride), mask))
+            start = vectors.offset(source, row, source_stride)
+            square.append(
+                bfloat16.load_pairs(vectors, start, cols) if in_pairs else vectors.load(start, mask)
+            )
 
         # Interleaving the top half with the bottom half, log2(lanes) times, is a transpose.
         zipped = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]

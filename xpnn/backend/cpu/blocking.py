@@ -16,7 +16,9 @@ B_BLOCK_BYTES = 384 * 1024  # leaves room for a and the result in the second-lev
 MAX_DEPTH = 1024
 BLOCK_ROWS = 48  # whole tiles, and whole cache lines of a transposed a
 ROWS_TO_REPAY_PACKING = 24
-FAR_STRIDE_BYTES = 1024
+CROWDING_STRIDE_BYTES = 512
+FAR_STRIDE_BYTES = 2048
+LEAST_ROUNDED_SIZE = 32
 
 # Rough costs in cycles, only for comparing ways to split a product.
 LINE_FROM_ANOTHER_CORE = 8
@@ -55,20 +57,26 @@ class Left(NamedTuple):
     corner: Tensor
     rows: np.ndarray
     cols: np.ndarray
+    # These two are decided for the whole product, so that the split does not change its bits.
     is_one_row: bool
-    """Of the whole matrix, so that the split does not decide the order of sums."""
+    in_pairs: bool
 
     @classmethod
-    def of(cls, a: Tensor, rows: slice = slice(None), depth: slice = slice(None)) -> "Left":
+    def of(
+        cls,
+        a: Tensor,
+        rows: slice = slice(None),
+        depth: slice = slice(None),
+        in_pairs: bool = False,
+    ) -> "Left":
         """A part of a matrix, or of a tensor whose first half of axes are rows."""
         is_one_row = a.ndim == 2 and a.shape[0] == 1
         if a.ndim == 2:
             a = a[rows, depth]
             rows = depth = slice(None)
         half = a.ndim // 2
-        return cls(
-            a, offsets(a, slice(half))[rows], offsets(a, slice(half, None))[depth], is_one_row
-        )
+        tables = offsets(a, slice(half))[rows], offsets(a, slice(half, None))[depth]
+        return cls(a, *tables, is_one_row, in_pairs)
 
     @property
     def touched(self) -> Tensor:
@@ -77,30 +85,46 @@ class Left(NamedTuple):
         return Tensor(self.corner.buffer, (last - first + 1,), (1,), self.corner.offset + first)
 
 
+def _is_awkward(stride_bytes: int) -> bool:
+    """Whether rows this far apart crowd into a few cache sets, or outrun the prefetcher."""
+    return stride_bytes % CROWDING_STRIDE_BYTES == 0 or stride_bytes >= FAR_STRIDE_BYTES
+
+
+def repays_rounding(product: Product) -> bool:
+    """Whether bfloat16's faster arithmetic outweighs packing both operands."""
+    return (
+        product.may_round
+        and product.a.ndim == 2
+        and min(*product.out.shape, product.depth) >= LEAST_ROUNDED_SIZE
+    )
+
+
 def blocks(
     a: Left, b: Tensor, part: int, memory: Memory, whole: tuple[str, ...] = ()
 ) -> dict[str, int]:
     """The fields of a `MATMUL` record that set its blocks. `whole` names sizes not to cut."""
     (depth, cols), size, target = b.shape, b.dtype.itemsize, host()
-    lanes = target.lanes(b.dtype)
-    panel = target.tile_vectors * lanes
-    block_depth = _even_block(depth, depth + lanes if "depth" in whole else MAX_DEPTH, lanes)
-    most_cols = cols + panel if "cols" in whole else B_BLOCK_BYTES // (block_depth * size)
-    block_cols = _even_block(cols, most_cols, panel)
+    lanes, group = target.lanes(b.dtype), 2 if a.in_pairs else 1
+    panel, unit = target.tile_vectors * lanes, lanes * group
+    block_depth = _even_block(depth, depth + unit if "depth" in whole else MAX_DEPTH, unit)
+    depth_bytes = block_depth // group * size
+    block_cols = _even_block(
+        cols, cols + panel if "cols" in whole else B_BLOCK_BYTES // depth_bytes, panel
+    )
     fields = {"block_rows": BLOCK_ROWS, "block_cols": block_cols, "block_depth": block_depth}
     if (
-        not is_row_major(b)
+        a.in_pairs
+        or not is_row_major(b)
         or (cols % lanes and not target.has_mask_registers)
-        or (len(a.rows) >= ROWS_TO_REPAY_PACKING and b.strides[0] > panel)
+        or (len(a.rows) >= ROWS_TO_REPAY_PACKING and _is_awkward(b.strides[0] * size))
     ):
-        fields["packed_b"] = memory.scratch(part, "b", block_depth * block_cols * size)
-    rows, along, corner = a.rows, a.cols, a.corner
-    if (
-        corner.ndim == 2
-        and corner.strides[0] == 1
-        and corner.strides[1] * size >= FAR_STRIDE_BYTES
-        and depth > 1
-    ):
-        fields["packed_a"] = memory.scratch(part, "a", block_depth * BLOCK_ROWS * size)
-        rows, along = np.arange(BLOCK_ROWS) * size, np.arange(block_depth) * BLOCK_ROWS * size
+        fields["packed_b"] = memory.scratch(part, "b", depth_bytes * block_cols)
+
+    rows, along, strides = a.rows, a.cols, a.corner.strides
+    is_transposed = a.corner.ndim == 2 and not is_row_major(a.corner)
+    if a.in_pairs or (is_transposed and _is_awkward(strides[1] * size)):
+        line = depth_bytes + CACHE_LINE
+        fields["packed_a"] = memory.scratch(part, "a", line * BLOCK_ROWS)
+        down, across = (size, BLOCK_ROWS * size) if is_transposed else (line, size)
+        rows, along = np.arange(BLOCK_ROWS) * down, np.arange(block_depth) * across
     return fields | {"a_rows": memory.table(rows), "a_cols": memory.table(along)}

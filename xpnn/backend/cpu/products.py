@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpnn.backend.cpu.addresses import address, matrix, offsets
-from xpnn.backend.cpu.blocking import BLOCK_ROWS, Left, blocks, grid, is_row_major
+from xpnn.backend.cpu.blocking import BLOCK_ROWS, Left, blocks, grid, is_row_major, repays_rounding
 from xpnn.backend.cpu.maps import formula_kernel, map_share
 from xpnn.backend.cpu.work import Share, split
 from xpnn.backend.fusion import FusedMatmul
@@ -30,6 +30,10 @@ def _kernels(tensor: Tensor) -> Kernels:
     return Kernels(
         *(kernel("matmul" if n == "matmul" else "matvec", n, tensor.dtype) for n in names)
     )
+
+
+def _bfloat16_kernel(dtype: np.dtype) -> int:
+    return kernel("matmul", "matmul", dtype, True)
 
 
 def are_compiled(dtype: np.dtype) -> bool:
@@ -83,7 +87,7 @@ def multiply(
     elif is_one_row and is_row_major(left):
         function = kernels.row_times_transpose
     else:
-        function = kernels.matmul
+        function = _bfloat16_kernel(b.dtype) if a.in_pairs else kernels.matmul
         fields |= (cut := blocks(a, b, part, memory, epilogue.whole if epilogue else ()))
         # Partial sums have to last from one block of depth to the next.
         strip_elements = BLOCK_ROWS * cut["block_cols"] if cut["block_depth"] >= depth else 0
@@ -116,7 +120,11 @@ def _epilogue(
 
 def _share(op: Product | FusedMatmul, part: int, rows: slice, cols: slice, memory: Memory) -> Share:
     product = op.product if isinstance(op, FusedMatmul) else op
-    a, b, out = Left.of(product.a, rows), product.b[:, cols], product.out[rows, cols]
+    a, b, out = (
+        Left.of(product.a, rows, in_pairs=repays_rounding(product)),
+        product.b[:, cols],
+        product.out[rows, cols],
+    )
     bias = None if product.bias is None else product.bias[:, cols]
     epilogue, reads, writes = _epilogue(op, part, rows, cols, memory)
     reads += [a.touched, b] if bias is None else [a.touched, b, bias]
@@ -144,7 +152,7 @@ def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: M
 
 def depth_share(product: Product, part: int, depth: slice, out: Tensor, memory: Memory) -> Share:
     """The part of the product's sum that comes from a slice of its depth."""
-    a, b = Left.of(product.a, depth=depth), product.b[depth]
+    a, b = Left.of(product.a, depth=depth, in_pairs=repays_rounding(product)), product.b[depth]
     return Share(part, multiply(a, b, out, part, memory), [a.touched, b], [out])
 
 
@@ -184,6 +192,8 @@ def product_shares(op: Product | FusedMatmul, parts: int, memory: Memory) -> lis
     if isinstance(product, BatchedMatmul):
         samples = enumerate(split(product.out.shape[0], parts))
         return [_stack_share(op, part, some, memory) for part, some in samples]
+    if product.may_round:
+        _bfloat16_kernel(product.out.dtype)  # whether or not this shape uses it
     cells = enumerate(grid(product, parts))
     if isinstance(op, FusedMatmul) and _is_rank_one_update(op):
         return [_rank_one_share(op, part, *cell, memory) for part, cell in cells]
