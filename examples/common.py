@@ -13,11 +13,14 @@ from xpnn import ActivationLayer, FCLayer
 class Example:
     """Reads the command line, and saves a picture that is named after the script."""
 
-    def __init__(self, description):
+    def __init__(self, description, **flags):
+        """`flags` are the script's own, as name=(default, help)."""
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("--small", action="store_true", help="do less, in a few seconds")
         parser.add_argument("--out", type=Path, default=Path(), help="the folder for the picture")
-        options = parser.parse_args()
+        for name, (default, help_text) in flags.items():
+            parser.add_argument(f"--{name}", type=type(default), default=default, help=help_text)
+        options = self.options = parser.parse_args()
         self.small = options.small
         self._path = options.out / Path(sys.argv[0]).with_suffix(".png").name
         options.out.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,12 @@ EXAMPLES = ROOT / "examples"
 
 # For each script, the least and the most that a printed "name: number" may be.
 RESULTS = {
+    "fashion_resnet": {"test accuracy": (0.75, 1)},
+    "skip_connections": {
+        "first layer's gradient over the last's, without skips": (0, 1e-6),
+        "first layer's gradient over the last's, with skips": (0.1, 100),
+    },
+    "shakespeare": {"held-out nats a character": (1.5, 2.75)},
     "hebbian_components": {
         "length of the weights under hebb": (3, 1e3),
         "length of the weights under oja": (0.98, 1.02),
@@ -39,7 +45,7 @@ RESULTS = {
         **{f"{name} accuracy on XOR": (1, 1) for name in ("tanh", "relu", "swish", "sigmoid")},
     },
 }
-NEED_DATA = {"house_prices", "mnist"}
+NEED_DATA = {"fashion_resnet", "house_prices", "mnist", "shakespeare"}
 
 
 @pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"common"}))
