@@ -13,11 +13,11 @@ def no_data_variable(monkeypatch):
     monkeypatch.delenv("XPNN_DATA", raising=False)
 
 
-def test_default_is_all_five_workloads_on_the_data_folder(monkeypatch, tmp_path):
+def test_default_is_every_workload_on_the_data_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("XPNN_DATA", str(tmp_path))
     options = parse_arguments(["--device", "cpu"])
     names = [workload.name for workload in options.workloads]
-    assert names == ["online", "tabular", "default", "medium", "wide"]
+    assert " ".join(names) == "online tabular default medium wide lenet transformer resnet lstm"
     assert options.data_folder == tmp_path
 
 
@@ -49,6 +49,10 @@ def test_absent_peer_is_left_out_unless_asked_for(monkeypatch, capsys):
         ("--widths 8-1 --loss cross_entropy", "at least two outputs"),
         ("--widths 8-2 --workloads wide", "not allowed with"),
         ("--batch 4", "need --widths"),
+        ("--seed 4", "need --sweep"),
+        ("--sweep 0", "positive whole number"),
+        ("--workloads lenet --contenders numpy", "numpy cannot express lenet"),
+        ("--precision bfloat16 --dtype float64", "needs float32"),
         ("--rounds 0", "positive whole number"),
         ("--data no-such-folder", "no-such-folder"),
     ],

@@ -4,16 +4,19 @@ import json
 import platform
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
 from importlib.metadata import version
 
 from xpnn.backend.threads import thread_limit
+from xpnn.bench import sweep
 from xpnn.bench.arguments import INTERFACES, Options, parse_arguments
 from xpnn.bench.contenders import all_contenders
 from xpnn.bench.crossover import climb, format_crossover
 from xpnn.bench.problem import make_problem
 from xpnn.bench.race import race
-from xpnn.bench.report import format_report, summarise
+from xpnn.bench.report import Report, format_report, summarise
+from xpnn.bench.worker import Workers
 from xpnn_kernels.cpu.peak import measure_peak
 
 LEGEND = (
@@ -38,18 +41,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(", ".join(f"{package} {number}" for package, number in versions.items()))
         if options.not_installed:
             print(f"Not installed: {', '.join(options.not_installed)}")
-        print(LEGEND, flush=True)
+        if options.not_asked_for:
+            print(f"Left out of the sweep, unless --compile: {', '.join(options.not_asked_for)}")
+        if options.workloads[0].precision == "bfloat16":
+            print("Ratios are to the fastest float32 peer. Those named -bf16 are shown beside it.")
+        print(f"\n{sweep.HEADING}" if options.is_sweep else LEGEND, flush=True)
 
-    reports = []
-    for workload in options.workloads:
-        try:
-            problem = make_problem(workload, options.data_folder)
-        except (OSError, ValueError) as error:
-            sys.exit(f"Cannot read the data: {error}")
-        results = race(problem, options.contenders, options.rounds)
-        reports.append(summarise(problem, results, peak_flops))
-        if not options.json:
-            print(f"\n{format_report(reports[-1])}", flush=True)
+    reports = _race_all(options, peak_flops)
+    verdict = sweep.judge(reports) if options.is_sweep else None
+    if options.is_sweep and not options.json:
+        print(f"\n{sweep.format_verdict(verdict)}")
 
     rungs = []
     if options.crossover:
@@ -64,12 +65,32 @@ def main(argv: Sequence[str] | None = None) -> int:
             "threads": threads,
             "versions": versions,
             "not_installed": options.not_installed,
+            "not_asked_for": options.not_asked_for,
+            "sweep": verdict and asdict(verdict),
             "reports": [asdict(report) for report in reports],
             "crossover": [asdict(rung) for rung in rungs],
         }
         print(json.dumps(document, indent=2))
     failed = any(row.error for report in reports for row in report.results)
     return int(failed or any(rung.speedup is None for rung in rungs))
+
+
+def _race_all(options: Options, peak_flops: float) -> list[Report]:
+    reports = []
+    with closing(Workers()) as workers:
+        for workload in options.workloads:
+            try:
+                problem = make_problem(workload, options.data_folder)
+            except (OSError, ValueError) as error:
+                sys.exit(f"Cannot read the data: {error}")
+            results = race(problem, options.contenders, options.rounds, workers)
+            reports.append(report := summarise(problem, results, peak_flops))
+            if not options.json:
+                text = (
+                    sweep.format_shape(report) if options.is_sweep else f"\n{format_report(report)}"
+                )
+                print(text, flush=True)
+    return reports
 
 
 def _versions(options: Options) -> dict[str, str]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xpnn.backend.devices import resolve_device
-from xpnn.bench.contenders import GPU_PEERS, Contender, all_contenders
+from xpnn.bench.contenders import GPU_PEERS, Contender, all_contenders, beside_bfloat16
+from xpnn.bench.sweep import draw_workloads
 from xpnn.bench.workloads import (
     ACTIVATIONS,
     DTYPES,
@@ -39,6 +40,8 @@ class Options:
     json: bool
     device: str
     crossover: bool
+    is_sweep: bool
+    not_asked_for: list[str]
 
 
 def parse_arguments(argv: Sequence[str] | None) -> Options:
@@ -55,10 +58,21 @@ def parse_arguments(argv: Sequence[str] | None) -> Options:
         parser.error(
             f"{absent[0].name} needs: pip install {' '.join(absent[0].missing_packages())}"
         )
-    is_narrowed = arguments.workloads or arguments.widths or arguments.contenders
+    is_narrowed = arguments.workloads or arguments.widths or arguments.contenders or arguments.sweep
+    present = [one for one in wanted if one not in absent]
+    skips_compile = arguments.sweep and not (arguments.compile or arguments.contenders)
+    slow_to_start = [one for one in present if skips_compile and one.name == "torch-compile"]
+    contenders = [one for one in present if one not in slow_to_start]
+    if arguments.precision == "bfloat16":
+        contenders = beside_bfloat16(contenders)
+    workloads = _choose_workloads(parser, arguments, device)
+    if not any(one.can_train(workload) for one in contenders for workload in workloads):
+        parser.error(f"{contenders[0].name} cannot express {workloads[0].name}")
     return Options(
-        workloads=_choose_workloads(parser, arguments, device),
-        contenders=[one for one in wanted if one not in absent],
+        workloads=workloads,
+        contenders=contenders,
+        is_sweep=arguments.sweep is not None,
+        not_asked_for=[one.name for one in slow_to_start],
         not_installed=[one.name for one in absent],
         rounds=arguments.rounds,
         data_folder=arguments.data,
@@ -73,8 +87,10 @@ def _choose_device(parser: argparse.ArgumentParser, arguments: argparse.Namespac
         device = resolve_device(arguments.device)
     except (DeviceError, ValueError) as error:
         parser.error(str(error))
-    if device == "cpu" and (arguments.crossover or arguments.precision not in (None, "full")):
-        parser.error("--crossover and --precision need a GPU")
+    if device == "cpu" and (arguments.crossover or arguments.precision == "tf32"):
+        parser.error("--crossover and --precision tf32 need a GPU")
+    if arguments.precision == "bfloat16" and arguments.dtype == "float64":
+        parser.error("--precision bfloat16 needs float32 weights")
     for name in set(arguments.contenders or ()) - {one.name for one in all_contenders(device)}:
         parser.error(f"{name} needs a GPU" if device == "cpu" else f"{name} needs --device cpu")
     return device
@@ -97,6 +113,7 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
     choice.add_argument(
         "--widths", type=_widths, metavar="784-256-10", help="a shape of your own, input first"
     )
+    choice.add_argument("--sweep", type=_count, metavar="N", help="so many random shapes")
     parser.add_argument(
         "--contenders",
         nargs="+",
@@ -109,7 +126,8 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
         type=Path,
         default=os.environ.get(DATA_VARIABLE) or None,
         metavar="FOLDER",
-        help=f"holds fashion-mnist/ and california_housing.csv (${DATA_VARIABLE}, else synthetic)",
+        help="holds fashion-mnist/, california_housing.csv and tinyshakespeare.txt "
+        f"(${DATA_VARIABLE}, else synthetic)",
     )
     parser.add_argument(
         "--device", default="auto", help="where the peers race; xpnn also runs on the CPU (auto)"
@@ -126,7 +144,7 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
     run.add_argument("--epochs-per-round", type=_count, metavar="N")
     run.add_argument("--steps-per-epoch", type=_count, metavar="N")
     run.add_argument("--dtype", choices=DTYPES, help="(float32)")
-    run.add_argument("--precision", choices=PRECISIONS, help="of products on a GPU (full)")
+    run.add_argument("--precision", choices=PRECISIONS, help="of products; tf32 on a GPU (full)")
     run.add_argument(
         "--no-shuffle",
         dest="shuffle",
@@ -139,6 +157,10 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
     shape.add_argument("--activation", choices=ACTIVATIONS, help="(relu)")
     shape.add_argument("--loss", choices=LOSSES, help="(cross_entropy; mse for one output)")
     shape.add_argument("--optimizer", choices=LEARNING_RATES, help="(adam)")
+
+    sweep = parser.add_argument_group("with --sweep")
+    sweep.add_argument("--seed", type=int, metavar="S", help="of the shapes (0)")
+    sweep.add_argument("--compile", action="store_true", help="race torch.compile too: much slower")
     return parser
 
 
@@ -148,9 +170,14 @@ def _choose_workloads(
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     shape = {name: given[name] for name in _SHAPE_OPTIONS if name in given}
     run = {name: given[name] for name in _RUN_OPTIONS if name in given}
+    if arguments.sweep is None and (arguments.seed is not None or arguments.compile):
+        parser.error("--seed and --compile need --sweep")
     if arguments.widths is None:
         if shape:
             parser.error("--batch, --activation, --loss and --optimizer need --widths")
+        if arguments.sweep:
+            drawn = draw_workloads(arguments.sweep, arguments.seed or 0)
+            return [replace(workload, **run) for workload in drawn]
         names = arguments.workloads or (WORKLOADS if device == "cpu" else _NAMED_WORKLOADS)
         return [replace(_NAMED_WORKLOADS[name], **run) for name in names]
 

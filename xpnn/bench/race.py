@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from xpnn.bench.contenders import Contender
 from xpnn.bench.problem import Problem
-from xpnn.bench.worker import ContenderError, Worker
+from xpnn.bench.worker import ContenderError, Worker, Workers
 
 
 @dataclass
@@ -23,13 +23,17 @@ class Result:
     error: str | None = None
 
 
-def race(problem: Problem, contenders: Sequence[Contender], rounds: int) -> list[Result]:
-    """Contenders take turns, so that a noisy spell on the machine slows them all alike."""
-    results = [Result(contender) for contender in contenders]
+def race(
+    problem: Problem, contenders: Sequence[Contender], rounds: int, workers: Workers | None = None
+) -> list[Result]:
+    """Contenders take turns, so that a noisy spell on the machine slows them all alike.
+
+    Those that cannot express the problem sit out.
+    """
+    results = [Result(one) for one in contenders if one.can_train(problem.workload)]
     with ExitStack() as stack:
-        lanes = [
-            (result, stack.enter_context(closing(Worker(result.contender)))) for result in results
-        ]
+        workers = workers or stack.enter_context(closing(Workers()))
+        lanes = [(result, workers.of(result.contender)) for result in results]
         turns = len(lanes) * (rounds + 2)
         progress = stack.enter_context(
             tqdm(desc=problem.workload.name, total=turns, leave=False, disable=None)

@@ -66,14 +66,19 @@ def summarise(problem: Problem, results: Sequence[Result], peak_flops: float) ->
     return Report(problem.workload, problem.data_name, initial_loss, peak_flops, fastest_peer, rows)
 
 
+def describe(workload: Workload) -> str:
+    precision = "" if workload.precision == "full" else f" with {workload.precision} products"
+    return (
+        f"{workload.architecture.description}, {workload.loss}, {workload.optimizer}, "
+        f"batch {workload.batch_size}, {workload.dtype}{precision}"
+    )
+
+
 def format_report(report: Report) -> str:
     workload = report.workload
-    widths = "-".join(map(str, workload.widths))
     ratio_title = f"vs {report.fastest_peer or 'peer'}"
-    precision = "" if workload.precision == "full" else f" with {workload.precision} products"
     lines = [
-        f"{workload.name}: {widths}, {workload.activation}, {workload.loss}, "
-        f"{workload.optimizer}, batch {workload.batch_size}, {workload.dtype}{precision}",
+        f"{workload.name}: {describe(workload)}",
         f"{workload.rows:,} rows of {report.data}, {workload.steps_per_round:,} steps a round, "
         f"initial loss {report.initial_loss:.4f}",
         _table_line("contender", "us/step", "spread", ratio_title, "of peak", "loss", "variant"),
@@ -86,7 +91,7 @@ def format_report(report: Report) -> str:
 def _format_row(row: Row) -> str:
     name = f"{row.contender} ({row.device})"
     if row.step_seconds is None:
-        return f"  {name:<20} failed: {row.error}"
+        return f"  {name:<24} failed: {row.error}"
     return _table_line(
         name,
         f"{row.step_seconds * 1e6:,.1f}",
@@ -101,4 +106,4 @@ def _format_row(row: Row) -> str:
 def _table_line(
     name: str, step: str, spread: str, ratio: str, peak: str, loss: str, variant: str
 ) -> str:
-    return f"  {name:<20} {step:>9} {spread:>7} {ratio:>16} {peak:>8} {loss:>8}  {variant}"
+    return f"  {name:<24} {step:>9} {spread:>7} {ratio:>16} {peak:>8} {loss:>8}  {variant}"

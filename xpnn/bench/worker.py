@@ -1,12 +1,14 @@
 """A contender in a process of its own, so that no two libraries share threads or memory."""
 
 import importlib
+import math
 import multiprocessing
 import os
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -19,6 +21,8 @@ HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 # After one epoch to compile, each variant of a contender is timed over this many.
 TRIAL_EPOCHS = 2
+# One that takes this many times as long as the best gets no second trial.
+HOPELESS = 4
 
 
 class ContenderError(Exception):
@@ -47,6 +51,10 @@ class Worker:
     def loss(self) -> float:
         return self._call("loss")
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
     def close(self) -> None:
         """An idle process exits when its pipe closes; a busy one is killed."""
         self._connection.close()
@@ -66,6 +74,24 @@ class Worker:
         return reply
 
 
+class Workers:
+    """Keeps each contender's process from one race to the next, which saves its imports."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[Contender, Worker]] = []
+
+    def of(self, contender: Contender) -> Worker:
+        for known, worker in self._kept:
+            if known is contender and worker.is_alive:
+                return worker
+        self._kept.append((contender, worker := Worker(contender)))
+        return worker
+
+    def close(self) -> None:
+        for _, worker in self._kept:
+            worker.close()
+
+
 class _Runner:
     """The far side of `Worker`."""
 
@@ -74,15 +100,17 @@ class _Runner:
 
     def warm_up(self, problem: Problem) -> tuple[str, list[str]]:
         module = importlib.import_module(self.contender.module)
+        if precision := self.contender.precision:
+            problem = replace(problem, workload=replace(problem.workload, precision=precision))
         variants: dict[str, Trainer] = module.variants(problem, self.contender.device)
         for trainer in variants.values():
             trainer.train(1)
-        trials = [
-            (_time_training(trainer, epochs=1), name)
-            for _ in range(TRIAL_EPOCHS)
-            for name, trainer in variants.items()
-        ]
-        _, fastest = min(trials)
+        best = dict.fromkeys(variants, math.inf)
+        for _ in range(TRIAL_EPOCHS):
+            limit = HOPELESS * min(best.values())
+            for name in [name for name, seconds in best.items() if seconds <= limit]:
+                best[name] = min(best[name], _time_training(variants[name], epochs=1))
+        fastest = min(best, key=best.__getitem__)
         self.trainer = variants[fastest]
         return fastest, self.trainer.notes
 

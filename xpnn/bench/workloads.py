@@ -1,21 +1,27 @@
 """The networks that the benchmark trains, and for how long."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
 
-ACTIVATIONS = ("relu", "tanh", "sigmoid")
+from xpnn.bench import layers, networks
+from xpnn.bench.networks import FASHION_IMAGE, Architecture
+
+ACTIVATIONS = ("relu", "tanh", "sigmoid", "leaky_relu", "elu", "swish", "gelu", "softplus")
 LOSSES = ("cross_entropy", "mse")
-LEARNING_RATES = {"adam": 1e-3, "sgd": 1e-2}
+LEARNING_RATES = {"adam": 1e-3, "sgd": 1e-2, "momentum": 1e-3, "adamw": 1e-3, "rmsprop": 1e-4}
 DTYPES = ("float32", "float64")
-PRECISIONS = ("full", "tf32")
+PRECISIONS = ("full", "tf32", "bfloat16")
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
+MOMENTUM = 0.9
+WEIGHT_DECAY = 0.01
+RMSPROP_DECAY = 0.99
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A stack of dense layers and its training schedule."""
+    """A network and its training schedule. `widths` and `activation` make a dense stack."""
 
     name: str
     widths: tuple[int, ...]
@@ -28,8 +34,32 @@ class Workload:
     optimizer: str = "adam"
     dtype: str = "float32"
     precision: str = "full"
-    """Of the matrix products on a GPU."""
+    """Of the matrix products."""
     shuffle: bool = True
+    network: Architecture | None = None
+    """In place of a dense stack."""
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return self.network or networks.dense_stack(
+            self.widths, self.activation, self.activate_output
+        )
+
+    def has(self, kind: type[layers.Layer]) -> bool:
+        return any(isinstance(layer, kind) for layer in layers.leaves(self.architecture.layers))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it needs no more than scikit-learn and the NumPy contender have."""
+        return (
+            self.network is None
+            and self.activation in ("relu", "tanh", "sigmoid")
+            and self.optimizer in ("adam", "sgd")
+        )
+
+    @property
+    def outputs(self) -> int:
+        return layers.trace(self.architecture.layers, self.architecture.sample_shape)[0][-1]
 
     @property
     def learning_rate(self) -> float:
@@ -47,8 +77,9 @@ class Workload:
     @property
     def flops_per_step(self) -> int:
         """Three matrix products a layer, less the gradient of the input, which nobody needs."""
-        sizes = [fan_in * fan_out for fan_in, fan_out in pairwise(self.widths)]
-        return 2 * self.batch_size * (3 * sum(sizes) - sizes[0])
+        stack, sample = self.architecture.layers, self.architecture.sample_shape
+        (_, forward), (_, first) = layers.trace(stack, sample), layers.trace(stack[:1], sample)
+        return 2 * self.batch_size * (3 * forward - first)
 
     def is_activated(self, layer: int) -> bool:
         """Whether the activation follows this dense layer, counting from zero."""
@@ -73,6 +104,10 @@ WORKLOADS = {
         Workload("default", (784, 100, 10), 200, steps_per_epoch=100, epochs_per_round=5),
         Workload("medium", (784, 256, 128, 10), 128, steps_per_epoch=100),
         Workload("wide", (784, 1024, 1024, 10), 512, steps_per_epoch=6),
+        Workload("lenet", (), 64, 40, network=networks.convnet(FASHION_IMAGE, (6, 16), 5, 120)),
+        Workload("transformer", (), 32, 8, network=networks.transformer(64, 64, 4, blocks=2)),
+        Workload("resnet", (), 64, 4, network=networks.resnet(FASHION_IMAGE, (16, 32, 64))),
+        Workload("lstm", (), 32, 10, network=networks.lstm(64, 64, 128)),
     )
 }
 

@@ -5,8 +5,11 @@ shape or machine. The benchmark tries them all and races the best. Only a conten
 imports its module.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+
+from xpnn.bench.workloads import Workload
 
 
 @dataclass(frozen=True)
@@ -17,14 +20,21 @@ class Contender:
     device: str = "cpu"
     is_peer: bool = True
     environment: dict[str, str] = field(default_factory=dict)
+    is_plain: bool = False
+    """Whether it has only dense layers in full precision, three activations, Adam and SGD."""
+    precision: str | None = None
+    """In place of the workload's."""
+
+    def can_train(self, workload: Workload) -> bool:
+        return workload.is_plain or not self.is_plain
 
     def missing_packages(self) -> list[str]:
         return [package for package in self.requires if find_spec(package) is None]
 
 
 PEERS = (
-    Contender("numpy", f"{__name__}.plain_numpy"),
-    Contender("scikit-learn", f"{__name__}.scikit_learn"),
+    Contender("numpy", f"{__name__}.plain_numpy", is_plain=True),
+    Contender("scikit-learn", f"{__name__}.scikit_learn", is_plain=True),
     Contender("torch", f"{__name__}.torch_eager", ("torch",)),
     Contender("torch-compile", f"{__name__}.torch_compiled", ("torch",)),
     Contender("jax", f"{__name__}.jax_scan", ("jax", "optax")),
@@ -47,6 +57,18 @@ GPU_PEERS = (
         environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     ),
 )
+
+
+def beside_bfloat16(contenders: Sequence[Contender]) -> list[Contender]:
+    """Hold the peers to float32, and add those that have bfloat16 again, out of the running."""
+    return [
+        *(replace(one, precision="full") if one.is_peer else one for one in contenders),
+        *(
+            replace(one, name=f"{one.name}-bf16", is_peer=False)
+            for one in contenders
+            if one.is_peer and not one.is_plain
+        ),
+    ]
 
 
 def all_contenders(device: str = "cpu") -> list[Contender]:

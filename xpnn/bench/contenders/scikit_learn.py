@@ -60,7 +60,7 @@ class ScikitLearnTrainer(Trainer):
                 self.model.partial_fit(self.problem.x, self.y)
 
     def parameters(self) -> Parameters:
-        parameters = list(zip(self.model.coefs_, self.model.intercepts_, strict=True))
+        parameters: Parameters = list(zip(self.model.coefs_, self.model.intercepts_, strict=True))
         if self.has_single_logit:
             weights, bias = parameters[-1]
             parameters[-1] = np.pad(weights, ((0, 0), (1, 0))), np.pad(bias, (1, 0))

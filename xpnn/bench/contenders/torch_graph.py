@@ -3,13 +3,14 @@
 import torch
 
 from xpnn.bench.contenders.torch_eager import EagerTrainer
+from xpnn.bench.contenders.torch_layers import Style, styles
 from xpnn.bench.contenders.trainer import Trainer
 from xpnn.bench.problem import Problem
 
 
 class GraphTrainer(EagerTrainer):
-    def __init__(self, problem: Problem, device: str, permute_first: bool) -> None:
-        super().__init__(problem, device, torch.get_num_threads(), permute_first)
+    def __init__(self, problem: Problem, device: str, style: Style, permute_first: bool) -> None:
+        super().__init__(problem, device, torch.get_num_threads(), style, permute_first)
         shape = self.workload.steps_per_epoch, self.workload.batch_size
         self.batches = torch.zeros(shape, dtype=torch.int64, device=device)
         self._warm_up()
@@ -35,6 +36,7 @@ class GraphTrainer(EagerTrainer):
 
 def variants(problem: Problem, device: str) -> dict[str, Trainer]:
     return {
-        "gather each step": GraphTrainer(problem, device, permute_first=False),
-        "permute first": GraphTrainer(problem, device, permute_first=True),
+        f"{order_name}{style_name}": GraphTrainer(problem, device, style, permute_first)
+        for order_name, permute_first in (("gather each step", False), ("permute first", True))
+        for style_name, style in styles(problem.workload, device).items()
     }

@@ -1,35 +1,46 @@
 """What eager and compiled PyTorch share: the tensors, the loss and the choice of threads."""
 
 from abc import abstractmethod
+from functools import partial
 
 import torch
 from torch.nn import functional
 
+from xpnn.bench import layers
+from xpnn.bench.contenders.torch_layers import Style, function_of, swap_layout
 from xpnn.bench.contenders.trainer import Trainer
 from xpnn.bench.problem import Parameters, Problem
 
 # Above this much arithmetic a step, a single thread is not worth trying.
 SMALL_STEP_FLOPS = 20 * 10**6
+# Read once, since a trainer changes it.
+ALL_THREADS = torch.get_num_threads()
 
 
 class TorchTrainer(Trainer):
     """Holds bare tensors, since calling `nn.Module`s costs microseconds a layer."""
 
-    def __init__(self, problem: Problem, device: str, threads: int) -> None:
+    def __init__(self, problem: Problem, device: str, threads: int, style: Style) -> None:
         super().__init__(problem)
         self.workload = problem.workload
         self.threads = threads
         self.x = torch.tensor(problem.x, device=device)
         self.y = torch.tensor(problem.y, device=device)
-        # Weights and biases by turns; `nn.Linear`'s transposed layout is no faster.
+        self.style = style
+        self.owners = layers.owners(self.workload.architecture.layers)
         self.tensors = [
             torch.tensor(array, device=device)
-            for pair in problem.initial_parameters
-            for array in pair
+            for layer, own in zip(self.owners, problem.initial_parameters, strict=True)
+            for array in swap_layout(layer, own)
         ]
+        if style.channels_last:
+            self.x, *self.tensors = (
+                tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+                for tensor in (self.x, *self.tensors)
+            )
         self.means = [torch.zeros_like(tensor) for tensor in self.tensors]
         self.mean_squares = [torch.zeros_like(tensor) for tensor in self.tensors]
-        self.activation = getattr(torch, self.workload.activation)
+        self.forward = layers.chain(self.workload.architecture.layers, partial(function_of, style))
         self.criterion = (
             functional.mse_loss if self.workload.loss == "mse" else functional.cross_entropy
         )
@@ -39,6 +50,7 @@ class TorchTrainer(Trainer):
             torch.cuda.set_device(self.x.device)
             is_full = self.workload.precision == "full"
             torch.set_float32_matmul_precision("highest" if is_full else "high")
+            torch.backends.cudnn.allow_tf32 = not is_full
 
     @abstractmethod
     def run_epoch(self, batches: torch.Tensor) -> None:
@@ -46,26 +58,33 @@ class TorchTrainer(Trainer):
 
     def train(self, epochs: int) -> None:
         torch.set_num_threads(self.threads)
+        if self.workload.precision == "bfloat16" and not self.x.is_cuda:
+            onednn = torch.backends.mkldnn
+            for kind in (onednn.matmul, onednn.conv, onednn.rnn):
+                kind.fp32_precision = "ieee" if self.style.autocast else "bf16"
         for _ in range(epochs):
             self.run_epoch(torch.as_tensor(next(self.epoch_batches), device=self.x.device))
         if self.x.is_cuda:
             torch.cuda.synchronize()
 
     def parameters(self) -> Parameters:
-        arrays = [tensor.numpy(force=True) for tensor in self.tensors]
-        return list(zip(arrays[::2], arrays[1::2], strict=True))
+        groups = self.problem.grouped(tensor.numpy(force=True) for tensor in self.tensors)
+        return list(map(swap_layout, self.owners, groups))
 
     def loss(self, tensors: list[torch.Tensor], x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        for layer in range(len(tensors) // 2):
-            x = torch.addmm(tensors[2 * layer + 1], x, tensors[2 * layer])
-            if self.workload.is_activated(layer):
-                x = self.activation(x)
-        return self.criterion(x, y)
+        if self.style.autocast:
+            with torch.autocast(x.device.type, torch.bfloat16):
+                output = self.forward(tensors, x).float()
+        else:
+            output = self.forward(tensors, x)
+        if output.ndim == 3:
+            output, y = output.flatten(0, 1), y.flatten()
+        return self.criterion(output, y)
 
 
 def thread_choices(problem: Problem, device: str) -> dict[str, int]:
-    choices = {"all threads": torch.get_num_threads()}
+    choices = {"all threads": ALL_THREADS}
     is_small = problem.workload.flops_per_step < SMALL_STEP_FLOPS
-    if device == "cpu" and choices["all threads"] > 1 and is_small:
+    if device == "cpu" and ALL_THREADS > 1 and is_small:
         choices["one thread"] = 1
     return choices

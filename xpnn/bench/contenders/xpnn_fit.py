@@ -1,37 +1,80 @@
 """xpnn through its public `fit`, input checks included."""
 
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
 import xpnn
 from xpnn.backend.arrays import to_device, to_host
+from xpnn.bench import layers
 from xpnn.bench.contenders.trainer import Trainer
 from xpnn.bench.problem import SEED, Parameters, Problem
+from xpnn.bench.workloads import MOMENTUM, WEIGHT_DECAY
+from xpnn.layers.base import walk
+from xpnn.optimizers import Optimizer
+from xpnn.parameter import Parameter
+
+_OPTIMIZERS: dict[str, Callable[[float], Optimizer]] = {
+    "adam": xpnn.Adam,
+    "sgd": xpnn.SGD,
+    "momentum": partial(xpnn.SGD, momentum=MOMENTUM),
+    "adamw": partial(xpnn.AdamW, weight_decay=WEIGHT_DECAY),
+    "rmsprop": xpnn.RMSprop,
+}
+
+# Each takes its description's fields, in order.
+_LAYERS: dict[type[layers.Layer], Callable[..., xpnn.BaseLayer]] = {
+    layers.Dense: xpnn.FCLayer,
+    layers.Activation: xpnn.ActivationLayer,
+    layers.Conv: lambda *settings: xpnn.Conv2D(*settings[:-1]),  # it always has a bias
+    layers.MaxPool: xpnn.MaxPool2D,
+    layers.GlobalAvgPool: xpnn.GlobalAvgPool,
+    layers.Flatten: xpnn.Flatten,
+    layers.BatchNorm: xpnn.BatchNorm,
+    layers.LayerNorm: xpnn.LayerNorm,
+    layers.Embedding: xpnn.Embedding,
+    layers.Positions: xpnn.PositionEmbedding,
+    layers.Attention: partial(xpnn.MultiHeadAttention, causal=True),
+    layers.Lstm: xpnn.LSTM,
+    layers.Residual: lambda main, shortcut: xpnn.Residual(_build(main), _build(shortcut)),
+}
+
+
+def _build(described: Sequence[layers.Layer]) -> list[xpnn.BaseLayer]:
+    return [_LAYERS[type(layer)](*vars(layer).values()) for layer in described]
+
+
+def _described_parameters(built: list[xpnn.BaseLayer], like: Parameters) -> Iterator[Parameter]:
+    """Leaves out running statistics, and a bias that a batch norm cancels."""
+    owners = [layer for layer in walk(built) if layer.named_parameters() and not layer.sublayers]
+    for layer, arrays in zip(owners, like, strict=True):
+        yield from list(layer.named_parameters().values())[: len(arrays)]
 
 
 class XpnnTrainer(Trainer):
     def __init__(self, problem: Problem, device: str, compiled: bool = True) -> None:
         super().__init__(problem)
         workload = problem.workload
-        layers: list[xpnn.BaseLayer] = []
-        self.dense_layers = []
-        for index, (weights, bias) in enumerate(problem.initial_parameters):
-            dense = xpnn.FCLayer(*weights.shape)
-            dense.weights, dense.bias = weights.copy(), bias.copy()
-            self.dense_layers.append(dense)
-            layers.append(dense)
-            if workload.is_activated(index):
-                layers.append(xpnn.ActivationLayer(workload.activation))
-        self.network = xpnn.Network(
-            layers,
-            loss=workload.loss,
-            device=device,
-            dtype=workload.dtype,
-            precision="full" if device == "cpu" else workload.precision,
-            seed=SEED,
-            compiled=compiled,
-        )
+        built = _build(workload.architecture.layers)
+        self.compared = list(_described_parameters(built, problem.initial_parameters))
+        initial = [array for own in problem.initial_parameters for array in own]
+        for parameter, array in zip(self.compared, initial, strict=True):
+            parameter.assign(array, "an initial parameter")
+        precision = workload.precision
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            self.network = xpnn.Network(
+                built,
+                loss=workload.loss,
+                device=device,
+                dtype=workload.dtype,
+                precision="full" if (device, precision) == ("cpu", "tf32") else precision,
+                seed=SEED,
+                compiled=compiled,
+            )
+        self.notes += [str(warning.message) for warning in caught]
         # Like the peers, it starts with the data on its device.
         self.x, self.y = to_device(problem.x, device), to_device(problem.y, device)
-        rate = workload.learning_rate
-        self.optimizer = xpnn.Adam(rate) if workload.optimizer == "adam" else xpnn.SGD(rate)
+        self.optimizer = _OPTIMIZERS[workload.optimizer](workload.learning_rate)
 
     def train(self, epochs: int) -> None:
         self.network.fit(
@@ -45,7 +88,7 @@ class XpnnTrainer(Trainer):
         )
 
     def parameters(self) -> Parameters:
-        return [(to_host(dense.weights), to_host(dense.bias)) for dense in self.dense_layers]
+        return self.problem.grouped(to_host(parameter.value) for parameter in self.compared)
 
 
 def variants(problem: Problem, device: str) -> dict[str, Trainer]:
