@@ -9,6 +9,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Only `pytest -m gpu` sees a GPU, so that elsewhere "auto" is the CPU on every machine."""
+    if "not gpu" in config.option.markexpr:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def unavailable(reason):
     """Skip, except where XPNN_REQUIRE_ALL says that nothing may be missing."""
     (pytest.fail if os.environ.get("XPNN_REQUIRE_ALL") else pytest.skip)(reason)

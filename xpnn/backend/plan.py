@@ -1,5 +1,6 @@
 """A recorded step, given memory and ready to replay."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 from types import ModuleType
@@ -16,6 +17,11 @@ from xpnn_kernels.cpu.program import aligned_zeros
 from xpnn_kernels.cpu.records import CACHE_LINE
 
 _GPU_ALIGNMENT = 256  # what cuBLAS wants for its fastest kernels
+
+
+class Writer(Protocol):
+    @property
+    def writes(self) -> tuple[Tensor, ...]: ...
 
 
 class Segment(Protocol):
@@ -39,7 +45,7 @@ class ReferenceSegment:
         pass
 
 
-def allocate(operations: list[Operation], xp: ModuleType = np) -> Array:
+def allocate(operations: Sequence[Writer], xp: ModuleType = np) -> Array:
     """Give every temporary its own place in one arena, starting on a cache line."""
     buffers = dict.fromkeys(
         value.buffer for op in operations for value in op.writes if value.buffer.is_temporary

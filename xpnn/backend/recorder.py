@@ -65,7 +65,7 @@ class Recorder(Ops):
     def upload(self, steps: int) -> None:
         for on_host, table in self._uploads:
             # CuPy stages this in pinned memory: the host does not wait, and may refill at once.
-            table[:steps] = self.xp.asarray(on_host[:steps])
+            table[:steps] = self.xp.array(on_host[:steps])
 
     def random_key(self) -> Tensor:
         table, key = self.table((1, 1), np.uint32)

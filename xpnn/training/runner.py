@@ -18,7 +18,7 @@ from xpnn.training.step import Layout, Step, Update
 _KEPT_STEPS = 32
 # The most rows, and the most activations, in a batch of predictions.
 _INFERENCE_ON_CPU = 384, 1 << 22
-_INFERENCE_ON_GPU = 8192, 1 << 25
+_INFERENCE_ON_GPU = 8192, 1 << 23
 _WORK_WORTH_COMPILING: float = 2e8
 _WORK_A_CALL = 2e7
 _STEPS_A_RUN_IN_PYTHON = 64  # the user's code may be slow, and checkpoints fall between runs

@@ -63,9 +63,9 @@ class Layout(NamedTuple):
 def _plan(model: Model, operations: list[Operation], compiled: bool) -> BasePlan:
     if model.device == "cpu":
         return Plan(operations, compiled)
-    from xpnn.backend.cuda.plan import CudaPlan
+    from xpnn.backend.cuda.plan import make_plan
 
-    return CudaPlan(operations, compiled, model.precision)
+    return make_plan(operations, model.dtype, model.precision, compiled)
 
 
 def _steps_a_run(model: Model, layout: Layout) -> int:

@@ -1,0 +1,146 @@
+"""Routines on the patches of images.
+
+Each matrix has a row an image, laid out as (height, width, channels). A `Slide` is a patch's
+course along one axis of the image: (length, places, size, stride, padding).
+"""
+
+from typing import Any, TypeAlias
+
+from xpnn_kernels.cuda.blocks import (
+    Matrix,
+    Window,
+    divided,
+    load,
+    maximum,
+    own_cols,
+    own_rows,
+    store,
+)
+from xpnn_kernels.cuda.compiler import routine
+
+Slide: TypeAlias = tuple[int, int, int, int, int]
+
+
+@routine
+def _position(col: int, width: int, channels: int) -> tuple[int, int, int]:
+    pixel, channel = divided(col, channels)
+    y, x = divided(pixel, width)
+    return y, x, channel
+
+
+@routine
+def _covering(pixel: int, slide: Slide) -> range:
+    """The places from which the patch covers this pixel."""
+    _, places, size, stride, padding = slide
+    first, _ = divided(max(pixel + padding - size + stride, 0), stride)
+    last, _ = divided(pixel + padding, stride)
+    return range(first, min(last + 1, places))
+
+
+@routine
+def _pixel(i: int, j: int, y: int, x: int, down: Slide, across: Slide) -> int:
+    """Which of the image's pixels lies at (y, x) in the patch at (i, j), with no padding."""
+    return (i * down[3] + y) * across[0] + j * across[3] + x
+
+
+@routine
+def pool(
+    window: Window,
+    shared: Any,
+    real: Any,
+    down: Slide,
+    across: Slide,
+    channels: int,
+    takes_max: bool,
+    images: Matrix,
+    out: Matrix,
+) -> None:
+    """The largest value, or else the mean, of each channel in each patch."""
+    for col in own_cols(window):
+        i, j, channel = _position(col, across[1], channels)
+        corner = _pixel(i, j, 0, 0, down, across) * channels + channel
+        for row in own_rows(window):
+            result = load(images, row, corner) if takes_max else real(0)
+            for y in range(down[2]):
+                for x in range(across[2]):
+                    value = load(images, row, corner + (y * across[0] + x) * channels)
+                    result = maximum(result, value) if takes_max else result + value
+            store(out, row, col, result if takes_max else result / real(down[2] * across[2]))
+
+
+@routine
+def unpool_mean(
+    window: Window,
+    shared: Any,
+    real: Any,
+    down: Slide,
+    across: Slide,
+    channels: int,
+    error: Matrix,
+    out: Matrix,
+) -> None:
+    """Each pixel gets its share of the error of every patch that it is in."""
+    for col in own_cols(window):
+        y, x, channel = _position(col, across[0], channels)
+        for row in own_rows(window):
+            total = real(0)
+            for i in _covering(y, down):
+                for j in _covering(x, across):
+                    total += load(error, row, (i * across[1] + j) * channels + channel)
+            store(out, row, col, total / real(down[2] * across[2]))
+
+
+@routine
+def unpool_max(
+    window: Window,
+    shared: Any,
+    real: Any,
+    down: Slide,
+    across: Slide,
+    channels: int,
+    error: Matrix,
+    images: Matrix,
+    pooled: Matrix,
+    out: Matrix,
+) -> None:
+    """Each pixel gets the error of every patch in which it is the first to reach the maximum."""
+    for col in own_cols(window):
+        y, x, channel = _position(col, across[0], channels)
+        for row in own_rows(window):
+            total, value = real(0), load(images, row, col)
+            for i in _covering(y, down):
+                for j in _covering(x, across):
+                    patch = (i * across[1] + j) * channels + channel
+                    wins = value == load(pooled, row, patch)
+                    before = (y - i * down[3]) * across[2] + x - j * across[3]
+                    for earlier in range(before if wins else 0):
+                        rival_y, rival_x = divided(earlier, across[2])
+                        rival = _pixel(i, j, rival_y, rival_x, down, across) * channels + channel
+                        wins &= load(images, row, rival) != value
+                    if wins:
+                        total += load(error, row, patch)
+            store(out, row, col, total)
+
+
+@routine
+def fold(
+    window: Window,
+    shared: Any,
+    real: Any,
+    down: Slide,
+    across: Slide,
+    channels: int,
+    patches: Matrix,
+    out: Matrix,
+) -> None:
+    """Each pixel is the sum of its places in the patches: (down, across, *size, channels)."""
+    for col in own_cols(window):
+        y, x, channel = _position(col, across[0], channels)
+        for row in own_rows(window):
+            total = real(0)
+            for i in _covering(y, down):
+                for j in _covering(x, across):
+                    patch_y, patch_x = y + down[4] - i * down[3], x + across[4] - j * across[3]
+                    place = ((i * across[1] + j) * down[2] + patch_y) * across[2] + patch_x
+                    total += load(patches, row, place * channels + channel)
+            store(out, row, col, total)
