@@ -213,3 +213,11 @@ def test_running_out_of_epochs_warns_at_the_callers_line():
 def test_a_bad_setting_is_named(options, named):
     with pytest.raises(ValueError, match=named):
         MLPClassifier(**options).fit(X, X[:, 0] > 0)
+
+
+def test_a_fit_that_ends_in_a_spike_goes_back_to_its_best_epoch():
+    options = {"learning_rate_init": 0.3, "batch_size": 20, "random_state": 0, "tol": 0}
+    mlp = MLPRegressor(**options).fit(X, X[:, 0])
+    assert mlp.loss_ > 2 * mlp.best_loss_
+    best = MLPRegressor(max_iter=int(np.argmin(mlp.loss_curve_)) + 1, **options).fit(X, X[:, 0])
+    assert_allclose(mlp.predict(X), best.predict(X))

@@ -73,6 +73,7 @@ class BaseMLP(Settings, BaseEstimator, ABC):
     n_iter_: int
     loss_: float
     loss_curve_: list[float]
+    best_loss_: Any
     # These four are None where nothing is validated.
     validation_scores_: Any
     validation_loss_curve_: Any

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 _SMALLEST_ADAPTIVE_RATE = 1e-6
 
+# Near a loss of zero, Adam throws the weights off now and then, and that lack of progress is just
+# what ends a fit. A last epoch that is this many times worse than the best is not kept.
+_SPIKE = 1.25
+
 
 class _PenaltyOverRows(Optimizer):
     def penalty(self, rows: int) -> float:
@@ -69,7 +73,7 @@ class StochasticRun:
         self._share = model.objective.reported_share(model.sizes[-1])
         self._norm = model.squared_norm()
         self._best_weights: Weights = []
-        self._has_converged = False
+        self._has_converged = self._can_go_back = False
         rate, l2 = self._rate(), mlp.alpha / rows.weight_unit
         self._optimizer = (
             _Momentum(rate, mlp.momentum, mlp.nesterovs_momentum, l2=l2)
@@ -80,7 +84,7 @@ class StochasticRun:
     def run(self, epochs: int) -> bool:
         """Says whether it stopped for lack of progress."""
         mlp, (x, y, _) = self._mlp, self._rows
-        mlp.n_iter_ = 0
+        mlp.n_iter_, self._can_go_back = 0, epochs > 1
         options: dict[str, Any] = {
             "optimizer": self._optimizer,
             "shuffle": mlp.shuffle,
@@ -89,7 +93,7 @@ class StochasticRun:
         try:
             self._model.net.fit(x, y, epochs, self._batch_size, callbacks=[self._epoch], **options)
         except DivergenceError:
-            if not self._best_weights:
+            if not (mlp.early_stopping and self._best_weights):
                 raise
             mlp.n_iter_ += 1
             for curve in (mlp.loss_curve_, mlp.validation_loss_curve_, mlp.validation_scores_):
@@ -98,7 +102,7 @@ class StochasticRun:
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
             return True
         finally:
-            if self._best_weights:
+            if self._best_weights and (mlp.early_stopping or mlp.loss_ > _SPIKE * mlp.best_loss_):
                 self._model.set_weights(self._best_weights)
         return self._has_converged
 
@@ -130,6 +134,8 @@ class StochasticRun:
         if not mlp.early_stopping:
             best = math.inf if mlp.best_loss_ is None else mlp.best_loss_
             gain, mlp.best_loss_ = best - mlp.loss_, min(best, mlp.loss_)
+            if gain > 0 and self._can_go_back:
+                self._best_weights = self._model.weights()
         pace.stalled_epochs = 0 if gain >= mlp.tol else pace.stalled_epochs + 1
         if pace.stalled_epochs > mlp.n_iter_no_change:
             self._slow_down_or_stop()
