@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from xpnn_kernels.formulas import Formula
+from xpnn_kernels.formulas import Formula, as_tuple
 
 COMPARISONS = {
     "less": "<",
@@ -128,5 +128,4 @@ def trace(formula: Formula, operands: tuple[Operand, ...]) -> Trace:
         Expression("input", (), dtype, per_row, value=position)
         for position, (dtype, per_row) in enumerate(operands)
     )
-    result = formula(*inputs)
-    return Trace(formula.__name__, inputs, result if isinstance(result, tuple) else (result,))
+    return Trace(formula.__name__, inputs, as_tuple(formula(*inputs)))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from xpnn.backend.operations import BatchedMatmul, HostCall, Map, Operation, Product, Resolve, Value
 from xpnn.backend.tensor import Buffer
 from xpnn.backend.views import as_matrix
+from xpnn_kernels.cpu.records import MAX_OPERANDS
+from xpnn_kernels.formulas.arithmetic import chain
 
 
 @dataclass(eq=False)
@@ -61,44 +63,88 @@ def drop_unused(operations: list[Operation]) -> list[Operation]:
     return kept[::-1]
 
 
+class _Uses:
+    """Where in a list of operations each buffer is read and written."""
+
+    def __init__(self, operations: list[Operation]) -> None:
+        self.readers: dict[Buffer, list[int]] = defaultdict(list)
+        self._writers: dict[Buffer, list[int]] = defaultdict(list)
+        for position, operation in enumerate(operations):
+            for value in operation.reads:
+                self.readers[value.buffer].append(position)
+            for value in operation.writes:
+                self._writers[value.buffer].append(position)
+
+    def can_sink(
+        self, operation: Operation, position: int, out: Value, reader: Map, to: int
+    ) -> bool:
+        """Whether the operation can wait for `reader`, which takes its result whole and once."""
+        writes = (write for value in operation.reads for write in self._writers[value.buffer])
+        return (
+            position < to
+            and out.buffer.is_temporary
+            and out.is_contiguous
+            and reader.shape == as_matrix(out).shape
+            and as_matrix(out) in reader.inputs
+            and self.readers[out.buffer].count(to) == 1
+            and self._writers[out.buffer] == [position]
+            and not any(position < write <= to for write in writes)
+        )
+
+
+def _chain_maps(operations: list[Operation]) -> list[Operation]:
+    """Make one pass of two elementwise formulas in a row, such as batch norm and its activation."""
+    uses, fused = _Uses(operations), dict(enumerate(operations))
+    for position in range(len(operations)):
+        first = fused[position]
+        if not isinstance(first, Map) or not first.trace.is_elementwise:
+            continue
+        out, *others = first.outputs
+        readers = uses.readers[out.buffer]
+        if not readers or any(
+            min(uses.readers[other.buffer], default=0) <= readers[0] for other in others
+        ):
+            continue
+        second = fused.get(readers[0])
+        if (
+            isinstance(second, Map)
+            and second.trace.is_elementwise
+            and len(first.reads + first.writes + second.reads + second.writes) <= MAX_OPERANDS
+            and len(operations[position].writes) == 1
+            and uses.can_sink(first, position, out, second, readers[0])
+        ):
+            del fused[position]
+            fused[readers[0]] = _chained(first, second, keeps_link=len(readers) > 1)
+    return list(fused.values())
+
+
+def _chained(first: Map, second: Map, keeps_link: bool) -> Map:
+    link = second.inputs.index(first.outputs[0])
+    inputs = first.inputs + second.inputs[:link] + second.inputs[link + 1 :]
+    counts = len(first.inputs), len(second.inputs) - 1, len(first.per_row)
+    formula = chain(first.formula, second.formula, counts, link, keeps_link)
+    outputs = second.outputs + first.outputs[0 if keeps_link else 1 :]
+    return Map(formula, inputs, first.per_row + second.per_row, outputs)
+
+
 def fuse(operations: list[Operation]) -> list[Operation]:
-    """Move each product down to its first reader, where that is an elementwise formula.
+    """Chain formulas, then move each product down to its first reader, where that is a formula.
 
     This joins a layer to its activation, and a weight's gradient to its update. Stacked products
     are never split by columns, so they can take a formula that needs whole rows, such as softmax.
     """
-    readers: dict[Buffer, list[int]] = defaultdict(list)
-    writers: dict[Buffer, list[int]] = defaultdict(list)
-    for position, operation in enumerate(operations):
-        for value in operation.reads:
-            readers[value.buffer].append(position)
-        for value in operation.writes:
-            writers[value.buffer].append(position)
-
-    fused: dict[int, Operation] = dict(enumerate(operations))
+    operations = _chain_maps(operations)
+    uses, fused = _Uses(operations), dict(enumerate(operations))
     for position, product in enumerate(operations):
-        if (
-            not isinstance(product, Product)
-            or is_deep(product)
-            or not (uses := readers[product.out.buffer])
-        ):
+        if not isinstance(product, Product) or is_deep(product):
             continue
-        first, reader = uses[0], fused[uses[0]]
+        readers = uses.readers[product.out.buffer]
+        reader = fused.get(readers[0]) if readers else None
         if (
             isinstance(reader, Map)
             and (reader.trace.is_elementwise or isinstance(product, BatchedMatmul))
-            and product.out.is_contiguous
-            and reader.shape == as_matrix(product.out).shape
-            and as_matrix(product.out) in reader.inputs
-            and uses.count(first) == 1
-            and product.out.buffer.is_temporary
-            and writers[product.out.buffer] == [position]
-            and not any(
-                position < write <= first
-                for value in product.reads
-                for write in writers[value.buffer]
-            )
+            and uses.can_sink(product, position, product.out, reader, readers[0])
         ):
             del fused[position]
-            fused[first] = FusedMatmul(product, reader, stores_product=len(uses) > 1)
+            fused[readers[0]] = FusedMatmul(product, reader, stores_product=len(readers) > 1)
     return list(fused.values())

@@ -15,7 +15,7 @@ import numpy as np
 from xpnn.backend.arrays import Array, beside, get_array_module
 from xpnn.backend.views import Value
 from xpnn_kernels.expression import Operand, Trace, trace
-from xpnn_kernels.formulas import Formula
+from xpnn_kernels.formulas import Formula, as_tuple
 
 Resolve: TypeAlias = Callable[[Value], Array]
 
@@ -202,7 +202,7 @@ class FormulaOperation(Operation):
 
     def _results(self, array: Resolve) -> tuple[Array, ...]:
         with np.errstate(all="ignore"):
-            return _as_tuple(self.formula(*map(array, self.reads)))
+            return as_tuple(self.formula(*map(array, self.reads)))
 
 
 class Map(FormulaOperation):
@@ -240,12 +240,8 @@ class HostCall(Operation):
         _store(self.function(*[array(value).copy() for value in self.inputs]), self.outputs, array)
 
 
-def _as_tuple(results: Any) -> tuple[Array, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
 def _store(results: Any, outputs: tuple[Value, ...], array: Resolve) -> None:
-    for output, result in zip(outputs, _as_tuple(results), strict=True):
+    for output, result in zip(outputs, as_tuple(results), strict=True):
         out = array(output)
         # A user's code may answer with NumPy on a GPU, or the other way about.
         out[...] = result if np.isscalar(result) else beside(result, out)

@@ -1,27 +1,15 @@
 """A recorded step, given memory and ready to replay."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
-from types import ModuleType
 from typing import Protocol
 
-import numpy as np
-
+from xpnn.backend.arena import allocate
 from xpnn.backend.arrays import Array
 from xpnn.backend.cpu.segment import CompiledSegment, has_kernel, useful_threads
 from xpnn.backend.fusion import drop_unused, fuse
 from xpnn.backend.operations import Gather, Operation, Source
 from xpnn.backend.tensor import Tensor
-from xpnn_kernels.cpu.program import aligned_zeros
-from xpnn_kernels.cpu.records import CACHE_LINE
-
-_GPU_ALIGNMENT = 256  # what cuBLAS wants for its fastest kernels
-
-
-class Writer(Protocol):
-    @property
-    def writes(self) -> tuple[Tensor, ...]: ...
 
 
 class Segment(Protocol):
@@ -43,20 +31,6 @@ class ReferenceSegment:
 
     def rebind(self) -> None:
         pass
-
-
-def allocate(operations: Sequence[Writer], xp: ModuleType = np) -> Array:
-    """Give every temporary its own place in one arena, starting on a cache line."""
-    buffers = dict.fromkeys(
-        value.buffer for op in operations for value in op.writes if value.buffer.is_temporary
-    )
-    sizes = [buffer.size * buffer.dtype.itemsize for buffer in buffers]
-    line = CACHE_LINE if xp is np else _GPU_ALIGNMENT
-    starts = np.cumsum([0, *(size + -size % line for size in sizes)]).tolist()
-    arena = aligned_zeros(starts[-1], np.uint8) if xp is np else xp.zeros(starts[-1], np.uint8)
-    for buffer, start, size in zip(buffers, starts, sizes, strict=False):
-        buffer.storage = arena[start : start + size].view(buffer.dtype)
-    return arena
 
 
 class BasePlan:
@@ -98,8 +72,8 @@ class Plan(BasePlan):
 
     def __init__(self, operations: list[Operation], compiled: bool) -> None:
         operations = drop_unused(operations)
-        super().__init__(operations, allocate(operations))
         self.operations = fuse(operations) if compiled else operations
+        super().__init__(operations, allocate(self.operations, reuses=compiled))
         self._useful_threads = useful_threads(operations) if compiled else 1
         self.can_use_threads = self._useful_threads > 1
         self._compiled = compiled

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnn import revision
+from xpnn.backend.arena import allocate
 from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.cpu.maps import formula_kernel
 from xpnn.backend.cpu.segment import CompiledSegment
 from xpnn.backend.fusion import drop_unused, fuse
 from xpnn.backend.operations import Source
-from xpnn.backend.plan import allocate
 from xpnn.backend.recorder import Recorder
 from xpnn.layers.base import BaseLayer
 from xpnn.training.model import Model
@@ -46,9 +46,9 @@ def _record(model: Model, like: np.ndarray, output_shape: Shape) -> _Lane:
     ops.map(arithmetic.nan_unless_finite, x.reshape(1, -1), out=[ops.view(faults)])
     values, _ = model.forward(ops, x.reshape(rows, *model.input_shape(like.shape[1:])))
     ops.copy(values[-1], ops.view(output).reshape(*values[-1].shape))
-    operations = drop_unused(ops.operations)
-    allocate(operations)
-    segment = CompiledSegment(fuse(operations), parts=1)
+    operations = fuse(drop_unused(ops.operations))
+    allocate(operations, reuses=True)
+    segment = CompiledSegment(operations, parts=1)
     segment.rebind()
     return _Lane(staged, segment.program.run_once, faults.reshape(1).data, output, segment)
 

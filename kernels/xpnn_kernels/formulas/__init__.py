@@ -11,3 +11,8 @@ Values: TypeAlias = Any
 """A NumPy array, a CuPy array or an `Expression`."""
 
 Formula: TypeAlias = Callable[..., Any]
+
+
+def as_tuple(results: Any) -> tuple[Values, ...]:
+    """A formula returns its one result bare."""
+    return results if isinstance(results, tuple) else (results,)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from xpnn.backend.tensor import Buffer, Tensor
+from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.program import Call
 
 
@@ -48,10 +48,10 @@ def into_phases(operations: Iterable[list[Share]], parts: int) -> list[list[list
     no wait at all.
     """
     phases: list[list[list[Call]]] = []
-    touched: dict[Buffer, dict[tuple[int, bool], _Touch]] = defaultdict(dict)
+    touched: dict[int, dict[tuple[int, bool], _Touch]] = defaultdict(dict)
     for shares in operations:
         touches = [
-            (tensor.buffer, _Touch(share.part, tensor.extent, writes))
+            (id(tensor.buffer.storage), _Touch(share.part, tensor.extent, writes))
             for share in shares
             for tensors, writes in ((share.reads, False), (share.writes, True))
             for tensor in tensors

@@ -8,6 +8,7 @@ from typing import Any, cast
 import cupy
 import numpy as np
 
+from xpnn.backend.arena import allocate
 from xpnn.backend.arrays import Array
 from xpnn.backend.cuda import stages
 from xpnn.backend.cuda.cards import first_line
@@ -20,7 +21,7 @@ from xpnn.backend.cuda.segment import GraphSegment
 from xpnn.backend.cuda.stages import Task, Tuning
 from xpnn.backend.fusion import drop_unused
 from xpnn.backend.operations import Operation, Source
-from xpnn.backend.plan import BasePlan, ReferenceSegment, Segment, allocate
+from xpnn.backend.plan import BasePlan, ReferenceSegment, Segment
 from xpnn.backend.recorder import Recorder
 from xpnn_kernels.formulas.activations import softmax
 

@@ -1,0 +1,86 @@
+"""Memory for a step's temporaries."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Protocol
+
+import numpy as np
+
+from xpnn.backend.arrays import Array
+from xpnn.backend.operations import Map
+from xpnn.backend.tensor import Buffer, Tensor
+from xpnn_kernels.cpu.program import aligned_zeros
+from xpnn_kernels.cpu.records import CACHE_LINE
+
+_GPU_ALIGNMENT = 256  # what cuBLAS wants for its fastest kernels
+# Smaller ones stay in cache anyway, and sharing them could only add waits between threads.
+_LEAST_REUSED_BYTES = 64 * 1024
+
+
+class Work(Protocol):
+    @property
+    def reads(self) -> tuple[Tensor, ...]: ...
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]: ...
+
+
+def _bytes(buffer: Buffer) -> int:
+    return buffer.size * buffer.dtype.itemsize
+
+
+def _can_replace(operation: Work, old: Buffer, new: Buffer) -> bool:
+    """A formula reads each element before it writes that one, so it can work in place."""
+    views = [value for value in operation.reads + operation.writes if value.buffer in (old, new)]
+    return isinstance(operation, Map) and all(
+        view.shape == operation.shape and view.size == old.size and view.is_contiguous
+        for view in views
+    )
+
+
+def _homes(operations: Sequence[Work], reuses: bool) -> dict[Buffer, Buffer]:
+    """For each temporary, the first one to use its memory.
+
+    A new one takes over from the last of its size to fall idle, which is likeliest to be in cache.
+    """
+    last_use = {v.buffer: op for op in operations for v in op.reads + op.writes}
+    homes: dict[Buffer, Buffer] = {}
+    idle: dict[tuple[int, np.dtype], list[Buffer]] = defaultdict(list)
+
+    def ending(operation: Work, values: tuple[Tensor, ...]) -> list[Buffer]:
+        buffers = dict.fromkeys(value.buffer for value in values)
+        large = (b for b in buffers if reuses and b in homes and _bytes(b) >= _LEAST_REUSED_BYTES)
+        return [buffer for buffer in large if last_use[buffer] is operation]
+
+    for operation in operations:
+        spent = ending(operation, operation.reads)
+        for new in (value.buffer for value in operation.writes):
+            if new.is_temporary and new not in homes:
+                kind = new.size, new.dtype
+                alike = (old for old in spent if (old.size, old.dtype) == kind)
+                if old := next((old for old in alike if _can_replace(operation, old, new)), None):
+                    spent.remove(old)
+                    homes[new] = homes[old]
+                else:
+                    homes[new] = idle[kind].pop() if idle[kind] else new
+        for buffer in dict.fromkeys(ending(operation, operation.writes) + spent):
+            idle[buffer.size, buffer.dtype].append(homes[buffer])
+    return homes
+
+
+def allocate(operations: Sequence[Work], xp: ModuleType = np, reuses: bool = False) -> Array:
+    """Give the temporaries their storage in one arena, each starting on a cache line.
+
+    With `reuses`, those whose lives do not overlap may get the very same storage array.
+    """
+    homes = _homes(operations, reuses)
+    buffers = dict.fromkeys(homes.values())
+    line = CACHE_LINE if xp is np else _GPU_ALIGNMENT
+    starts = np.cumsum([0, *(size + -size % line for size in map(_bytes, buffers))]).tolist()
+    arena = aligned_zeros(starts[-1], np.uint8) if xp is np else xp.zeros(starts[-1], np.uint8)
+    for buffer, start in zip(buffers, starts, strict=False):
+        buffer.storage = arena[start : start + _bytes(buffer)].view(buffer.dtype)
+    for buffer, home in homes.items():
+        buffer.storage = home.storage
+    return arena
