@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from xpnn.backend.arrays import Array
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value
 from xpnn.layers.base import Backward, BaseLayer, FusedLayer, batch_shape, record_chain
@@ -31,6 +32,15 @@ class Residual(FusedLayer):
     @property
     def sublayers(self) -> Sequence[BaseLayer]:
         return self.layers + self.shortcut
+
+    @property
+    def takes_tokens(self) -> bool:  # type: ignore[override]
+        return any(layer.takes_tokens for layer in self.layers[:1] + self.shortcut[:1])
+
+    def check_input(self, samples: Array) -> None:
+        for layer in self.layers[:1] + self.shortcut[:1]:
+            if isinstance(layer, FusedLayer):
+                layer.check_input(samples)
 
     def fixed_settings(self) -> tuple[object, ...]:
         return list(self.layers), list(self.shortcut) or None
