@@ -46,9 +46,11 @@ RESULTS = {
     },
 }
 NEED_DATA = {"fashion_resnet", "house_prices", "mnist", "shakespeare"}
+# The training scripts take other flags, and are tested with the GPU's code.
+SCRIPTS = {path.stem for path in EXAMPLES.glob("*.py") if not path.match("train_*")} - {"common"}
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"common"}))
+@pytest.mark.parametrize("name", sorted(SCRIPTS))
 def test_example(name, request, optional, tmp_path, monkeypatch, capsys):
     image = optional("matplotlib.image")
     if name in NEED_DATA:

@@ -196,6 +196,23 @@ def test_a_copy_stays_on_the_gpu_and_a_pickle_loads_without_cupy(gpu, tmp_path):
     assert (device, float(loss)) == ("cpu", pytest.approx(losses[0], rel=1e-4))
 
 
+def test_a_checkpoint_from_inside_an_epoch_goes_on_on_either_device(gpu, tmp_path):
+    path, saved = tmp_path / "net", []
+
+    class Keeping(xpnn.Checkpoint):
+        def save(self, net):
+            super().save(net)
+            saved.append(path.read_bytes())
+
+    fit(mlp(device="cuda"), X, Y, 1, 4, callbacks=[Keeping(path, every_steps=1)])
+    path.write_bytes(saved[0])
+    for device in ("cpu", "cuda"):
+        net = xpnn.load(path, device=device)
+        assert (net.device, net.steps_done) == (device, 1)
+        fit(net, X, Y, 2, 4)
+        assert_alike(net, on_the_cpu())
+
+
 def test_no_such_card(gpu):
     with pytest.raises(xpnn.DeviceError, match=r"'cuda:99'.*numbered 0 to"):
         mlp(device="cuda:99")

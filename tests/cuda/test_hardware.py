@@ -16,16 +16,16 @@ from tests.support import ROOT, fit, mlp, regression
 from xpnn.backend.arrays import as_real_array
 from xpnn.bench.contenders.xpnn_fit import XpnnTrainer
 from xpnn.bench.problem import make_problem
-from xpnn.bench.workloads import GPU_WORKLOADS, WORKLOADS, Workload
+from xpnn.bench.workloads import GPU_WORKLOADS, WORKLOADS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_gpu")]
-DENSE = {name: one for name, one in (WORKLOADS | GPU_WORKLOADS).items() if type(one) is Workload}
+EVERY_WORKLOAD = WORKLOADS | GPU_WORKLOADS
 
 
-@pytest.mark.parametrize("name", DENSE)
+@pytest.mark.parametrize("name", EVERY_WORKLOAD)
 def test_twenty_steps_of_each_workload_match_the_cpu(name):
     """By SGD, since Adam turns the rounding of a gradient near zero into a whole step."""
-    problem = make_problem(replace(DENSE[name], steps_per_epoch=4, optimizer="sgd"))
+    problem = make_problem(replace(EVERY_WORKLOAD[name], steps_per_epoch=4, optimizer="sgd"))
     trainers = XpnnTrainer(problem, "cuda"), XpnnTrainer(problem, "cpu")
     for trainer in trainers:
         trainer.train(5)

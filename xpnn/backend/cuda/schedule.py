@@ -9,7 +9,7 @@ finds one tile of a weight's gradient and applies the optimizer to it.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -44,8 +44,38 @@ class _Place:
     chain: list["_Place"]
 
 
-def _overlap(one: Tensor, other: Tensor) -> bool:
-    return one.extent.start < other.extent.stop and other.extent.start < one.extent.stop
+class _Touch(NamedTuple):
+    place: _Place
+    access: Access
+    extent: range
+
+    def overlaps(self, extent: range) -> bool:
+        return self.extent.start < extent.stop and extent.start < self.extent.stop
+
+
+class _History:
+    """The reads and writes of one buffer that a later task may have to wait for."""
+
+    def __init__(self) -> None:
+        self._reads: list[_Touch] = []
+        self._writes: list[_Touch] = []
+
+    def conflicts(self, access: Access) -> list[_Touch]:
+        extent = access.tensor.extent
+        touches = self._writes + self._reads if access.writes else self._writes
+        return [touch for touch in touches if touch.overlaps(extent)]
+
+    def add(self, place: _Place, access: Access) -> None:
+        """A write stands in for all that it waited for, which keeps a long recurrence linear."""
+        extent = access.tensor.extent
+        if not access.writes:
+            self._reads.append(_Touch(place, access, extent))
+            return
+        extents = [extent, *(t.extent for t in self.conflicts(access) if t.place is not place)]
+        for touches in (self._reads, self._writes):
+            touches[:] = [t for t in touches if t.place is place or not t.overlaps(extent)]
+        whole = range(min(one.start for one in extents), max(one.stop for one in extents))
+        self._writes.append(_Touch(place, access, whole))
 
 
 def _bands(tensor: Tensor) -> tuple[int, int, int] | None:
@@ -71,13 +101,12 @@ def _stays_in_block(stage: Stage, cut: Cut, own: Access, earlier: _Place, other:
     return is_banded and bands == _bands(other.tensor)
 
 
-def _place(task: Task, number: int, history: dict[Buffer, list[tuple[_Place, Access]]]) -> _Place:
+def _place(task: Task, number: int, history: dict[Buffer, _History]) -> _Place:
     """In the earliest wave that any of its cuts allows."""
     conflicts = [
         (own, earlier, other)
         for own in task.accesses
-        for earlier, other in history[own.tensor.buffer]
-        if (own.writes or other.writes) and _overlap(own.tensor, other.tensor)
+        for earlier, other, _ in history[own.tensor.buffer].conflicts(own)
     ]
 
     def first_wave(cut: Cut | None) -> int:
@@ -156,13 +185,13 @@ def _launches(jobs: list[Job], dtype: np.dtype, threads: int) -> Iterator[Launch
 
 def schedule(tasks: Sequence[Task], dtype: np.dtype, threads: int) -> list[Entry]:
     """What to queue, in order, to the same effect as the tasks one after another."""
-    history: dict[Buffer, list[tuple[_Place, Access]]] = defaultdict(list)
+    history: dict[Buffer, _History] = defaultdict(_History)
     waves: dict[int, list[_Place]] = defaultdict(list)
     for number, task in enumerate(tasks):
         place = _place(task, number, history)
         waves[place.wave].append(place)
         for access in task.accesses:
-            history[access.tensor.buffer].append((place, access))
+            history[access.tensor.buffer].add(place, access)
 
     entries: list[Entry] = []
     for _, places in sorted(waves.items()):
