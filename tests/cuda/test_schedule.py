@@ -1,5 +1,6 @@
 """Whatever is fused must come out as it would have, one operation after another."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from tests.support import normal
+from tests.support import ROOT, normal
 from xpnn.backend.cuda import stages
 from xpnn.backend.cuda.lowering import lower
 from xpnn.backend.cuda.schedule import MOST_STAGES, schedule
@@ -155,17 +156,8 @@ def entries_of(workload):
     return schedule(lower(drop_unused(*caught.value.args), tuning), REAL, tuning.threads)
 
 
-@pytest.mark.parametrize(
-    ("name", "kernels", "products"),
-    [
-        ("online", 2, 0),
-        ("tabular", 2, 0),
-        ("default", 2, 0),
-        ("medium", 2, 0),
-        ("wide", 7, 5),
-        ("narrow", 9, 15),
-    ],
-)
-def test_the_launches_a_step_are_as_documented(name, kernels, products):
-    kinds = [type(entry).__name__ for entry in entries_of((WORKLOADS | GPU_WORKLOADS)[name])]
-    assert (kinds.count("Launch"), kinds.count("Gemm")) == (kernels, products)
+@pytest.mark.parametrize("workload", (WORKLOADS | GPU_WORKLOADS).values(), ids=lambda one: one.name)
+def test_the_launches_a_step_are_as_documented(workload):
+    kinds = [type(entry).__name__ for entry in entries_of(replace(workload, steps_per_epoch=1))]
+    row = f"| {workload.name} | {kinds.count('Launch')} | {kinds.count('Gemm')} |"
+    assert row in (ROOT / "docs/gpu.md").read_text(encoding="utf-8").splitlines()
