@@ -3,7 +3,7 @@
 import secrets
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -318,12 +318,29 @@ class Network:
         """
         write_atomically(path, self._serialise(training_state))
 
-    def _serialise(self, training_state: bool = True, with_run: bool = False) -> bytes:
-        fit = self._fit
-        if fit is not None and not fit.is_between_steps:
+    def _require_rest(self) -> None:
+        if (fit := self._fit) is not None and not fit.is_between_steps:
             raise RuntimeError("the network is in the middle of fit; save it from a callback")
+
+    def _serialise(self, training_state: bool = True, with_run: bool = False) -> bytes:
+        self._require_rest()
+        fit = self._fit
         run = resume.record(fit) if fit is not None and with_run else self._state.run
         return serialise(self, training_state, run)
+
+    def export_onnx(self, path: PathLike, input_shape: Sequence[int | None] | None = None) -> None:
+        """Write `predict` as an ONNX model, from "input" to "output", for any size of batch.
+
+        `input_shape` is one sample's, with None for a free size. By default it follows the data
+        that the network has seen, or else its layers.
+        """
+        from xpnn.io.onnx.export import to_onnx
+
+        self._require_rest()
+        model = self._current_runner().model
+        with working_on(self._device):
+            content = to_onnx(model, input_shape)
+        write_atomically(path, content)
 
     def summary(self, input_shape: Shape | None = None) -> None:
         """Print the layers. `input_shape` is one sample's, where the first layer does not say."""

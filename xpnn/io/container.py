@@ -101,7 +101,7 @@ def _open(path: str) -> Any:
         start, size = file.read(_LENGTH_BYTES + 1), os.fstat(file.fileno()).st_size
     if size <= _LENGTH_BYTES:
         raise ValueError(f"it is truncated, or not a model file: it has only {size} bytes")
-    if not start.endswith(b"{"):
+    if not start.endswith(b"\0\0\0{"):  # the top of the header's length, and its first byte
         raise ValueError("it is not an xpnn model file, nor any safetensors file")
     if size < _LENGTH_BYTES + _header_length(start):
         raise ValueError(f"it is truncated: it ends inside its header, after {size:,} bytes")

@@ -1,0 +1,1 @@
+"""Export to ONNX. Importing any of its modules needs the `onnx` extra."""

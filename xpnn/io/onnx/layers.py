@@ -1,0 +1,189 @@
+"""Each built-in layer as ONNX nodes, in the form that it has when predicting."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from xpnn.backend.arrays import to_host
+from xpnn.io.onnx.graph import Edge, Graph
+from xpnn.layers.activation import ActivationLayer
+from xpnn.layers.attention import MultiHeadAttention
+from xpnn.layers.base import BaseLayer
+from xpnn.layers.dense import FCLayer
+from xpnn.layers.dropout import Dropout
+from xpnn.layers.embedding import Embedding, PositionEmbedding
+from xpnn.layers.images import Conv2D, GlobalAvgPool, _Pool2D
+from xpnn.layers.normalisation import BatchNorm, LayerNorm
+from xpnn.layers.recurrent import LSTM
+from xpnn.layers.reshape import Flatten
+from xpnn.layers.residual import Residual
+from xpnn_kernels.formulas.activations import LEAK
+
+_ONE_NODE = {
+    "relu": "Relu",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+    "elu": "Elu",
+    "softplus": "Softplus",
+    "softmax": "Softmax",
+}
+
+
+def _read(graph: Graph, layer: BaseLayer, *names: str) -> list[Edge]:
+    return graph.read(*(layer._parameters[name] for name in names))
+
+
+def _both(pair: Any) -> list[int]:
+    return np.broadcast_to(pair, 2).tolist()
+
+
+def _affine(graph: Graph, x: Edge, weights: Edge, bias: Edge) -> Edge:
+    if x.rank == 2:
+        return graph.add("Gemm", x, weights, bias)
+    return graph.add("Add", graph.add("MatMul", x, weights), bias)
+
+
+def _dense(graph: Graph, layer: FCLayer, x: Edge) -> Edge:
+    return _affine(graph, x, *_read(graph, layer, "weights", "bias"))
+
+
+def _activation(graph: Graph, layer: ActivationLayer, x: Edge) -> Edge:
+    if layer.name == "leaky_relu":  # LeakyRelu would round the slope to float32
+        return graph.add("Max", x, graph.add("Mul", x, graph.constant(LEAK)))
+    if layer.name == "swish":
+        return graph.add("Mul", x, graph.add("Sigmoid", x))
+    if layer.name == "gelu":
+        erf = graph.add("Erf", graph.add("Div", x, graph.constant(math.sqrt(2))))
+        twice = graph.add("Mul", x, graph.add("Add", erf, graph.constant(1)))
+        return graph.add("Mul", twice, graph.constant(0.5))
+    if layer.name in ("elu", "softplus") and graph.dtype == np.float64:
+        return _spelled_out(graph, layer.name, x)
+    return graph.add(_ONE_NODE[str(layer.name)], x)
+
+
+def _spelled_out(graph: Graph, name: str, x: Edge) -> Edge:
+    """ONNX Runtime has Elu and Softplus for float32 alone."""
+    one, above = graph.constant(1), graph.add("Relu", x)
+    if name == "elu":
+        below = graph.add("Exp", graph.add("Min", x, graph.constant(0)))
+        return graph.add("Add", above, graph.add("Sub", below, one))
+    small = graph.add("Exp", graph.add("Neg", graph.add("Abs", x)))
+    return graph.add("Add", above, graph.add("Log", graph.add("Add", small, one)))
+
+
+def _batch_norm(graph: Graph, layer: BatchNorm, x: Edge) -> Edge:
+    # ONNX holds an epsilon as float32, so the variance takes what that rounds off.
+    variance = graph.constant(layer.running_var + (layer.eps - float(np.float32(layer.eps))))
+    statistics = [*_read(graph, layer, "weights", "bias", "running_mean"), variance]
+    if x.rank in (2, 4):
+        return graph.add("BatchNormalization", x, *statistics, epsilon=layer.eps)
+    swap = (0, x.rank - 1, *range(2, x.rank - 1), 1)  # ONNX wants the features second
+    y = graph.add("BatchNormalization", graph.transpose(x, *swap), *statistics, epsilon=layer.eps)
+    return graph.transpose(y, *swap)
+
+
+def _layer_norm(graph: Graph, layer: LayerNorm, x: Edge) -> Edge:
+    gain, bias = _read(graph, layer, "weights", "bias")
+    if graph.dtype == np.float32:  # in which LayerNormalization is defined to work
+        return graph.add("LayerNormalization", x, gain, bias, epsilon=layer.eps)
+    centred = graph.add("Sub", x, graph.add("ReduceMean", x, axes=[-1]))
+    variance = graph.add("ReduceMean", graph.add("Mul", centred, centred), axes=[-1])
+    spread = graph.add("Sqrt", graph.add("Add", variance, graph.constant(layer.eps)))
+    return graph.add("Add", graph.add("Mul", graph.add("Div", centred, spread), gain), bias)
+
+
+def _convolution(graph: Graph, layer: Conv2D, x: Edge) -> Edge:
+    options: Any = {"strides": _both(layer.stride), "pads": _both(layer.padding) * 2}
+    return graph.add("Conv", x, *_read(graph, layer, "weights", "bias"), **options)
+
+
+def _pool(graph: Graph, layer: _Pool2D, x: Edge) -> Edge:
+    kind, stride = "MaxPool" if layer._takes_max else "AveragePool", layer.stride or layer.size
+    return graph.add(kind, x, kernel_shape=_both(layer.size), strides=_both(stride))
+
+
+def _global_pool(graph: Graph, layer: GlobalAvgPool, x: Edge) -> Edge:
+    return graph.add("ReduceMean", x, rank=2, axes=[1] if x.rank == 3 else [2, 3], keepdims=0)
+
+
+def _embedding(graph: Graph, layer: Embedding, x: Edge) -> Edge:
+    tokens = graph.add("Cast", x, to=TensorProto.INT64)
+    # Gather refuses a token that is too high, but would count a negative one from the end.
+    is_negative = graph.add("Less", tokens, graph.integers(0))
+    tokens = graph.add("Where", is_negative, graph.integers(layer.count), tokens)
+    return graph.add("Gather", *_read(graph, layer, "weights"), tokens, rank=x.rank + 1)
+
+
+def _positions(graph: Graph, layer: PositionEmbedding, x: Edge) -> Edge:
+    used = graph.add("Gather", *_read(graph, layer, "weights"), graph.steps(x))
+    return graph.add("Add", x, used)
+
+
+def _attention(graph: Graph, layer: MultiHeadAttention, x: Edge) -> Edge:
+    size = layer.width // layer.heads
+    qkv = _affine(graph, x, *_read(graph, layer, "qkv_weights", "qkv_bias"))
+    queries, keys, values = (
+        graph.reshape(part, 0, 0, layer.heads, size)
+        for part in graph.several("Split", [qkv], [3, 3, 3], axis=2)
+    )
+    queries, keys = graph.transpose(queries, 0, 2, 1, 3), graph.transpose(keys, 0, 2, 3, 1)
+    # A row, since ONNX Runtime would fold a single number into the product as a float32.
+    scale = graph.constant(np.full(size, 1 / math.sqrt(size)))
+    scores = graph.add("MatMul", graph.add("Mul", queries, scale), keys)
+    if layer.causal:
+        steps = graph.steps(x)
+        is_later = graph.add("Greater", steps, graph.reshape(steps, -1, 1))
+        scores = graph.add("Where", is_later, graph.constant(-np.inf), scores)
+    mixed = graph.add("MatMul", graph.add("Softmax", scores), graph.transpose(values, 0, 2, 1, 3))
+    mixed = graph.reshape(graph.transpose(mixed, 0, 2, 1, 3), 0, 0, layer.width)
+    return _affine(graph, mixed, *_read(graph, layer, "out_weights", "out_bias"))
+
+
+def _lstm(graph: Graph, layer: LSTM, x: Edge) -> Edge:
+    def reordered(array: Any) -> np.ndarray:
+        entry, forget, cell, output = np.split(to_host(array).T, 4)
+        return np.concatenate([entry, output, forget, cell])[None]
+
+    bias = reordered(layer.bias)
+    arrays = reordered(layer.input_weights), reordered(layer.hidden_weights), np.c_[bias, 0 * bias]
+    inputs = [graph.transpose(x, 1, 0, 2), *map(graph.constant, arrays)]
+    every, last = graph.several("LSTM", inputs, [4, 3], hidden_size=layer.hidden_size)
+    if layer.last_only:
+        return graph.add("Squeeze", last, graph.integers([0]), rank=2)
+    return graph.transpose(graph.add("Squeeze", every, graph.integers([1]), rank=3), 1, 0, 2)
+
+
+def _residual(graph: Graph, layer: Residual, x: Edge) -> Edge:
+    return graph.add("Add", chain(graph, layer.shortcut, x), chain(graph, layer.layers, x))
+
+
+# By `apply`, so that a subclass is exported only if it computes what its base does.
+_EXPORTERS: dict[Any, Callable[[Graph, Any, Edge], Edge]] = {
+    FCLayer.apply: _dense,
+    ActivationLayer.apply: _activation,
+    Dropout.apply: lambda graph, layer, x: x,
+    Flatten.apply: lambda graph, layer, x: graph.add("Flatten", x, rank=2),
+    Residual.apply: _residual,
+    BatchNorm.apply: _batch_norm,
+    LayerNorm.apply: _layer_norm,
+    Conv2D.apply: _convolution,
+    _Pool2D.apply: _pool,
+    GlobalAvgPool.apply: _global_pool,
+    Embedding.apply: _embedding,
+    PositionEmbedding.apply: _positions,
+    MultiHeadAttention.apply: _attention,
+    LSTM.apply: _lstm,
+}
+
+
+def can_export(layer: BaseLayer) -> bool:
+    return not layer.runs_in_python and getattr(type(layer), "apply", None) in _EXPORTERS
+
+
+def chain(graph: Graph, layers: Iterable[Any], x: Edge) -> Edge:
+    for layer in layers:
+        x = _EXPORTERS[type(layer).apply](graph, layer, x)
+    return x
