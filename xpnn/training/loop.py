@@ -206,7 +206,7 @@ class Fit:
     def _train(self, runner: Runner, progress: Progress) -> float:
         """The rest of the epoch, if part of it was done on such data, and else all of it."""
         clock = self.state.clock
-        if clock.course != self.course:
+        if clock.course != self.course or (clock.batches and not resume.starts_anew(self.data)):
             clock.course, clock.batches, clock.loss = self.course, 0, 0.0
         random = self.state.random(Stream.SHUFFLE, clock.epochs) if self.shuffle else None
         to_skip, rows = clock.batches, 0

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xpnn.callbacks import Callback, Checkpoint
+from xpnn.data.feeds import Feed
 from xpnn.training.model import parameters_of
 from xpnn.training.state import Run
 
@@ -18,6 +19,15 @@ def in_calling_order(callbacks: Sequence[Callback]) -> Sequence[Callback]:
     has_state = [type(callback).get_state is not Callback.get_state for callback in callbacks]
     end = max((index + 1 for index, has in enumerate(has_state) if has), default=0)
     return [*sorted(callbacks[:end], key=lambda c: isinstance(c, Checkpoint)), *callbacks[end:]]
+
+
+def starts_anew(data: Feed) -> bool:
+    """An iterator may have gone past the batches that were done, so none of its own are skipped."""
+    try:
+        data.require_rereading("resuming")
+    except ValueError:
+        return False
+    return True
 
 
 def _task(fit: "Fit") -> list[Any]:
