@@ -132,6 +132,8 @@ class Product(Operation):
     out: Value
     may_round: bool = False
     """Whether the CPU may round a and b to bfloat16."""
+    is_thin: bool = False
+    """A hint that a is mostly zeros, which a device may skip."""
 
     @property
     def reads(self) -> tuple[Value, ...]:

@@ -25,7 +25,7 @@ WIDTH = 8
 rank_one_update_at = record_reader(RANK_ONE_UPDATE)
 
 
-def _nonzero_finder(dtype: np.dtype) -> Any:
+def nonzero_finder(dtype: np.dtype) -> Any:
     read, size, compresses = scalar_reader(dtype), dtype.itemsize, host().has_mask_registers
 
     @instruction(types.int64)
@@ -87,10 +87,9 @@ def _for_each_width(vectors: Vectors, cols: ir.Value, emit: Callable[[Pieces], N
     vectors.switch(count, range(1, WIDTH + 1), emit_width)
 
 
-def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
-    """Takes a `MATMUL` of one row, b contiguous along its rows, and `packed_a` for a list."""
+def row_combiner(dtype: np.dtype) -> Any:
+    """Makes a function for out = bias + the listed rows of b, each times its element of a."""
     size, lanes = dtype.itemsize, host().lanes(dtype)
-    find_nonzero = _nonzero_finder(dtype)
 
     @instruction()
     def combine_rows(
@@ -124,21 +123,30 @@ def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
 
         _for_each_width(vectors, cols, emit)
 
-    def run(record: int, step: int) -> None:
-        args = matmul_at(record)
-        a, a_stride = element(args.a, step, 0, 0), args.a.col_stride
-        count = find_nonzero(a, a_stride, args.depth, args.packed_a)
-        out, _ = destination(args, step, 0, 0, args.cols)
-        col = 0
+    @helper
+    def combine(args: Any, step: int, found: int, count: int, a: int, out: int) -> None:
+        a_stride, col = args.a.col_stride, 0
         while col < args.cols:
             left = args.cols - col
             cols = min(even_share((left + lanes - 1) // lanes, WIDTH) * lanes, left)
             b, b_stride = element(args.b, step, 0, col), args.b.row_stride
             bias = args.bias + col * size if args.bias else 0
-            combine_rows(
-                args.packed_a, count, cols, a, a_stride, b, b_stride, bias, out + col * size
-            )
+            combine_rows(found, count, cols, a, a_stride, b, b_stride, bias, out + col * size)
             col += cols
+
+    return combine
+
+
+def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
+    """Takes a `MATMUL` of one row, b contiguous along its rows, and `packed_a` for a list."""
+    find_nonzero, combine = nonzero_finder(dtype), row_combiner(dtype)
+
+    def run(record: int, step: int) -> None:
+        args = matmul_at(record)
+        a = element(args.a, step, 0, 0)
+        count = find_nonzero(a, args.a.col_stride, args.depth, args.packed_a)
+        out, _ = destination(args, step, 0, 0, args.cols)
+        combine(args, step, args.packed_a, count, a, out)
         finish(args, step, 0, 0, 1, args.cols)
 
     return run
@@ -186,7 +194,7 @@ def row_times_transpose(dtype: np.dtype) -> Callable[[int, int], None]:
 def rank_one_update(dtype: np.dtype) -> Callable[[int, int], None]:
     """out -= lr * a @ b, for a column a and a contiguous row b. Takes a `RANK_ONE_UPDATE`."""
     size, lanes = dtype.itemsize, host().lanes(dtype)
-    find_nonzero = _nonzero_finder(dtype)
+    find_nonzero = nonzero_finder(dtype)
 
     @instruction()
     def update_rows(

@@ -63,6 +63,9 @@ MATMUL = _record(
     epilogue=CALL,
 )
 
+THIN_ROWS = 64
+"""The rows in a block of a product that skips zeros: one for each bit of an integer."""
+
 STACK_ITEM = _record("a", "b", "out")
 STACK = _record("count", "items", product=CALL)
 """Repeats a product, at the addresses that each STACK_ITEM gives."""

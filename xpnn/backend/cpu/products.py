@@ -13,7 +13,7 @@ from xpnn.backend.operations import BatchedMatmul, Matmul, Product
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import is_cached, kernel
 from xpnn_kernels.cpu.program import Call, Memory
-from xpnn_kernels.cpu.records import CACHE_LINE, MATMUL, RANK_ONE_UPDATE, STACK
+from xpnn_kernels.cpu.records import CACHE_LINE, MATMUL, RANK_ONE_UPDATE, STACK, THIN_ROWS
 from xpnn_kernels.formulas import updates
 
 
@@ -70,6 +70,7 @@ def multiply(
     bias: Tensor | None = None,
     epilogue: Epilogue | None = None,
     is_one_column: bool = False,
+    is_thin: bool = False,
 ) -> Call:
     """One thread's call for out = a @ b + bias."""
     assert is_row_major(out)
@@ -86,6 +87,10 @@ def multiply(
         fields["packed_a"] = memory.scratch(part, "a", _list_bytes(depth))
     elif is_one_row and is_row_major(left):
         function = kernels.row_times_transpose
+    elif is_thin and is_row_major(b) and not a.in_pairs:
+        function, strip_elements = kernel("thin", "thin_matmul", b.dtype), THIN_ROWS * cols
+        lists = 1 if is_row_major(a.corner) else THIN_ROWS
+        fields["packed_a"] = memory.scratch(part, "a", lists * _list_bytes(depth))
     else:
         function = _bfloat16_kernel(b.dtype) if a.in_pairs else kernels.matmul
         fields |= (cut := blocks(a, b, part, memory, epilogue.whole if epilogue else ()))
@@ -128,12 +133,10 @@ def _share(op: Product | FusedMatmul, part: int, rows: slice, cols: slice, memor
     bias = None if product.bias is None else product.bias[:, cols]
     epilogue, reads, writes = _epilogue(op, part, rows, cols, memory)
     reads += [a.touched, b] if bias is None else [a.touched, b, bias]
-    return Share(
-        part,
-        multiply(a, b, out, part, memory, bias, epilogue, product.out.shape[1] == 1),
-        reads,
-        [out, *writes],
+    call = multiply(
+        a, b, out, part, memory, bias, epilogue, product.out.shape[1] == 1, product.is_thin
     )
+    return Share(part, call, reads, [out, *writes])
 
 
 def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: Memory) -> Share:

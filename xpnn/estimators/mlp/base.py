@@ -20,7 +20,7 @@ from xpnn.estimators.mlp.lbfgs import run_lbfgs
 from xpnn.estimators.mlp.model import ScaledModel, glorot_weights
 from xpnn.estimators.mlp.objective import Objective, Rows
 from xpnn.estimators.mlp.raw import RawView, raw_network
-from xpnn.estimators.mlp.scaling import Scaling, robust_scaling
+from xpnn.estimators.mlp.scaling import Scaling, density, robust_scaling
 from xpnn.estimators.mlp.settings import Settings, check_settings, hidden_sizes
 from xpnn.estimators.mlp.stochastic import Pace, StochasticRun
 from xpnn.network import Network
@@ -177,7 +177,8 @@ class BaseMLP(Settings, BaseEstimator, ABC):
         for scaling in scalings:
             if scaling is not None and is_stream:
                 scaling.expect_stream(len(data.y))
-        model = ScaledModel(weights, self, objective, scalings, dtype, _seed(random))
+        share = density(data.x, scalings[0])
+        model = ScaledModel(weights, self, objective, scalings, dtype, _seed(random), share)
         model.ignore_constant_columns()
         if not self.__sklearn_is_fitted__():
             self._view = RawView()

@@ -17,7 +17,7 @@ from xpnn.estimators.mlp.scaling import Scaling, subtract_sparse
 from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import Backward, BaseLayer, FusedLayer
-from xpnn.layers.dense import FCLayer
+from xpnn.layers.dense import FCLayer, affine
 from xpnn.layers.dropout import Dropout
 from xpnn.network import Network
 from xpnn.parameter import Parameter
@@ -28,6 +28,8 @@ Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 
 # Below this share of stored values, SciPy's sparse product beats a dense one.
 _SPARSE_ENOUGH = 0.02
+# And below this share of scaled values that are not zero, the engine gains by skipping the zeros.
+_THIN_ENOUGH = 0.15
 
 
 class Standardise(FusedLayer):
@@ -47,12 +49,19 @@ class Standardise(FusedLayer):
         return ops.map(formula, x, *map(ops.read, self._parameters.values())), lambda error: error
 
 
+class ThinFCLayer(FCLayer):
+    """For an input that is mostly zeros."""
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        return affine(ops, x, self._parameters["weights"], self._parameters["bias"], is_thin=True)
+
+
 def _host_copy(array: Array) -> np.ndarray:
     return np.array(to_host(array))
 
 
-def dense_layer(matrix: np.ndarray, bias: np.ndarray) -> FCLayer:
-    layer = FCLayer(*matrix.shape)
+def dense_layer(matrix: np.ndarray, bias: np.ndarray, is_thin: bool = False) -> FCLayer:
+    layer = (ThinFCLayer if is_thin else FCLayer)(*matrix.shape)
     layer.weights, layer.bias = matrix, bias
     return layer
 
@@ -78,7 +87,9 @@ class ScaledModel:
         scalings: tuple[Scaling | None, Scaling | None],
         dtype: np.dtype,
         seed: int,
+        density: float = 1.0,
     ) -> None:
+        self._is_thin = density < _THIN_ENOUGH
         self.objective, self.dtype, self.seed = objective, dtype, seed
         self.inputs, self.targets = scalings
         self._front = [] if self.inputs is None else [Standardise(self.inputs, dtype)]
@@ -87,7 +98,8 @@ class ScaledModel:
         self.replace_layers(weights)
 
     def replace_layers(self, weights: Weights) -> None:
-        self.dense = [dense_layer(*pair) for pair in weights]
+        first, *others = weights
+        self.dense = [dense_layer(*first, self._is_thin), *(dense_layer(*pair) for pair in others)]
         self.restart(self.seed)
 
     def restart(self, seed: int) -> None:

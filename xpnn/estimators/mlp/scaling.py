@@ -68,6 +68,13 @@ def sample_rows(count: int) -> np.ndarray | slice:
     return np.sort(np.random.default_rng(0).choice(count, _SAMPLE_ROWS, replace=False))
 
 
+def density(x: Any, scaling: Scaling | None) -> float:
+    """About what share of the scaled values are not zero."""
+    sample = x[:: 1 + x.shape[0] // 256]
+    centre = np.zeros(x.shape[1]) if scaling is None else scaling.centre
+    return len(_distances(sample, centre)[0]) / (sample.shape[0] * sample.shape[1])
+
+
 def robust_scaling(x: Any, weights: np.ndarray | None, dtype: np.dtype, clips: bool) -> Scaling:
     """The median, and a spread that for normal values is their deviation. `x` may be sparse."""
     if weights is not None and not weights.all():

@@ -1,0 +1,37 @@
+"""The MLP estimators give on a GPU what they give on the CPU."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from xpnn import MLPClassifier, MLPRegressor
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+X = np.random.default_rng(0).normal(size=(12, 3)) * [1, 100, 0] + 5
+Y = np.arange(12) % 3
+
+
+@pytest.mark.parametrize(
+    "options", [{"solver": "lbfgs"}, {"early_stopping": True, "validation_fraction": 0.25}], ids=str
+)
+def test_fit(gpu, options):
+    on_gpu, on_cpu = (
+        MLPClassifier(3, max_iter=2, random_state=0, device=device, **options).fit(X, Y)
+        for device in ("cuda", "cpu")
+    )
+    assert on_gpu.network_.device == "cuda"
+    assert_allclose(on_gpu.predict_proba(gpu.asarray(X)), on_cpu.predict_proba(X), atol=1e-8)
+
+
+def test_a_stream_with_an_edit_and_a_pickle(gpu):
+    results = []
+    for device in ("cuda", "cpu"):
+        mlp = MLPRegressor(hidden_layer_sizes=3, solver="sgd", random_state=0, device=device)
+        mlp.partial_fit(X[:1], Y[:1]).coefs_[1][0] = 0
+        mlp = pickle.loads(pickle.dumps(mlp)).partial_fit(X, Y)
+        results.append([mlp.predict(X), mlp.coefs_[0], *mlp.hidden_activations(X)])
+    for found, expected in zip(*results, strict=True):
+        assert_allclose(found, expected, atol=1e-8)
