@@ -40,7 +40,9 @@ def _check(layer: BaseLayer, x: np.ndarray, device: str, tolerance: float) -> No
     parameters = layer.named_parameters()
     for parameter in parameters.values():
         parameter.join(x.dtype, lambda: random)
-    pull = random.normal(size=np.shape(run(layer)))
+    output = run(layer)
+    pull = random.normal(size=np.shape(output))
+    noise = 1e-9 * max(1, np.abs(output * pull).sum())  # what rounding leaves in a difference
     move([layer], TrainingState(0), "cpu")
 
     # Each call gets its own copy, so that a random layer draws the same numbers every time.
@@ -64,7 +66,6 @@ def _check(layer: BaseLayer, x: np.ndarray, device: str, tolerance: float) -> No
         measured = np.array([_slope(objective, array, pick) for pick in picks])
         errors = np.abs(measured - gradient[picks])
         worst = errors.argmax()
-        noise = 1e-9 * max(1, abs(objective()))  # what rounding leaves in a difference
         if not errors[worst] <= tolerance * np.abs(measured).max() + noise:
             place = tuple(map(int, np.unravel_index(picks[worst], array.shape)))
             raise AssertionError(

@@ -5,6 +5,7 @@ import ctypes
 import math
 import os
 import threading
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.records import CACHE_LINE, CALL, JOB, MAILBOX, PROGRESS
+from xpnn_kernels.cpu.staffing import Staffing
 
 MAX_PARTS = 256
 
@@ -88,14 +90,11 @@ class Program:
             table = memory.allocate(len(calls) + 1, CALL)
             table[:-1] = [tuple(call) for call in calls]
             schedule[index] = address_of(table)
-        self._job = memory.record(
-            JOB,
-            phases=len(phases),
-            parts=self.parts,
-            schedule=address_of(schedule),
-            progress=address_of(memory.allocate(self.parts, PROGRESS)),
-            mailboxes=address_of(_mailboxes),
-        )
+        job = {"phases": len(phases), "parts": self.parts, "schedule": address_of(schedule)}
+        progress = address_of(memory.allocate(self.parts, PROGRESS))
+        self._job = memory.record(JOB, **job)
+        self._team_job = memory.record(JOB, **job, progress=progress, mailboxes=address_of(_mailboxes))
+        self._staffing = Staffing()
         self._lead = c_function(kernel("replay", "lead"))
         self._serve = c_function(kernel("replay", "serve"))
         # With its arguments ready made, a call costs a third as much.
@@ -103,9 +102,20 @@ class Program:
         self.run_once = partial(once, ctypes.c_void_p(self._job), None)
 
     def run(self, steps: int, first: int = 0) -> None:
+        span = first << 32 | first + steps - 1
+        if self.parts == 1:
+            self._lead(self._job, span)
+            return
+        together = self._staffing.together
+        if together:
+            self._hire()
+        start, cpu_start = time.perf_counter(), time.thread_time()
+        self._lead(self._team_job if together else self._job, span)
+        self._staffing.note(steps, time.perf_counter() - start, time.thread_time() - cpu_start)
+
+    def _hire(self) -> None:
         for part in range(1, self.parts):
             if not _staffed[part]:
                 mailbox = address_of(_mailboxes[part:])
                 with contextlib.suppress(RuntimeError):  # no thread to be had: its part gets done
                     threading.Thread(target=self._serve, args=(mailbox, part), name="xpnn").start()
-        self._lead(self._job, first << 32 | first + steps - 1)

@@ -137,7 +137,7 @@ JOB = _record(
     "schedule",
     # A PROGRESS for each part.
     "progress",
-    # A MAILBOX for each part. The first part is the caller's, and its mailbox locks the others.
+    # A MAILBOX for each part, or 0 to work alone. The first is the caller's, and locks the others.
     "mailboxes",
 )
 

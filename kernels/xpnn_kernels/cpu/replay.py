@@ -85,7 +85,7 @@ def lead() -> Callable[[int, int], None]:
         job = job_at(record)
         job.first_step, job.last_step = span >> 32, span & 0xFFFFFFFF
         mode = flush_subnormals()
-        if job.parts > 1 and swap_if(job.mailboxes + STATE, IDLE, BUSY):
+        if job.mailboxes and swap_if(job.mailboxes + STATE, IDLE, BUSY):
             for part in range(job.parts):
                 release(job.progress + part * PROGRESS_BYTES + CLAIMED, 0)
                 release(job.progress + part * PROGRESS_BYTES + FINISHED, 0)

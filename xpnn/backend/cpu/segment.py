@@ -33,6 +33,7 @@ from xpnn_kernels.cpu.records import CACHE_LINE, MATRIX, SPARSE
 
 # With fewer multiply-adds than this in a step, a second thread costs more than it saves.
 WORK_FOR_TWO_THREADS = 1_500_000
+_LONGEST_SUM = 4096  # rows; rounding builds up in a longer one
 
 
 def has_kernel(operation: Operation) -> bool:
@@ -82,7 +83,7 @@ class CompiledSegment:
             yield product_shares(self._unsummed.popitem()[1], self._parts, self._memory)
 
     def _partial_sums(self, out: Tensor, count: int) -> list[Tensor]:
-        """Somewhere for each of `count` threads to put its part of `out`."""
+        """Somewhere to put each of `count` parts of `out`."""
         if count == 1:
             return [out]
         stride = out.size + -out.size % (CACHE_LINE // out.dtype.itemsize)
@@ -101,11 +102,12 @@ class CompiledSegment:
             self._sources.append((op.source, slot))
             return gather_shares(op, address_of(slot), parts, memory)
         if isinstance(op, SumColumns):
-            slices, cols = split(op.shape[0], parts), slice(0, op.shape[1])
+            each = math.ceil(op.shape[0] / (parts * _LONGEST_SUM))
+            slices, cols = split(op.shape[0], parts * each), slice(0, op.shape[1])
             sums = zip(*(self._partial_sums(out, len(slices)) for out in op.outputs), strict=True)
             return [
-                map_share(replace(op, outputs=outputs), part, rows, cols, memory)
-                for part, (rows, outputs) in enumerate(zip(slices, sums, strict=True))
+                map_share(replace(op, outputs=outputs), piece // each, rows, cols, memory)
+                for piece, (rows, outputs) in enumerate(zip(slices, sums, strict=True))
             ]
         if isinstance(op, Product) and is_deep(op):
             slices = split(op.depth, parts)

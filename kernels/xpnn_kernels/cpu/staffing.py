@@ -1,0 +1,51 @@
+"""Whether helper threads are paying their way."""
+
+import math
+
+# A team is timed over several of the system's time slices, to see whether it keeps its cores.
+_WINDOW_SECONDS = {True: 0.02, False: 0.004}
+_FIRST_TRIAL_SECONDS = {True: 0.5, False: 0.06}
+_LONGEST_WAIT_SECONDS = 4.0
+_WINDOWS_BETWEEN_TRIALS = 25
+_MARGIN = 0.95
+_CROWDED = 0.8
+
+
+class Staffing:
+    """Times a program both with helpers and alone, and keeps to the faster way.
+
+    Helpers lose when other programs hold the cores, or the cores are far apart. The slower way is
+    tried again at growing intervals. Both do the same parts, so the results are the same.
+    """
+
+    def __init__(self) -> None:
+        self.together = True
+        """How to do the next run."""
+        self._choice = True
+        self._pace = {True: math.inf, False: math.inf}
+        self._seconds = self._cpu_seconds = 0.0
+        self._steps = 0
+        self._interval = self._until_trial = _FIRST_TRIAL_SECONDS[True]
+
+    def note(self, steps: int, seconds: float, cpu_seconds: float) -> None:
+        """Take in a run's length, and how much of it the calling thread had a core for."""
+        self._steps += steps
+        self._seconds += seconds
+        self._cpu_seconds += cpu_seconds
+        if self._seconds >= _WINDOW_SECONDS[self.together]:
+            self._decide(self._seconds, is_crowded=self._cpu_seconds < _CROWDED * self._seconds)
+            self._steps, self._seconds, self._cpu_seconds = 0, 0.0, 0.0
+
+    def _decide(self, window: float, is_crowded: bool) -> None:
+        choice, was_trial = self._choice, self.together != self._choice
+        self._pace[self.together] = window / self._steps
+        if self._pace[not choice] < _MARGIN * self._pace[choice]:
+            self._choice = not choice
+            self._interval = self._until_trial = _FIRST_TRIAL_SECONDS[self._choice]
+        elif was_trial:
+            longer = min(2 * self._interval, _LONGEST_WAIT_SECONDS)
+            self._interval = self._until_trial = max(longer, _WINDOWS_BETWEEN_TRIALS * window)
+        else:
+            is_untried = self._pace[False] == math.inf
+            self._until_trial = 0 if is_crowded and is_untried else self._until_trial - window
+        self.together = self._choice if self._until_trial > 0 else not self._choice

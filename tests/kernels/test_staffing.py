@@ -1,0 +1,29 @@
+"""The choice between a team and one thread, on made-up timings."""
+
+import pytest
+
+from xpnn_kernels.cpu.staffing import Staffing
+
+
+def total_time(staffing, runs, together, alone, share_of_core=1.0):
+    total = 0
+    for _ in range(runs):
+        seconds = together if staffing.together else alone
+        staffing.note(10, seconds, seconds * (share_of_core if staffing.together else 1))
+        total += seconds
+    return total
+
+
+@pytest.mark.parametrize("run_seconds", [1e-4, 1e-2, 1])
+@pytest.mark.parametrize(("together", "alone"), [(1, 2), (1.5, 1), (4, 1)])
+def test_it_costs_little_more_than_the_faster_way(together, alone, run_seconds):
+    runs = max(int(30 / run_seconds), 500)
+    taken = total_time(Staffing(), runs, together * run_seconds, alone * run_seconds)
+    assert taken < 1.06 * runs * run_seconds
+
+
+def test_it_leaves_crowded_cores_at_once_and_comes_back_when_they_are_free():
+    staffing = Staffing()
+    assert total_time(staffing, 30, 0.04, 0.01, share_of_core=0.5) < 1.3 * 30 * 0.01
+    total_time(staffing, 500, 0.005, 0.01)
+    assert total_time(staffing, 500, 0.005, 0.01) < 1.05 * 500 * 0.005
