@@ -13,7 +13,18 @@ from tests.support import (
     slopes,
     weights_of,
 )
-from xpnn import SGD, ActivationLayer, Dropout, FCLayer, Flatten, Network, check_gradients
+from xpnn import (
+    SGD,
+    ActivationLayer,
+    BatchNorm,
+    Conv2D,
+    Dropout,
+    FCLayer,
+    Flatten,
+    Network,
+    Residual,
+    check_gradients,
+)
 
 LAYERS = {
     **{name: lambda name=name: ActivationLayer(name) for name in ACTIVATIONS},
@@ -69,3 +80,9 @@ def test_a_wrong_gradient_is_caught_and_named(culprit, factor):
 def test_a_derivative_that_expects_the_output_is_caught():
     with pytest.raises(AssertionError, match="finite differences"):
         check_gradients(ActivationLayer(np.tanh, lambda y: 1 - y**2), normal(4, 5))
+
+
+def test_a_gradient_that_is_truly_zero_passes():
+    """Batch norm cancels the bias before it."""
+    block = Residual([Conv2D(7, 7, 3, padding=1), BatchNorm(7)])
+    assert check_gradients(block, np.random.default_rng(0).normal(size=(3, 7, 6, 6)))

@@ -93,7 +93,9 @@ class Program:
         job = {"phases": len(phases), "parts": self.parts, "schedule": address_of(schedule)}
         progress = address_of(memory.allocate(self.parts, PROGRESS))
         self._job = memory.record(JOB, **job)
-        self._team_job = memory.record(JOB, **job, progress=progress, mailboxes=address_of(_mailboxes))
+        self._team_job = memory.record(
+            JOB, **job, progress=progress, mailboxes=address_of(_mailboxes)
+        )
         self._staffing = Staffing()
         self._lead = c_function(kernel("replay", "lead"))
         self._serve = c_function(kernel("replay", "serve"))
