@@ -80,6 +80,12 @@ def test_a_token_out_of_range_is_refused(run, token, place):
         run(layer, np.array([[3], [token]]))
 
 
+@pytest.mark.parametrize("first", [xpnn.Flatten, xpnn.Dropout])
+def test_tokens_are_checked_behind_a_layer_that_hands_them_on(first):
+    with pytest.raises(ValueError, match="from 0 to 6"):
+        Network([first(), Embedding(7, 1)]).predict([[1, 2], [9, 1]])
+
+
 def test_a_bad_token_in_the_last_row_is_found_before_any_step():
     net = Network([Embedding(7, 3), FCLayer(3, 7)], "cross_entropy")
     x, before = np.ones((100, 4), int), weights_of(net)

@@ -221,7 +221,8 @@ def record_chain(
                 f"layer {index}, {layer!r}, cannot take an input of shape "
                 f"{batch_shape(values[-1].shape[1:])}: {error}"
             ) from error
-        values.append(output)
+        # Only a first layer checks the input, and for itself: one that hands it on has not.
+        values.append(copy.copy(output) if output is ops.checked_input else output)
         backwards.append(backward)
     return values, backwards
 
