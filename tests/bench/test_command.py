@@ -63,6 +63,17 @@ def test_bad_arguments_are_explained(capsys, line, message):
     assert message in capsys.readouterr().err.splitlines()[-1]
 
 
+def test_bfloat16_is_measured_against_float32_peers(torch):
+    line = "--device cpu --precision bfloat16 --contenders xpnn numpy torch"
+    contenders = parse_arguments(line.split()).contenders
+    assert [(one.name, one.is_peer, one.precision) for one in contenders] == [
+        ("xpnn", False, None),
+        ("numpy", True, "full"),
+        ("torch", True, "full"),
+        ("torch-bf16", False, None),
+    ]
+
+
 def test_damaged_data_is_an_error(tmp_path):
     (tmp_path / "california_housing.csv").write_text("not a table")
     with pytest.raises(SystemExit, match="not the California housing table"):

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from xpnn.bench import layers, networks
 from xpnn.bench.contenders import all_contenders, scikit_learn
+from xpnn.bench.contenders.xpnn_fit import XpnnTrainer
 from xpnn.bench.problem import make_problem, training_loss
-from xpnn.bench.workloads import Workload
+from xpnn.bench.workloads import ACTIVATIONS, Workload
 
 TINY = Workload("tiny", (4, 5, 3), batch_size=6, steps_per_epoch=2, dtype="float64", shuffle=False)
 CASES = {
@@ -105,6 +107,54 @@ def test_float32_stays_float32_and_rows_are_shuffled(train, name):
     for variant, weights in train(name, make_problem(replace(workload, shuffle=True))).items():
         assert weights.dtype == np.float32
         assert 1e-5 < np.abs(weights - in_order[variant]).max() < 1e-2
+
+
+def deep(network, optimizer):
+    return replace(TINY, widths=(), network=network, optimizer=optimizer)
+
+
+EVERY_ACTIVATION = networks.Architecture(
+    "every activation",
+    (4,),
+    tuple(layers.Residual((layers.Dense(4, 4), layers.Activation(name))) for name in ACTIVATIONS),
+)
+DEEP_CASES = {
+    "convnet": deep(networks.convnet((1, 11, 12), (3, 2), 2, 5), "adam"),
+    "resnet": deep(networks.resnet((2, 5, 6), (2, 3), activation="elu"), "adamw"),
+    "transformer": deep(networks.transformer(5, 6, heads=2, blocks=1), "momentum"),
+    "lstm": deep(networks.lstm(5, 3, 4), "adam"),
+    "activations": deep(EVERY_ACTIVATION, "rmsprop"),
+}
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+@pytest.mark.parametrize("case", DEEP_CASES)
+def test_peers_train_deep_networks_to_xpnns_weights(train, name, case):
+    problem = make_problem(DEEP_CASES[case])
+    (expected,) = train("xpnn", problem).values()
+    assert np.abs(expected - flatten(problem.initial_parameters)).max() > 1e-4
+    for variant, weights in train(name, problem).items():
+        assert_allclose(weights, expected, atol=1e-9, rtol=0, err_msg=variant)
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_bfloat16_rounds_the_products_and_keeps_float32_weights(train, name):
+    workload = replace(TINY, widths=(64, 64, 3), batch_size=64, dtype="float32", optimizer="sgd")
+    full, *_ = train(name, make_problem(workload)).values()
+    rounded = train(name, make_problem(replace(workload, precision="bfloat16")))
+    # The first variant casts. PyTorch's later ones only allow what a processor may not have.
+    assert np.abs(next(iter(rounded.values())) - full).max() > 1e-6
+    for weights in rounded.values():
+        assert weights.dtype == np.float32
+        assert_allclose(weights, full, atol=1e-3)
+
+
+@pytest.mark.parametrize("case", DEEP_CASES)
+def test_the_judges_loss_is_that_of_a_training_step(case):
+    problem = make_problem(replace(DEEP_CASES[case], steps_per_epoch=1))
+    network = XpnnTrainer(problem, "cpu", compiled=False).network
+    (loss,) = network.fit(problem.x, problem.y, 1, len(problem.x), verbose=False).loss
+    assert training_loss(problem, problem.initial_parameters) == pytest.approx(loss, rel=1e-12)
 
 
 def test_scikit_learn_says_that_its_output_is_linear():

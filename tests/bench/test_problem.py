@@ -16,6 +16,26 @@ def test_flops_leave_out_the_gradient_of_the_input():
     assert WORKLOADS["default"].flops_per_step == forward + weight_gradients + 2 * 200 * 100 * 10
 
 
+def test_flops_of_convolutions_and_recurrence():
+    first, rest = 24 * 24 * 6 * 25, 8 * 8 * 16 * 150 + 256 * 120 + 120 * 10
+    assert WORKLOADS["lenet"].flops_per_step == 2 * 64 * (2 * first + 3 * rest)
+    assert WORKLOADS["lstm"].flops_per_step == 2 * 32 * 64 * 3 * (192 * 512 + 128 * 65)
+
+
+def test_shakespeares_targets_are_the_next_characters(data_folder):
+    problem = make_problem(WORKLOADS["transformer"], data_folder)
+    text = (data_folder / "tinyshakespeare.txt").read_text()
+    alphabet = np.array(sorted(set(text)))
+    assert "".join(alphabet[problem.x[1]]) == text[64:128]
+    assert "".join(alphabet[problem.y[1]]) == text[65:129]
+
+
+def test_a_text_of_too_many_characters_is_refused(tmp_path):
+    (tmp_path / "tinyshakespeare.txt").write_bytes(bytes(range(256)))
+    with pytest.raises(ValueError, match="at most 65 different"):
+        make_problem(WORKLOADS["lstm"], tmp_path)
+
+
 @pytest.mark.parametrize(
     ("loss", "y", "expected"),
     [("mse", [[1.0, 3.0]], (4 + 0) / 2), ("cross_entropy", [0], np.log(1 + np.exp(4)))],

@@ -1,11 +1,14 @@
 import multiprocessing
 import os
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from xpnn.bench.contenders import Contender
 from xpnn.bench.problem import make_problem, training_loss
 from xpnn.bench.race import race
+from xpnn.bench.worker import Workers
 from xpnn.bench.workloads import Workload
 
 PROBLEM = make_problem(Workload("small", (3, 2), batch_size=2, epochs_per_round=7))
@@ -58,6 +61,27 @@ def test_contenders_alternate_in_clean_processes_of_their_own(mock_contender, mo
     assert (a.variant, len(a.step_seconds)) == ("quick", 3)
     assert a.loss == pytest.approx(training_loss(PROBLEM, PROBLEM.initial_parameters))
     assert multiprocessing.active_children() == []
+
+
+def test_processes_are_kept_between_races_and_replaced_if_they_die(mock_contender):
+    contenders = [mock_contender("lives"), mock_contender("crashes", "os._exit(7)")]
+    with closing(Workers()) as workers:
+        first, second = (race(PROBLEM, contenders, 1, workers) for _ in range(2))
+    assert first[0].notes[0] == second[0].notes[0]
+    assert first[1].notes[0] != second[1].notes[0]
+    assert multiprocessing.active_children() == []
+
+
+def test_a_plain_contender_sits_out_what_it_cannot_express(mock_contender):
+    problem = make_problem(replace(PROBLEM.workload, activation="gelu"))
+    assert race(problem, [replace(mock_contender("plain"), is_plain=True)], rounds=1) == []
+
+
+def test_a_contenders_own_precision_overrides_the_workloads(mock_contender):
+    pinned = mock_contender("pinned", "raise ValueError(self.problem.workload.precision)")
+    problem = make_problem(replace(PROBLEM.workload, precision="bfloat16"))
+    results = race(problem, [replace(pinned, precision="full"), pinned], rounds=1)
+    assert [result.error for result in results] == ["ValueError: full", "ValueError: bfloat16"]
 
 
 def test_failures_do_not_stop_the_others(mock_contender):

@@ -13,9 +13,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 VECTOR_BYTES = {"haswell": 32, "generic": 16}
-FILES = [
-    f"tests/kernels/test_{name}.py" for name in ("products", "gather", "formulas", "elementary")
-]
+NAMES = "products", "gather", "formulas", "elementary", "moves", "windows", "stacks_and_sums"
+FILES = [f"tests/kernels/test_{name}.py" for name in NAMES]
 SCRIPT = """
     import pytest
     from xpnn_kernels.cpu.target import host

@@ -58,10 +58,10 @@ class TorchTrainer(Trainer):
 
     def train(self, epochs: int) -> None:
         torch.set_num_threads(self.threads)
-        if self.workload.precision == "bfloat16" and not self.x.is_cuda:
-            onednn = torch.backends.mkldnn
-            for kind in (onednn.matmul, onednn.conv, onednn.rnn):
-                kind.fp32_precision = "ieee" if self.style.autocast else "bf16"
+        rounds_products = self.workload.precision == "bfloat16" and not self.style.autocast
+        onednn = torch.backends.mkldnn
+        for kind in (onednn.matmul, onednn.conv, onednn.rnn):
+            kind.fp32_precision = "bf16" if rounds_products else "none"
         for _ in range(epochs):
             self.run_epoch(torch.as_tensor(next(self.epoch_batches), device=self.x.device))
         if self.x.is_cuda:
