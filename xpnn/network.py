@@ -244,8 +244,9 @@ class Network:
         device = model.device
         with working_on(device):
             whole = self._placed(self._feed_for_loss(model, x, y, sample_weight), is_reused=True)
-            if epochs > 1 or measures:
-                whole.require_rereading(f"epochs={epochs}" if epochs > 1 else "metrics")
+            passes = epochs if until_epoch is None else until_epoch - self.epochs_done
+            if passes > 1 or measures:
+                whole.require_rereading(f"{passes} epochs" if passes > 1 else "metrics")
             data, held_out = self._hold_out(model, whole, validation)
             if not self._fitting.acquire(blocking=False):
                 raise RuntimeError("this network is already being trained by another call to fit")
