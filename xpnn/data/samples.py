@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xpnn.backend.arrays import Array, Shape, as_real_array, is_sparse, lies_on_gpu, to_host
 from xpnn.data.validation import require_between, require_finite
+
+if TYPE_CHECKING:
+    from xpnn.distributed.reduction import Portion
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Samples:
     """Their mean over `rows` is one."""
     rows: np.ndarray | None = None
     """The rows that belong to the set; None for all."""
+    portion_of: Callable[[int], "Portion"] | None = None
+    """Where ranks train together: which rows of a batch of that size are this one's."""
 
     def __len__(self) -> int:
         return self.x.shape[0] if self.rows is None else len(self.rows)

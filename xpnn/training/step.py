@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from xpnn.optimizers import Rule
 from xpnn.parameter import Parameter
 from xpnn.training.model import Model
 from xpnn_kernels.formulas import arithmetic, updates
+
+if TYPE_CHECKING:
+    from xpnn.distributed.reduction import Portion
 
 
 class _Limits(NamedTuple):
@@ -51,13 +54,16 @@ class Layout(NamedTuple):
     """The dtype, width and sparseness of x, then of y and the weights where there are any."""
     update: Update | None = None
     keeps_outputs: bool = False
+    portion: "Portion | None" = None
+    """Where ranks train together, this one's part of the rows."""
 
     @classmethod
     def of(
         cls, samples: Samples, rows: int, update: Update | None = None, keeps_outputs: bool = False
     ) -> "Layout":
         columns = tuple([(m.dtype, m.shape[1], is_sparse(m)) for m in samples.matrices])
-        return cls(rows, samples.x_shape, columns, update, keeps_outputs)
+        portion = samples.portion_of(rows) if samples.portion_of else None
+        return cls(rows, samples.x_shape, columns, update, keeps_outputs, portion)
 
 
 def _plan(model: Model, operations: list[Operation], compiled: bool) -> BasePlan:
@@ -98,11 +104,15 @@ class Step:
     ) -> None:
         self.capacity = _steps_a_run(model, layout)
         xp = array_module(model.device)
-        ops = Recorder(xp, model.dtype, layout.update is not None, self.capacity)
+        portion = layout.portion
+        rank = None if portion is None else portion.recorder(xp, model.dtype, self.capacity)
+        ops = rank or Recorder(xp, model.dtype, layout.update is not None, self.capacity)
         self.indices, indices = ops.table((layout.rows, 1), np.int64)
+        if portion is not None:
+            indices = indices[portion.rows]
         self._sources = [Source(*column) for column in layout.columns]
         x, *targets = (ops.gather(source, indices) for source in self._sources)
-        x = x.reshape(layout.rows, *model.input_shape(layout.x_shape))
+        x = x.reshape(x.shape[0], *model.input_shape(layout.x_shape))
         values, backwards = model.forward(ops, x)
 
         if layout.keeps_outputs:
@@ -111,10 +121,14 @@ class Step:
         if targets:
             if model.loss_absorbs_last_layer:
                 del values[-1], backwards[-1]
-            gradient = self._record_loss(ops, model, ops.contiguous(values[-1]), *targets)
+            losses, gradient = self._record_loss(ops, model, ops.contiguous(values[-1]), *targets)
         if layout.update is not None:
+            if rank is not None:
+                gradient = rank.weighted(gradient)
             for backward in reversed(backwards):
                 gradient = backward(gradient)
+            if rank is not None:
+                self.losses = rank.add_up(losses, model.parameters)
             self._record_update(ops, layout.update, state)
 
         self.rates, self.key_tables = ops.rates, ops.key_tables
@@ -132,11 +146,12 @@ class Step:
 
     def _record_loss(
         self, ops: Recorder, model: Model, output: Value, y: Value, weights: Value | None = None
-    ) -> Value:
+    ) -> tuple[Value, Value]:
+        """The loss of each row, and the output's gradient."""
         assert model.loss is not None
         terms = model.loss.terms_a_sample(output.shape[1:])
         self.losses, losses = ops.results((output.shape[0], terms))
-        return model.loss.apply(ops, output, y, weights, losses)
+        return losses, model.loss.apply(ops, output, y, weights, losses)
 
     def _record_update(
         self, ops: Recorder, update: Update, state: Mapping[Parameter, Sequence[Array]]

@@ -1,0 +1,130 @@
+"""What a job writes, what it refuses, and how it ends."""
+
+import textwrap
+
+import pytest
+from numpy.testing import assert_array_equal
+
+import xpnn
+from tests.support import weights_of
+
+START = """
+    import os, signal, sys
+    import pytest
+    import xpnn
+    from xpnn import distributed
+    from tests.distributed.cases import X, Y, dense
+    from tests.support import TextbookDense, fit, normal
+
+    rank = distributed.rank()
+    make = lambda *layers, **options: dense(distributed.Network, *layers, **options)
+"""
+
+
+@pytest.fixture
+def script(mpiexec):
+    def run(code, *arguments, ranks=2, **options):
+        return mpiexec(ranks, textwrap.dedent(START) + textwrap.dedent(code), *arguments, **options)
+
+    return run
+
+
+def test_one_rank_writes_progress_and_checkpoints(script, tmp_path):
+    code = """
+        steps = xpnn.Checkpoint(f"{sys.argv[1]}/steps{rank}", every_steps=3)
+        timed = xpnn.Checkpoint(f"{sys.argv[1]}/timed{rank}", every_seconds=1e-3 + 100 * rank)
+        make().fit(X, Y, 3, 8, callbacks=[steps, timed])
+        assert xpnn.load(f"{sys.argv[1]}/steps0").epochs_done == 3
+    """
+    assert script(code, tmp_path).count("epoch 3/3") == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["steps0", "timed0"]
+
+
+def test_a_job_that_lost_a_rank_goes_on_to_the_same_bits(script, tmp_path):
+    code = """
+        path, dies = sys.argv[1], len(sys.argv) > 2
+
+        def batches():
+            for start in range(0, 49, 7):
+                if dies and rank == 1 and net.steps_done > 9:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                yield X[start : start + 6 + start % 2], Y[start : start + 6 + start % 2]
+
+        net = distributed.load(path) if os.path.exists(path) else make(xpnn.Dropout(0.3))
+        checkpoint = xpnn.Checkpoint(path, every_steps=3)
+        net.fit(batches, until_epoch=4, callbacks=[checkpoint], verbose=False)
+    """
+    broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
+    script(code, broken, "dies", succeeds=False)
+    assert xpnn.load(broken).steps_done == 9
+    script(code, broken)
+    script(code, unbroken)
+    assert_array_equal(weights_of(xpnn.load(broken)), weights_of(xpnn.load(unbroken)))
+
+
+FAILURES = {
+    "before fit": ("if rank: raise OSError('no file')\nfit(make(), X, Y)", "no file"),
+    "an exit": ("if rank: sys.exit()\nfit(make(), X, Y)", "rank 1 has exited"),
+    "in a callback, though the script would catch it": (
+        "try: fit(make(), X, Y, callbacks=[lambda *_: 1 / (1 - rank)])\n"
+        "except ZeroDivisionError: signal.pause()",
+        "rank 1 failed",
+    ),
+    "Ctrl-C": (
+        "fit(make(), X, Y, callbacks=[lambda *_: rank and signal.raise_signal(signal.SIGINT)])",
+        "KeyboardInterrupt",
+    ),
+    "streams that differ": ("fit(make(), [(X + rank, Y)])", "sharded=True"),
+    "a layer that trains itself": (
+        "fit(make(TextbookDense(normal(7, 7))), X, Y, optimizer=xpnn.SGD(0.1))",
+        "add_parameter",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_failure_ends_the_job(script, name):
+    code, message = FAILURES[name]
+    output = script(code + "\nprint('went on')", succeeds=False)
+    assert message in output
+    assert "went on" not in output
+
+
+def test_what_is_refused_is_refused_on_every_rank_and_leaves_the_job_whole(script):
+    script("""
+        for kind, message, call in [
+            (ValueError, "different data", lambda: fit(make(), X + rank, Y)),
+            (ValueError, "different data", lambda: fit(make(), X, Y, validation=(X, Y + rank))),
+            (ValueError, "agree on epochs", lambda: fit(make(), X, Y, 1 + rank)),
+            (ValueError, "agree on layers", lambda: fit(make(*[xpnn.LayerNorm(7)] * rank), X, Y)),
+            (ValueError, "weights", lambda: fit(make(sharded=True), X, Y, sample_weight=X[:, 0])),
+            (ValueError if rank else RuntimeError, "49 rows", lambda: fit(make(), X, Y[rank:])),
+        ]:
+            with pytest.raises(kind, match=message):
+                call()
+        net = make()
+        fit(net, X, Y, callbacks=[lambda net, _: rank or net.evaluate(X, Y)])
+        if rank == 0:
+            net.predict(X)
+    """)
+
+
+def test_a_run_of_steps_stays_compiled_with_one_all_reduce_and_a_share_of_the_cores(script):
+    script("""
+        import joblib
+        from xpnn.backend.threads import thread_limit
+        from xpnn.distributed.reduction import AllReduce
+
+        net, before, inside = make(), thread_limit(), []
+        fit(net, X, Y, callbacks=[lambda *_: inside.append(thread_limit())])
+        assert max(inside) == max(1, min(before, joblib.cpu_count() // 2))
+        assert thread_limit() == before
+        for step in net._runner._steps.values():
+            assert len(step.plan._segments) == 1
+            assert sum(isinstance(op, AllReduce) for op in step.plan.operations) == 1
+    """)
+
+
+def test_one_rank_is_a_plain_network(script):
+    code = "assert fit(make(), X, Y).loss == fit(dense(xpnn.Network), X, Y).loss"
+    script(code, ranks=1)

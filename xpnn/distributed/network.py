@@ -1,0 +1,163 @@
+"""A network whose `fit` is shared among the ranks."""
+
+import inspect
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+import xpnn
+from xpnn.backend.arrays import Array
+from xpnn.backend.cuda import cards
+from xpnn.backend.devices import is_usable
+from xpnn.data.feeds import Feed
+from xpnn.data.streams import is_list_of_batches
+from xpnn.distributed import feeds
+from xpnn.distributed.callbacks import Agreement, for_ranks
+from xpnn.distributed.job import job
+from xpnn.errors import DivergenceError
+from xpnn.io.atomic import PathLike
+from xpnn.layers.base import BaseLayer
+from xpnn.training.history import History
+from xpnn.training.model import Model
+
+_FIT = inspect.signature(xpnn.Network.fit)
+_COMPARED = "epochs", "until_epoch", "batch_size", "shuffle"
+
+# MPI matches the ranks' calls by their order alone.
+_one_at_a_time = threading.Lock()
+
+
+def _own_card(device: str) -> str:
+    """The ranks on a machine take its cards in turn."""
+    if device not in ("auto", "cuda") or not cards.count():
+        return device
+    card = f"cuda:{job().rank_on_machine % cards.count()}"
+    return "cpu" if device == "auto" and not is_usable(card) else card
+
+
+class Network(xpnn.Network):
+    """As `xpnn.Network`, but every rank calls `fit`, and takes a part of each batch.
+
+    The ranks pass the same data, or with `sharded=True` rows of their own. `batch_size` counts the
+    rows of all ranks together. Each `fit` starts from rank 0's weights and seed, and ends with the
+    same network on every rank. All other methods involve one rank alone.
+    """
+
+    def __init__(
+        self,
+        layers: Iterable[BaseLayer] = (),
+        loss: Any = None,
+        *,
+        device: str = "auto",
+        sharded: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(layers, loss, device=_own_card(device), **options)
+        self._join_job(device, sharded)
+
+    def _join_job(self, device: str, sharded: bool) -> None:
+        self.sharded = sharded
+        self._settings: dict[str, Any] | None = None
+        self._is_training = False
+        self._settle_on(self._device, device == "auto")
+
+    def to(self, device: str) -> "Network":
+        super().to(_own_card(device))
+        self._settle_on(self._device, device == "auto")
+        return self
+
+    def fit(self, *arguments: Any, **keywords: Any) -> History:
+        """Takes the arguments of `xpnn.Network.fit`."""
+        call = _FIT.bind(self, *arguments, **keywords)
+        if job().size == 1:
+            return xpnn.Network.fit(*call.args, **call.kwargs)
+        call.apply_defaults()
+        if not _one_at_a_time.acquire(blocking=False):
+            raise RuntimeError("a rank can be in only one distributed fit at a time")
+        try:
+            seeds = job().roll_call(self._state.seed)
+            if None in seeds:
+                raise RuntimeError(f"rank {seeds.index(None)} has exited, and cannot join this fit")
+            self._state.seed = seeds[0]
+            return self._fit_together(call)
+        finally:
+            self._settings, self._is_training = None, False
+            _one_at_a_time.release()
+
+    def _fit_together(self, call: inspect.BoundArguments) -> History:
+        """An error is raised if every rank can be told of it, and else it ends the job."""
+        given = call.arguments
+        self._settings = {name: given[name] for name in _COMPARED}
+        try:
+            if self.sharded and (given["sample_weight"] is not None or _has_weights(given)):
+                raise ValueError("sample weights need the same data on each rank, not sharded=True")
+            given["verbose"] = given["verbose"] and job().rank == 0
+            given["callbacks"] = [*map(for_ranks, given["callbacks"] or ()), Agreement()]
+            with threadpool_limits(job().threads(), "blas"):
+                history = xpnn.Network.fit(*call.args, **call.kwargs)
+            job().gather(None)  # the last checkpoint is on disk before any rank goes on
+            return history
+        except BaseException as error:
+            if self._settings is not None:
+                job().gather(f"{type(error).__name__}: {error}")
+            elif self._is_training and not isinstance(error, DivergenceError):
+                job().abort(error)
+            raise
+
+    def _shared_arrays(self, model: Model) -> list[Array]:
+        slots = (array for arrays in self._state.slots.values() for array in arrays)
+        return [*(parameter.value for parameter in model.parameters), *slots]
+
+    def _hold_out(self, model: Model, data: Feed, validation: Any) -> tuple[Feed, Feed | None]:
+        """The last of `fit`'s checks, so this is where the ranks compare notes."""
+        data, held_out = super()._hold_out(model, data, validation)
+        if self._settings is None:
+            return data, held_out
+        arrays, clock = self._shared_arrays(model), self._state.clock
+        settings = self._settings | {
+            "sharded": self.sharded,
+            "validation": held_out is not None,
+            "kind of device": model.device.partition(":")[0],
+            "steps already done": clock.steps,
+            "layers and optimizer state": [(array.shape, array.dtype.name) for array in arrays],
+        }
+        note = settings, feeds.outline(data, self.sharded), feeds.outline(held_out, self.sharded)
+        self._settings = None
+        notes = job().gather(note)
+        for rank, failure in enumerate(notes):
+            if isinstance(failure, str):
+                raise RuntimeError(f"rank {rank} could not begin this fit: {failure}")
+        all_settings, training, validating = zip(*notes, strict=True)
+        _require_alike(all_settings)
+        data = feeds.shared(data, training, self.sharded)
+        held_out = held_out and feeds.shared(held_out, validating, self.sharded)
+        self._is_training = True
+        for array in arrays:
+            job().copy_from_first(array)
+        return data, held_out
+
+
+def _has_weights(given: dict[str, Any]) -> bool:
+    validation = given["validation"]
+    is_triple = isinstance(validation, tuple | list) and len(validation) == 3
+    return is_triple and validation[2] is not None and not is_list_of_batches(validation)
+
+
+def _require_alike(settings: tuple[dict[str, Any], ...]) -> None:
+    for rank, own in enumerate(settings):
+        for name, first in settings[0].items():
+            if own[name] != first:
+                raise ValueError(
+                    f"the ranks must agree on {name}, but rank 0 has {first} and rank {rank} has "
+                    f"{own[name]}"
+                )
+
+
+def load(path: PathLike, device: str = "auto", *, sharded: bool = False, **options: Any) -> Network:
+    """As `xpnn.load`, for a network to go on training together. Every rank reads the file."""
+    net: Any = xpnn.load(path, _own_card(device), **options)
+    net.__class__ = Network
+    net._join_job(device, sharded)
+    return net
