@@ -9,7 +9,7 @@ import pytest
 
 from tests.conftest import unavailable
 from tests.support import ROOT
-from xpnn.bench.launch import LOCAL_ONLY, local_launcher
+from xpnn.bench.distributed.launch import LOCAL_ONLY, local_launcher
 
 
 @pytest.fixture(scope="session")
