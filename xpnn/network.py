@@ -27,7 +27,7 @@ from xpnn.losses import LOSSES, Loss, LossFunction, resolve_loss
 from xpnn.metrics import MetricFunction, resolve_metric
 from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
 from xpnn.summary import summarise
-from xpnn.training import inference, resume
+from xpnn.training import forks, inference, resume
 from xpnn.training.history import History
 from xpnn.training.loop import Fit
 from xpnn.training.model import Model, calls_python, parameters_of
@@ -163,7 +163,11 @@ class Network:
     def _current_runner(self) -> Runner:
         """Recorded steps are dropped once the layers, their arrays or the loss have changed."""
         runner = self._runner
-        if runner is None or not runner.model.describes(self.layers, self.loss):
+        if runner is not None and runner.model.describes(self.layers, self.loss):
+            return runner
+        with forks.setting_up:
+            if self._runner is not runner:  # another thread got here first
+                return self._current_runner()
             if not self.layers:
                 raise ValueError("the network has no layers; call add_layer first")
             self._join_layers()

@@ -11,6 +11,7 @@ from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.cpu.products import are_compiled
 from xpnn.data.feeds import Piece
 from xpnn.data.samples import Samples
+from xpnn.training.forks import keep_unlocked
 from xpnn.training.model import Model
 from xpnn.training.state import TrainingState
 from xpnn.training.step import Layout, Step, Update
@@ -47,9 +48,12 @@ class Runner:
         self._batch_sizes: dict[Shape, int] = {}
         must_compile = was_loaded and model.device == "cpu" and not are_compiled(model.dtype)
         self._patience = _WORK_WORTH_COMPILING if must_compile else 0
+        keep_unlocked(self)
+
+    def make_locks(self) -> None:
         self._lock = threading.Lock()
         # A user's layer keeps its batch on itself, so it can serve one thread at a time.
-        self._turn = threading.RLock() if model.calls_python else contextlib.nullcontext()
+        self._turn = threading.RLock() if self.model.calls_python else contextlib.nullcontext()
 
     @property
     def is_compiled(self) -> bool:
