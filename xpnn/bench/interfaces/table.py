@@ -1,7 +1,7 @@
 """Every case, by name."""
 
-from xpnn.bench.interfaces import classical_cases, mlp_cases, serving_cases
+from xpnn.bench.interfaces import classical_cases, input_cases, mlp_cases, serving_cases
 
-CASES = {
-    case.name: case for case in (*mlp_cases.CASES, *classical_cases.CASES, *serving_cases.CASES)
-}
+_FAMILIES = mlp_cases, classical_cases, serving_cases, input_cases
+
+CASES = {case.name: case for family in _FAMILIES for case in family.CASES}
