@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -202,7 +202,7 @@ class Snapshot(Weights):
 
     def __init__(self, layers: Sequence[BaseLayer], state: TrainingState) -> None:
         super().__init__(layers)
-        self._state, self._fields = state, vars(state) | {"clock": replace(state.clock)}
+        self._state, self._fields = state, vars(state) | {"clock": Clock(**vars(state.clock))}
         self._slots = [(a, a.copy()) for arrays in state.slots.values() for a in arrays]
 
     def restore(self) -> None:
