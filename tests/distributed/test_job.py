@@ -32,7 +32,7 @@ def script(mpiexec):
 def test_one_rank_writes_progress_and_checkpoints(script, tmp_path):
     code = """
         steps = xpnn.Checkpoint(f"{sys.argv[1]}/steps{rank}", every_steps=3)
-        timed = xpnn.Checkpoint(f"{sys.argv[1]}/timed{rank}", every_seconds=1e-3 + 100 * rank)
+        timed = xpnn.Checkpoint(f"{sys.argv[1]}/timed{rank}", every_seconds=1e-3)
         make().fit(X, Y, 3, 8, callbacks=[steps, timed])
         assert xpnn.load(f"{sys.argv[1]}/steps0").epochs_done == 3
     """
@@ -92,10 +92,13 @@ def test_a_failure_ends_the_job(script, name):
 
 def test_what_is_refused_is_refused_on_every_rank_and_leaves_the_job_whole(script):
     script("""
+        saving = [xpnn.Checkpoint(os.devnull, every_seconds=1)]
         for kind, message, call in [
             (ValueError, "different data", lambda: fit(make(), X + rank, Y)),
             (ValueError, "different data", lambda: fit(make(), X, Y, validation=(X, Y + rank))),
             (ValueError, "agree on epochs", lambda: fit(make(), X, Y, 1 + rank)),
+            (ValueError, "optimizer", lambda: fit(make(), X, Y, optimizer=xpnn.SGD(1 + rank))),
+            (ValueError, "checkpoints", lambda: fit(make(), X, Y, callbacks=saving * rank)),
             (ValueError, "agree on layers", lambda: fit(make(*[xpnn.LayerNorm(7)] * rank), X, Y)),
             (ValueError, "weights", lambda: fit(make(sharded=True), X, Y, sample_weight=X[:, 0])),
             (ValueError if rank else RuntimeError, "49 rows", lambda: fit(make(), X, Y[rank:])),
@@ -128,3 +131,49 @@ def test_a_run_of_steps_stays_compiled_with_one_all_reduce_and_a_share_of_the_co
 def test_one_rank_is_a_plain_network(script):
     code = "assert fit(make(), X, Y).loss == fit(dense(xpnn.Network), X, Y).loss"
     script(code, ranks=1)
+
+
+def test_on_simulated_cards_the_ranks_reduce_through_nccl(script, optional):
+    """NCCL is a stand-in that adds up over MPI. It takes the arguments that CuPy's does."""
+    optional("cupy"), optional("numba_cuda")
+    script("""
+        from types import SimpleNamespace
+        from unittest import mock
+        import numpy as np
+        from mpi4py import MPI
+        from tests.cuda.model import simulated_card
+        from xpnn.backend.cuda import cards
+        from xpnn.distributed.network import _own_card
+
+        calls = []
+
+        class Communicator:
+            def __init__(self, size, name, number):
+                assert (size, name, number) == (2, b"of rank 0", rank)
+
+            def allReduce(self, source, target, count, kind, operation, stream):
+                assert (source, kind, operation) == (target, "float32", "sum")
+                assert not card.streams[stream].is_capturing
+                flat = card.pointer(target, np.dtype(kind))
+                MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, flat.elements[flat.start :][:count])
+                calls.append(count)
+
+        alone = dense(xpnn.Network, compiled=False)
+        expected = fit(alone, X[:9], Y[:9], 1, 5, validation=(X[:3], Y[:3])).curves
+        with simulated_card() as card:
+            cuda = sys.modules["cupy.cuda"] = sys.modules["cupy"].cuda
+            cuda.nccl = SimpleNamespace(
+                get_unique_id=lambda: b"of rank %d" % rank,
+                NcclCommunicator=Communicator,
+                NCCL_FLOAT32="float32",
+                NCCL_SUM="sum",
+            )
+            net = make(seed=rank)
+            assert net.device == "cuda:0"
+            curves = fit(net, X[:9], Y[:9], 1, 5, validation=(X[:3], Y[:3])).curves
+            assert len(calls) == 2
+            np.testing.assert_allclose([*curves.values()], [*expected.values()], atol=1e-5)
+            np.testing.assert_allclose(net.predict(X[:2]), alone.predict(X[:2]), atol=1e-5)
+            with mock.patch.object(cards, "count", return_value=4):
+                assert _own_card("cuda") == f"cuda:{rank}"
+    """)

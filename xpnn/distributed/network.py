@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -11,6 +12,7 @@ import xpnn
 from xpnn.backend.arrays import Array
 from xpnn.backend.cuda import cards
 from xpnn.backend.devices import is_usable
+from xpnn.callbacks import Checkpoint, EarlyStopping
 from xpnn.data.feeds import Feed
 from xpnn.data.streams import is_list_of_batches
 from xpnn.distributed import feeds
@@ -19,11 +21,11 @@ from xpnn.distributed.job import job
 from xpnn.errors import DivergenceError
 from xpnn.io.atomic import PathLike
 from xpnn.layers.base import BaseLayer
+from xpnn.optimizers import Optimizer, resolve_optimizer
 from xpnn.training.history import History
 from xpnn.training.model import Model
 
 _FIT = inspect.signature(xpnn.Network.fit)
-_COMPARED = "epochs", "until_epoch", "batch_size", "shuffle"
 
 # MPI matches the ranks' calls by their order alone.
 _one_at_a_time = threading.Lock()
@@ -89,12 +91,15 @@ class Network(xpnn.Network):
     def _fit_together(self, call: inspect.BoundArguments) -> History:
         """An error is raised if every rank can be told of it, and else it ends the job."""
         given = call.arguments
-        self._settings = {name: given[name] for name in _COMPARED}
+        self._settings = {}
         try:
+            metrics = given["metrics"]
+            given["metrics"] = [metrics] if isinstance(metrics, str) else list(metrics)
+            given["callbacks"] = [*map(for_ranks, given["callbacks"] or ()), Agreement()]
+            self._settings = _compared(given, self.optimizer)
             if self.sharded and (given["sample_weight"] is not None or _has_weights(given)):
                 raise ValueError("sample weights need the same data on each rank, not sharded=True")
             given["verbose"] = given["verbose"] and job().rank == 0
-            given["callbacks"] = [*map(for_ranks, given["callbacks"] or ()), Agreement()]
             with threadpool_limits(job().threads(), "blas"):
                 history = xpnn.Network.fit(*call.args, **call.kwargs)
             job().gather(None)  # the last checkpoint is on disk before any rank goes on
@@ -137,6 +142,22 @@ class Network(xpnn.Network):
         for array in arrays:
             job().copy_from_first(array)
         return data, held_out
+
+
+def _compared(given: dict[str, Any], last: Optimizer) -> dict[str, Any]:
+    """The arguments of `fit` that would put the ranks out of step if they differed."""
+    optimizer = resolve_optimizer(last if given["optimizer"] is None else given["optimizer"])
+    numbers = {name: value for name, value in vars(optimizer).items() if isinstance(value, Real)}
+    hooks = given["callbacks"]
+    checkpoints = [hook for hook in hooks if isinstance(hook, Checkpoint)]
+    return {name: given[name] for name in ("epochs", "until_epoch", "batch_size", "shuffle")} | {
+        "the optimizer": (type(optimizer).__name__, numbers),
+        "the number of metrics": len(given["metrics"]),
+        "early stopping": [hook.patience for hook in hooks if isinstance(hook, EarlyStopping)],
+        "checkpoints (pass them on all ranks; only rank 0 writes)": [
+            (checkpoint.every_steps, checkpoint.every_seconds) for checkpoint in checkpoints
+        ],
+    }
 
 
 def _has_weights(given: dict[str, Any]) -> bool:
