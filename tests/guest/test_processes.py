@@ -156,3 +156,17 @@ def test_threads_that_ask_for_single_rows_get_their_own_answers(eager_switching)
     ]
     for answers, answer in zip(at_once(*calls), expected, strict=True):
         assert_array_equal(answers, [answer] * 300)
+
+
+def test_a_thread_may_begin_training_after_the_main_one_has_ended():
+    done = run_python("""
+        import threading, numpy as np, xpnn
+
+        def train():
+            threading.main_thread().join()
+            x = np.eye(256)
+            xpnn.Network([xpnn.FCLayer(256, 256)], "mse").fit(x, x, 1, 256)
+
+        threading.Thread(target=train).start()
+    """)
+    assert "epoch 1/1" in done.stdout, done.stderr

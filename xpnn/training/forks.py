@@ -1,5 +1,8 @@
 """Locks that survive a fork. The thread that held one does not exist in the child."""
 
+# joblib, which counts the cores on first need, imports this. That fails once the main thread has
+# ended, though another may still be about to train.
+import concurrent.futures.process  # noqa: F401
 import os
 import sys
 import threading
