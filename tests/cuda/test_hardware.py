@@ -25,7 +25,10 @@ EVERY_WORKLOAD = WORKLOADS | GPU_WORKLOADS
 @pytest.mark.parametrize("name", EVERY_WORKLOAD)
 def test_twenty_steps_of_each_workload_match_the_cpu(name):
     """By SGD, since Adam turns the rounding of a gradient near zero into a whole step."""
-    problem = make_problem(replace(EVERY_WORKLOAD[name], steps_per_epoch=4, optimizer="sgd"))
+    # In float32 even the CPU's two paths drift nearly this far apart on the residual network.
+    dtype = "float64" if name == "resnet" else "float32"
+    workload = replace(EVERY_WORKLOAD[name], steps_per_epoch=4, optimizer="sgd", dtype=dtype)
+    problem = make_problem(workload)
     trainers = XpnnTrainer(problem, "cuda"), XpnnTrainer(problem, "cpu")
     for trainer in trainers:
         trainer.train(5)
