@@ -279,7 +279,9 @@ class Network:
         runner = self._current_runner()
         check = runner.model.check_inputs
         with working_on(self._device):
-            feed = make_feed(x, None, None, dtype=self._dtype, check=check, needs_y=False)
+            feed = inference.unchecked_feed(runner, x) or make_feed(
+                x, None, None, dtype=self._dtype, check=check, needs_y=False
+            )
             output = inference.predict(runner, self._placed(feed), self._destination(x, feed))
         if self._device == "cpu" and runner.is_compiled and not runner.model.calls_python:
             if server is None or server.model is not runner.model:

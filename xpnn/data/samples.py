@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xpnn.backend.arrays import Array, Shape, as_real_array, is_sparse, lies_on_gpu, to_host
 from xpnn.data.validation import require_between, require_finite
+from xpnn_kernels.waiting import interruptibly
 
 if TYPE_CHECKING:
     from xpnn.distributed.reduction import Portion
+
+_QUICK_SHUFFLE_ROWS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Samples:
     """The rows that belong to the set; None for all."""
     portion_of: Callable[[int], "Portion"] | None = None
     """Where ranks train together: which rows of a batch of that size are this one's."""
+    is_unchecked: bool = False
+    """Whether it is left to the step to see that x is finite, while each batch is in cache."""
 
     def __len__(self) -> int:
         return self.x.shape[0] if self.rows is None else len(self.rows)
@@ -46,7 +52,8 @@ class Samples:
 
     def order(self, random: np.random.Generator | None = None) -> np.ndarray:
         if random is not None:
-            return random.permutation(len(self) if self.rows is None else self.rows)
+            shuffle = partial(random.permutation, len(self) if self.rows is None else self.rows)
+            return interruptibly(shuffle) if len(self) > _QUICK_SHUFFLE_ROWS else shuffle()
         return np.arange(len(self)) if self.rows is None else self.rows
 
     def without_targets(self) -> "Samples":

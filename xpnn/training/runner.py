@@ -11,6 +11,7 @@ from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.cpu.products import are_compiled
 from xpnn.data.feeds import Piece
 from xpnn.data.samples import Samples
+from xpnn.data.validation import require_finite
 from xpnn.training.forks import keep_unlocked
 from xpnn.training.model import Model
 from xpnn.training.state import TrainingState
@@ -160,6 +161,8 @@ class Runner:
                     indices[:, :real] = order[done : done + count * real].reshape(count, real)
                     indices[:, real:] = 0
                     step.run(count)
+                    if samples.is_unchecked and step.faults[:count].any():
+                        require_finite(samples.x, "x", self.model.dtype)
                     if outputs is not None:
                         results = step.outputs[:count, :real]
                         outputs[done : done + count * real].reshape(results.shape)[...] = results

@@ -56,6 +56,7 @@ class Layout(NamedTuple):
     keeps_outputs: bool = False
     portion: "Portion | None" = None
     """Where ranks train together, this one's part of the rows."""
+    checks_x: bool = False
 
     @classmethod
     def of(
@@ -63,7 +64,9 @@ class Layout(NamedTuple):
     ) -> "Layout":
         columns = tuple([(m.dtype, m.shape[1], is_sparse(m)) for m in samples.matrices])
         portion = samples.portion_of(rows) if samples.portion_of else None
-        return cls(rows, samples.x_shape, columns, update, keeps_outputs, portion)
+        return cls(
+            rows, samples.x_shape, columns, update, keeps_outputs, portion, samples.is_unchecked
+        )
 
 
 def _plan(model: Model, operations: list[Operation], compiled: bool) -> BasePlan:
@@ -112,6 +115,9 @@ class Step:
             indices = indices[portion.rows]
         self._sources = [Source(*column) for column in layout.columns]
         x, *targets = (ops.gather(source, indices) for source in self._sources)
+        if layout.checks_x:
+            self.faults, faults = ops.results((1, x.shape[1]))
+            ops.copy(ops.sum_columns(arithmetic.times_zero, x), faults)
         x = x.reshape(x.shape[0], *model.input_shape(layout.x_shape))
         values, backwards = model.forward(ops, x)
 

@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 
 from xpnn_kernels.cache import path_for, stored_or_built
 from xpnn_kernels.cpu.target import host
+from xpnn_kernels.waiting import interruptibly
 
 _addresses: dict[tuple[object, ...], int] = {}
 _lock = threading.Lock()
@@ -25,7 +26,7 @@ def kernel(module: str, builder: str, *variant: object) -> int:
             path = _path(key)
             if not _engine().get_function_address(path.stem):
                 build = partial(_compile, module, builder, variant, path.stem)
-                code = stored_or_built(path, build, "processor")
+                code = stored_or_built(path, partial(interruptibly, build), "processor")
                 _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
                 _engine().finalize_object()
             _addresses[key] = _engine().get_function_address(path.stem)
