@@ -120,4 +120,6 @@ class Program:
             if not _staffed[part]:
                 mailbox = address_of(_mailboxes[part:])
                 with contextlib.suppress(RuntimeError):  # no thread to be had: its part gets done
-                    threading.Thread(target=self._serve, args=(mailbox, part), name="xpnn").start()
+                    threading.Thread(
+                        target=self._serve, args=(mailbox, part), name="xpnn", daemon=True
+                    ).start()
