@@ -38,6 +38,10 @@ class FusedMatmul(Operation):
         self.epilogue.reference(array)
 
 
+def product_of(operation: Product | FusedMatmul) -> Product:
+    return operation.product if isinstance(operation, FusedMatmul) else operation
+
+
 def is_deep(product: Product) -> bool:
     """Whether it sums so many rows into so small a result that threads should share the rows.
 

@@ -65,7 +65,7 @@ def _call_to_mpi(op: AllReduce, parts: int, memory: Memory) -> list[work.Share]:
     return [work.Share(0, call, op.reads, op.writes)]
 
 
-segment._LOWERINGS[AllReduce] = _call_to_mpi
+segment.LOWERINGS[AllReduce] = _call_to_mpi
 
 
 class RankRecorder(Recorder):

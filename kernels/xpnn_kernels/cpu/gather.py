@@ -21,8 +21,8 @@ from xpnn_kernels.cpu.vectors import I64, Vectors
 gather_at, matrix_at = record_reader(GATHER), record_reader(MATRIX)
 sparse_at, read_int32 = record_reader(SPARSE), scalar_reader(np.dtype(np.int32))
 
-# A batch this small is asked for a whole step ahead; a larger one would stall on the asking.
-SMALL_BATCH_BYTES = 8192
+# Rows are asked for this far ahead of their turn, and a smaller batch a whole step ahead.
+AHEAD_BYTES = 8192
 
 
 def gather(source_dtype: np.dtype, dtype: np.dtype) -> Callable[[int, int], None]:
@@ -56,9 +56,11 @@ def gather(source_dtype: np.dtype, dtype: np.dtype) -> Callable[[int, int], None
         source = matrix_at(args.source)
         rows, cols = args.rows, args.cols
         data, row_stride, col_stride = source.address, source.row_stride, source.col_stride
+        data += args.first_col * col_stride
         indices, out = element(args.indices, step, 0, 0), element(args.out, step, 0, 0)
         row_bytes = cols * source_size if col_stride == source_size else source_size
-        ahead = args.indices.step_stride if rows * row_bytes <= SMALL_BATCH_BYTES else 8
+        is_small = rows * row_bytes <= AHEAD_BYTES
+        ahead = args.indices.step_stride if is_small else 8 * max(AHEAD_BYTES // row_bytes, 1)
         for row in range(rows):
             coming = data + read_integer(indices + 8 * row + ahead) * row_stride
             for line in range(coming & -CACHE_LINE, coming + row_bytes, CACHE_LINE):

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from xpnn_kernels.cpu.target import host
-from xpnn_kernels.cpu.vectors import I32, I64, call, scalar_type
+from xpnn_kernels.cpu.vectors import I32, I64, Vectors, call, scalar_type
 
 VOID = ir.VoidType()
 
@@ -93,9 +93,7 @@ def run_kernel(builder: ir.IRBuilder, kernel: ir.Value, record: ir.Value, step: 
 
 @instruction()
 def prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
-    """Start fetching a line into the second-level cache. Any address is safe."""
-    pointer = builder.inttoptr(address, cgutils.voidptr_t)
-    call(builder, "llvm.prefetch.p0", VOID, pointer, I32(0), I32(2), I32(1))
+    Vectors(builder, np.dtype(np.float32)).prefetch(address)
 
 
 @instruction()

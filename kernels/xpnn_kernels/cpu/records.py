@@ -122,6 +122,8 @@ SPARSE = _record("values", "columns", "row_starts", "index_bytes")
 GATHER = _record(
     "rows",
     "cols",
+    # Of a dense source.
+    "first_col",
     # The address of a MATRIX or SPARSE, so that binding other data changes only one record.
     "source",
     indices=MATRIX,

@@ -4,7 +4,7 @@ import math
 
 # A team is timed over several of the system's time slices, to see whether it keeps its cores.
 _WINDOW_SECONDS = {True: 0.02, False: 0.004}
-_FIRST_TRIAL_SECONDS = {True: 0.5, False: 0.06}
+_FIRST_TRIAL_SECONDS = 0.06
 _LONGEST_WAIT_SECONDS = 4.0
 _WINDOWS_BETWEEN_TRIALS = 25
 _MARGIN = 0.95
@@ -25,7 +25,7 @@ class Staffing:
         self._pace = {True: math.inf, False: math.inf}
         self._seconds = self._cpu_seconds = 0.0
         self._steps = 0
-        self._interval = self._until_trial = _FIRST_TRIAL_SECONDS[True]
+        self._interval = self._until_trial = _FIRST_TRIAL_SECONDS
 
     def note(self, steps: int, seconds: float, cpu_seconds: float) -> None:
         """Take in a run's length, and how much of it the calling thread had a core for."""
@@ -41,7 +41,7 @@ class Staffing:
         self._pace[self.together] = window / self._steps
         if self._pace[not choice] < _MARGIN * self._pace[choice]:
             self._choice = not choice
-            self._interval = self._until_trial = _FIRST_TRIAL_SECONDS[self._choice]
+            self._interval = self._until_trial = _FIRST_TRIAL_SECONDS
         elif was_trial:
             longer = min(2 * self._interval, _LONGEST_WAIT_SECONDS)
             self._interval = self._until_trial = max(longer, _WINDOWS_BETWEEN_TRIALS * window)

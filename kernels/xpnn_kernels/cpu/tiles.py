@@ -7,6 +7,7 @@ from llvmlite import ir
 
 from xpnn_kernels.cpu import bfloat16
 from xpnn_kernels.cpu.machine import instruction
+from xpnn_kernels.cpu.records import CACHE_LINE
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.cpu.vectors import I64, Vectors
 
@@ -64,8 +65,12 @@ def tile(dtype: np.dtype, in_pairs: bool) -> Any:
             with builder.if_then(builder.icmp_signed("!=", start, I64(0))):
                 for (i, j), total in sums.items():
                     builder.store(vectors.load(at(start, start_stride, i, j), masks[j]), total)
+            # Another core may hold these lines; the arithmetic hides the time to get them back.
+            for i, j in sums:
+                if j * vectors.bytes % CACHE_LINE == 0:
+                    vectors.prefetch(at(out, out_stride, i, j), to_write=True)
             row_starts = [builder.add(a, vectors.entry(a_rows, i)) for i in range(height)]
-            with vectors.loop(depth) as k:
+            with vectors.tight_loop(depth) as k:
                 along = vectors.entry(a_cols, k)
                 b_row = [vectors.load(at(b, b_stride, k, j), b_masks[j]) for j in range(width)]
                 for i in range(height):

@@ -107,6 +107,19 @@ class Vectors:
             name = f"llvm.masked.store.{_suffix(value.type)}.p0"
             call(self.builder, name, ir.VoidType(), value, pointer, I32(1), mask)
 
+    def prefetch(self, address: ir.Value, to_write: bool = False) -> None:
+        """Start fetching a line. Any address is safe."""
+        pointer, nearness = self._pointer(address, ir.IntType(8)), I32(3 if to_write else 2)
+        call(
+            self.builder,
+            "llvm.prefetch.p0",
+            ir.VoidType(),
+            pointer,
+            I32(to_write + 0),
+            nearness,
+            I32(1),
+        )
+
     def store_first_lane(self, value: ir.Value, address: ir.Value) -> None:
         self.store(self.builder.extract_element(value, I32(0)), address)
 
@@ -152,6 +165,25 @@ class Vectors:
     def loop(self, count: ir.Value) -> Iterator[ir.Value]:
         with cgutils.for_range(self.builder, count) as loop:
             yield loop.index
+
+    @contextmanager
+    def tight_loop(self, count: ir.Value) -> Iterator[ir.Value]:
+        """At least one turn, and never unrolled: a tile has no registers to spare for that."""
+        builder = self.builder
+        before, body = builder.block, builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        index = builder.phi(I64)
+        yield index
+        following, end = builder.add(index, I64(1)), builder.append_basic_block()
+        index.add_incoming(I64(0), before)
+        index.add_incoming(following, builder.block)
+        branch = builder.cbranch(builder.icmp_signed("!=", following, count), body, end)
+        hint = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+        identity = ir.MDValue(builder.module, [], name=str(len(builder.module.metadata)))
+        identity.operands = (identity, hint)
+        branch.set_metadata("llvm.loop", identity)
+        builder.position_at_end(end)
 
     def along_row(self, cols: ir.Value, body: Callable[[ir.Value, Any], None]) -> None:
         """Emit `body(col, mask)` for each whole vector of a row, then for the rest."""

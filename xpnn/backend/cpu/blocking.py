@@ -19,6 +19,7 @@ ROWS_TO_REPAY_PACKING = 24
 CROWDING_STRIDE_BYTES = 512
 FAR_STRIDE_BYTES = 2048
 LEAST_ROUNDED_SIZE = 32
+LEAST_SHARED_VECTOR_WORK = 32768
 
 # Rough costs in cycles, only for comparing ways to split a product.
 LINE_FROM_ANOTHER_CORE = 8
@@ -37,6 +38,8 @@ def grid(product: Product, parts: int) -> list[tuple[slice, slice]]:
         traffic = depth * (height + width) / line * LINE_FROM_ANOTHER_CORE
         return arithmetic + traffic + (EXTRA_WAITS if col_parts > 1 else 0)
 
+    if 1 in (rows, depth) and product.work < LEAST_SHARED_VECTOR_WORK:
+        parts = 1
     col_parts = min(range(1, parts + 1), key=cost)
     return [(r, c) for r in split(rows, parts // col_parts) for c in split(cols, col_parts, line)]
 

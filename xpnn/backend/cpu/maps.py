@@ -1,7 +1,7 @@
 """Kernel calls for formulas."""
 
 from xpnn.backend.cpu.addresses import matrix
-from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.cpu.work import Share
 from xpnn.backend.operations import FormulaOperation, Map
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import kernel
@@ -47,11 +47,3 @@ def map_share(op: FormulaOperation, part: int, rows: slice, cols: slice, memory:
         else kernel("rowwise", "column_sums", op.trace)
     )
     return Share(part, Call(function, record), reads, writes)
-
-
-def map_shares(op: Map, parts: int, memory: Memory) -> list[Share]:
-    height, width = op.shape
-    return [
-        map_share(op, part, rows, slice(0, width), memory)
-        for part, rows in enumerate(split(height, parts))
-    ]

@@ -15,22 +15,22 @@ from xpnn_kernels.cpu.records import COPY, GATHER, LOOKUP
 _SHORT_AXIS = 8
 
 
-def gather_shares(op: Gather, source: int, parts: int, memory: Memory) -> list[Share]:
+def gather_share(
+    op: Gather, source: int, part: int, rows: slice, memory: Memory, first_col: int = 0
+) -> Share:
     stored = np.dtype(np.uint8) if op.source.dtype == bool else op.source.dtype
     name = "gather_sparse" if op.source.is_sparse else "gather"
-    function, shares = kernel("gather", name, stored, op.out.dtype), []
-    for part, rows in enumerate(split(op.out.shape[0], parts)):
-        indices, out = op.indices[rows], op.out[rows]
-        record = memory.record(
-            GATHER,
-            rows=out.shape[0],
-            cols=out.shape[1],
-            source=source,
-            indices=matrix(indices),
-            out=matrix(out),
-        )
-        shares.append(Share(part, Call(function, record), [indices], [out]))
-    return shares
+    indices, out = op.indices[rows], op.out[rows]
+    record = memory.record(
+        GATHER,
+        rows=out.shape[0],
+        cols=out.shape[1],
+        first_col=first_col,
+        source=source,
+        indices=matrix(indices),
+        out=matrix(out),
+    )
+    return Share(part, Call(kernel("gather", name, stored, out.dtype), record), [indices], [out])
 
 
 def _simplified(source: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:

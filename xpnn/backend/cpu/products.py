@@ -8,7 +8,7 @@ from xpnn.backend.cpu.addresses import address, matrix, offsets
 from xpnn.backend.cpu.blocking import BLOCK_ROWS, Left, blocks, grid, is_row_major, repays_rounding
 from xpnn.backend.cpu.maps import formula_kernel, map_share
 from xpnn.backend.cpu.work import Share, split
-from xpnn.backend.fusion import FusedMatmul
+from xpnn.backend.fusion import FusedMatmul, product_of
 from xpnn.backend.operations import BatchedMatmul, Matmul, Product
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import is_cached, kernel
@@ -123,8 +123,12 @@ def _epilogue(
     )
 
 
-def _share(op: Product | FusedMatmul, part: int, rows: slice, cols: slice, memory: Memory) -> Share:
-    product = op.product if isinstance(op, FusedMatmul) else op
+def cell_share(
+    op: Product | FusedMatmul, part: int, rows: slice, cols: slice, memory: Memory
+) -> Share:
+    if isinstance(op, FusedMatmul) and _is_rank_one_update(op):
+        return _rank_one_share(op, part, rows, cols, memory)
+    product = product_of(op)
     a, b, out = (
         Left.of(product.a, rows, in_pairs=repays_rounding(product)),
         product.b[:, cols],
@@ -140,7 +144,7 @@ def _share(op: Product | FusedMatmul, part: int, rows: slice, cols: slice, memor
 
 
 def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: Memory) -> Share:
-    product = op.product if isinstance(op, FusedMatmul) else op
+    product = product_of(op)
     stacks = a, b, out = [tensor[samples] for tensor in (product.a, product.b, product.out)]
     cols = out.shape[-1]
     each = out[0].size // cols
@@ -191,13 +195,11 @@ def _rank_one_share(op: FusedMatmul, part: int, rows: slice, cols: slice, memory
 
 
 def product_shares(op: Product | FusedMatmul, parts: int, memory: Memory) -> list[Share]:
-    product = op.product if isinstance(op, FusedMatmul) else op
+    product = product_of(op)
     if isinstance(product, BatchedMatmul):
         samples = enumerate(split(product.out.shape[0], parts))
         return [_stack_share(op, part, some, memory) for part, some in samples]
     if product.may_round:
         _bfloat16_kernel(product.out.dtype)  # whether or not this shape uses it
     cells = enumerate(grid(product, parts))
-    if isinstance(op, FusedMatmul) and _is_rank_one_update(op):
-        return [_rank_one_share(op, part, *cell, memory) for part, cell in cells]
-    return [_share(op, part, *cell, memory) for part, cell in cells]
+    return [cell_share(op, part, *cell, memory) for part, cell in cells]

@@ -1,18 +1,20 @@
 """A run of operations as one compiled program."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from xpnn.backend.cpu.maps import map_share, map_shares
-from xpnn.backend.cpu.moves import copy_shares, gather_shares, lookup_shares, scatter_shares
-from xpnn.backend.cpu.products import depth_share, product_shares
+from xpnn.backend.cpu.features import FirstLayer, find_first_layer, share_of
+from xpnn.backend.cpu.maps import map_share
+from xpnn.backend.cpu.moves import copy_shares, gather_share, lookup_shares, scatter_shares
+from xpnn.backend.cpu.products import cell_share, depth_share, product_shares
 from xpnn.backend.cpu.spatial import fold_shares, pool_shares
 from xpnn.backend.cpu.work import Share, into_phases, split
-from xpnn.backend.fusion import FusedMatmul, is_deep
+from xpnn.backend.fusion import FusedMatmul, is_deep, product_of
 from xpnn.backend.operations import (
     Copy,
     Gather,
@@ -32,7 +34,7 @@ from xpnn_kernels.cpu.program import MAX_PARTS, Memory, Program, address_of
 from xpnn_kernels.cpu.records import CACHE_LINE, MATRIX, SPARSE
 
 # With fewer multiply-adds than this in a step, a second thread costs more than it saves.
-WORK_FOR_TWO_THREADS = 1_500_000
+WORK_FOR_TWO_THREADS = 450_000
 _LONGEST_SUM = 4096  # rows; rounding builds up in a longer one
 
 
@@ -46,11 +48,12 @@ def has_kernel(operation: Operation) -> bool:
 def useful_threads(operations: list[Operation]) -> int:
     """Each added thread saves less and makes every wait longer, hence the root."""
     work = sum(operation.work for operation in operations)
-    return max(1, min(int(2 * math.sqrt(work / WORK_FOR_TWO_THREADS)), MAX_PARTS))
+    # With few rows the time goes in reading the right-hand matrix.
+    work += sum(8 * op.b.size for op in operations if isinstance(op, Product))
+    return max(1, min(int(2 * math.cbrt(work / WORK_FOR_TWO_THREADS)), MAX_PARTS))
 
 
-_LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
-    Map: map_shares,
+LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
     Copy: copy_shares,
     Lookup: lookup_shares,
     ScatterAdd: scatter_shares,
@@ -64,7 +67,7 @@ class CompiledSegment:
     def __init__(self, operations: list[Operation], parts: int) -> None:
         self._operations = operations  # they own the memory that the records point to
         self._parts, self._memory = parts, Memory()
-        self._sources: list[tuple[Source, np.ndarray]] = []
+        self._slots: dict[Source, np.ndarray] = {}
         self._unsummed: dict[Buffer, Matmul] = {}
         self.phases = into_phases(self._stages(), parts)
         self.program = Program(self.phases, self._memory)
@@ -72,11 +75,57 @@ class CompiledSegment:
 
     def _stages(self) -> Iterator[list[Share]]:
         """Threads' partial sums are added up only when one is needed, so that they share a wait."""
+        first_layer = find_first_layer(self._operations, self._parts)
+        ready = {} if first_layer is None else self._by_features(first_layer)
         for operation in self._operations:
             if any(value.buffer in self._unsummed for value in operation.reads):
                 yield from self._totals()
-            yield self._shares(operation)
+            yield from ready.get(operation) or [self._shares(operation)]
         yield from self._totals()
+
+    def _by_features(self, layer: FirstLayer) -> dict[Operation, list[list[Share]]]:
+        """Each thread multiplies its own features; then each adds up its own rows of the batch."""
+        memory, product = self._memory, product_of(layer.forward)
+        out, (height, width) = product.out, product.out.shape
+        slices = split(product.depth, self._parts)
+        stages: dict[Operation, list[list[Share]]] = defaultdict(lambda: [[]])
+        for part, (features, sums) in enumerate(
+            zip(slices, self._partial_sums(out, len(slices)), strict=True)
+        ):
+            count = features.stop - features.start
+            slabs = [
+                Tensor.of(memory.allocate(height * count, out.dtype)).reshape(height, count)
+                for _ in layer.preparation
+            ]
+            for whole, op in share_of(layer, features, slabs, sums).items():
+                rows, cols = (slice(0, size) for size in op.writes[0].shape)
+                if isinstance(op, Gather):
+                    share = gather_share(op, self._slot(op), part, rows, memory, features.start)
+                elif isinstance(op, Map):
+                    share = map_share(op, part, rows, cols, memory)
+                else:
+                    assert isinstance(op, Product | FusedMatmul)
+                    share = cell_share(op, part, rows, cols, memory)
+                stages[whole][0].append(share)
+
+        total = self._unsummed.pop(out.buffer)
+        spans = (
+            slice(rows.start * width, rows.stop * width) for rows in split(height, self._parts)
+        )
+        stages[layer.forward].append(
+            [cell_share(total, part, slice(0, 1), span, memory) for part, span in enumerate(spans)]
+        )
+        if isinstance(layer.forward, FusedMatmul):
+            stages[layer.forward].append(self._shares(layer.forward.epilogue))
+        return stages
+
+    def _slot(self, op: Gather) -> int:
+        """The address at which `rebind` describes the gather's data."""
+        if op.source not in self._slots:
+            self._slots[op.source] = self._memory.allocate(
+                1, SPARSE if op.source.is_sparse else MATRIX
+            )
+        return address_of(self._slots[op.source])
 
     def _totals(self) -> Iterator[list[Share]]:
         while self._unsummed:
@@ -98,9 +147,11 @@ class CompiledSegment:
     def _shares(self, op: Operation) -> list[Share]:
         parts, memory = self._parts, self._memory
         if isinstance(op, Gather):
-            slot = memory.allocate(1, SPARSE if op.source.is_sparse else MATRIX)
-            self._sources.append((op.source, slot))
-            return gather_shares(op, address_of(slot), parts, memory)
+            slices = split(op.out.shape[0], parts)
+            return [gather_share(op, self._slot(op), *pair, memory) for pair in enumerate(slices)]
+        if isinstance(op, Map):
+            slices, cols = split(op.shape[0], parts), slice(0, op.shape[1])
+            return [map_share(op, part, rows, cols, memory) for part, rows in enumerate(slices)]
         if isinstance(op, SumColumns):
             each = math.ceil(op.shape[0] / (parts * _LONGEST_SUM))
             slices, cols = split(op.shape[0], parts * each), slice(0, op.shape[1])
@@ -115,10 +166,10 @@ class CompiledSegment:
             return [depth_share(op, part, depth, out, memory) for part, (depth, out) in pairs]
         if isinstance(op, Product | FusedMatmul):
             return product_shares(op, parts, memory)
-        return _LOWERINGS[type(op)](op, parts, memory)
+        return LOWERINGS[type(op)](op, parts, memory)
 
     def rebind(self) -> None:
-        for source, slot in self._sources:
+        for source, slot in self._slots.items():
             data = source.data
             if source.is_sparse:
                 arrays = (data.data, data.indices, data.indptr)
