@@ -80,10 +80,11 @@ class Ops(ABC):
         """As a matrix with contiguous rows, which are its last axis."""
         return value if value.ndim == 2 else as_matrix(self.contiguous(value))
 
-    def matmul(self, a: Value, b: Value, bias: Value | None = None, is_thin: bool = False) -> Value:
+    def matmul(self, a: Value, b: Value, bias: Value | None = None, **hints: bool) -> Value:
+        """`hints` are `Product`'s."""
         out = self.empty((a.shape[0], b.shape[1]))
         bias = None if bias is None else as_matrix(bias)
-        self.emit(Matmul(a, b, bias, out, self.may_round, is_thin))
+        self.emit(Matmul(a, b, bias, out, self.may_round, **hints))
         return out
 
     def batched_matmul(self, a: Value, b: Value, out: Value | None = None) -> Value:

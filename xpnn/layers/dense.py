@@ -37,7 +37,7 @@ def affine(
     ops: Ops, x: Value, weights: Parameter, bias: Parameter, is_thin: bool = False
 ) -> tuple[Value, Backward]:
     rows = ops.rows(x)
-    y = ops.matmul(rows, ops.read(weights), ops.read(bias), is_thin)
+    y = ops.matmul(rows, ops.read(weights), ops.read(bias), is_thin=is_thin)
 
     def backward(error: Value) -> Value:
         error = ops.rows(error)

@@ -56,7 +56,9 @@ class LSTM(FusedLayer):
         cells, opened = [nothing], []
         for t in range(length):
             fed_back = (
-                ops.matmul(hidden[:, t - 1], recurrent) if t else ops.zeros((count, 4 * size))
+                ops.matmul(hidden[:, t - 1], recurrent, repeats_b=True)
+                if t
+                else ops.zeros((count, 4 * size))
             )
             _, cell, *gates = ops.map(
                 formulas.lstm,
@@ -83,7 +85,7 @@ class LSTM(FusedLayer):
                     out=_gates(gate_errors[:, t]),
                 )
                 if t:
-                    carried = ops.matmul(gate_errors[:, t], transposed)
+                    carried = ops.matmul(gate_errors[:, t], transposed, repeats_b=True)
             before = ops.zeros(hidden.shape)
             if length > 1:
                 ops.copy(hidden[:, :-1], before[:, 1:])

@@ -158,13 +158,13 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
 
     def run(record: int, step: int) -> None:
         args = matmul_at(record)
-        col = 0
+        col, first_block = 0, args.packed_b
         while col < args.cols:
             cols = min(args.block_cols, args.cols - col)
             k = 0
             while k < args.depth:
                 depth = min(args.block_depth, args.depth - k)
-                if args.packed_b:
+                if args.packed_b and not args.b_is_packed:
                     pack_b(args, element(args.b, step, k, col), depth, cols)
                 row = 0
                 while row < args.rows:
@@ -174,7 +174,9 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
                         finish(args, step, row, col, rows, cols)
                     row += rows
                 k += depth
+                args.packed_b += args.packed_b_stride
             col += cols
+        args.packed_b = first_block
 
     return run
 

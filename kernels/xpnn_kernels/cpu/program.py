@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -45,6 +45,7 @@ class Memory:
     def __init__(self) -> None:
         self._arrays: list[np.ndarray] = []
         self._scratch: dict[tuple[int, str], np.ndarray] = {}
+        self._kept: dict[Hashable, int] = {}
         self._tables: dict[bytes, int] = {}
 
     def allocate(self, count: int, dtype: DTypeLike) -> np.ndarray:
@@ -57,6 +58,13 @@ class Memory:
         if held is None or held.size < size:
             held = self._scratch[part, use] = self.allocate(size, np.uint8)
         return address_of(held)
+
+    def kept(self, key: Hashable, size: int) -> tuple[int, bool]:
+        """Bytes for this key alone, and whether an earlier call has already had them."""
+        is_known = key in self._kept
+        if not is_known:
+            self._kept[key] = address_of(self.allocate(size, np.uint8))
+        return self._kept[key], is_known
 
     def table(self, values: np.ndarray) -> int:
         """The address of a copy, as int64. Equal tables are stored once."""

@@ -48,6 +48,10 @@ MATMUL = _record(
     # Optional: scratch memory in which to lay out blocks of a and b.
     "packed_a",
     "packed_b",
+    # To keep all of b packed for later products: the distance between its blocks.
+    "packed_b_stride",
+    # Whether an earlier product has done so.
+    "b_is_packed",
     # Optional: scratch memory that takes each block of the product in place of `out`.
     "strip",
     # Which of the epilogue's operands is the product.

@@ -29,13 +29,15 @@ EXTRA_WAITS = 2000
 def grid(product: Product, parts: int) -> list[tuple[slice, slice]]:
     """Split by rows, unless splitting columns too saves more traffic than its waits cost."""
     (rows, cols), depth = product.out.shape, product.depth
-    line, lanes = CACHE_LINE // product.out.dtype.itemsize, host().lanes(product.out.dtype)
+    size = product.out.dtype.itemsize
+    line, lanes = CACHE_LINE // size, host().lanes(product.out.dtype)
 
     def cost(col_parts: int) -> float:
         height = -(-rows // (parts // col_parts))
         width = -(-cols // (line * col_parts)) * line
         arithmetic = depth * height * width / (2 * lanes)
-        traffic = depth * (height + width) / line * LINE_FROM_ANOTHER_CORE
+        is_cached = product.repeats_b and depth * width <= B_BLOCK_BYTES // size and height >= 3
+        traffic = depth * (height + (0 if is_cached else width)) / line * LINE_FROM_ANOTHER_CORE
         return arithmetic + traffic + (EXTRA_WAITS if col_parts > 1 else 0)
 
     if 1 in (rows, depth) and product.work < LEAST_SHARED_VECTOR_WORK:
@@ -103,7 +105,12 @@ def repays_rounding(product: Product) -> bool:
 
 
 def blocks(
-    a: Left, b: Tensor, part: int, memory: Memory, whole: tuple[str, ...] = ()
+    a: Left,
+    b: Tensor,
+    part: int,
+    memory: Memory,
+    whole: tuple[str, ...] = (),
+    keeps_b: bool = False,
 ) -> dict[str, int]:
     """The fields of a `MATMUL` record that set its blocks. `whole` names sizes not to cut."""
     (depth, cols), size, target = b.shape, b.dtype.itemsize, host()
@@ -115,7 +122,11 @@ def blocks(
         cols, cols + panel if "cols" in whole else B_BLOCK_BYTES // depth_bytes, panel
     )
     fields = {"block_rows": BLOCK_ROWS, "block_cols": block_cols, "block_depth": block_depth}
-    if (
+    if keeps_b:
+        count, stride = -(-cols // block_cols) * -(-depth // block_depth), depth_bytes * block_cols
+        fields["packed_b"], fields["b_is_packed"] = memory.kept((part, b, group), count * stride)
+        fields["packed_b_stride"] = stride
+    elif (
         a.in_pairs
         or not is_row_major(b)
         or (cols % lanes and not target.has_mask_registers)

@@ -69,10 +69,11 @@ def multiply(
     memory: Memory,
     bias: Tensor | None = None,
     epilogue: Epilogue | None = None,
-    is_one_column: bool = False,
-    is_thin: bool = False,
+    whole: Product | None = None,
 ) -> Call:
-    """One thread's call for out = a @ b + bias."""
+    """One thread's call for out = a @ b + bias. `whole` is the product that it is a cell of."""
+    is_one_column = whole is not None and whole.out.shape[1] == 1
+    is_thin, repeats_b = (False, False) if whole is None else (whole.is_thin, whole.repeats_b)
     assert is_row_major(out)
     assert is_row_major(b) or is_row_major(b.T)
     kernels, size = _kernels(b), b.dtype.itemsize
@@ -93,7 +94,7 @@ def multiply(
         fields["packed_a"] = memory.scratch(part, "a", lists * _list_bytes(depth))
     else:
         function = _bfloat16_kernel(b.dtype) if a.in_pairs else kernels.matmul
-        fields |= (cut := blocks(a, b, part, memory, epilogue.whole if epilogue else ()))
+        fields |= (cut := blocks(a, b, part, memory, epilogue.whole if epilogue else (), repeats_b))
         # Partial sums have to last from one block of depth to the next.
         strip_elements = BLOCK_ROWS * cut["block_cols"] if cut["block_depth"] >= depth else 0
 
@@ -137,9 +138,7 @@ def cell_share(
     bias = None if product.bias is None else product.bias[:, cols]
     epilogue, reads, writes = _epilogue(op, part, rows, cols, memory)
     reads += [a.touched, b] if bias is None else [a.touched, b, bias]
-    call = multiply(
-        a, b, out, part, memory, bias, epilogue, product.out.shape[1] == 1, product.is_thin
-    )
+    call = multiply(a, b, out, part, memory, bias, epilogue, product)
     return Share(part, call, reads, [out, *writes])
 
 
