@@ -20,6 +20,10 @@ class FusedMatmul(Operation):
     """False if nothing else reads the product, which then need never reach memory."""
 
     @property
+    def work(self) -> int:
+        return self.product.work + self.epilogue.work
+
+    @property
     def operand(self) -> int:
         """Which of the epilogue's inputs is the product."""
         return self.epilogue.inputs.index(as_matrix(self.product.out))

@@ -208,7 +208,9 @@ class Fit:
         clock = self.state.clock
         if clock.course != self.course or (clock.batches and not resume.starts_anew(self.data)):
             clock.course, clock.batches, clock.loss = self.course, 0, 0.0
-        random = self.state.random(Stream.SHUFFLE, clock.epochs) if self.shuffle else None
+        order_matters = self.course[0] != 1 or runner.model.calls_python
+        shuffles = self.shuffle and order_matters
+        random = self.state.random(Stream.SHUFFLE, clock.epochs) if shuffles else None
         to_skip, rows = clock.batches, 0
         for piece in self.data.pieces(self.batch_size, random):
             rows += len(piece.order)

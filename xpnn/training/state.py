@@ -194,7 +194,11 @@ class Weights:
 
 
 def _is_finite(value: Array) -> bool:
-    return all(get_array_module(array).isfinite(array).all() for array in members(value))
+    if type(value) is np.ndarray:  # half the overhead of `all`, which tells in a short epoch
+        return np.count_nonzero(np.isfinite(value)) == value.size
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_finite, members(value)))
+    return bool(get_array_module(value).isfinite(value).all())
 
 
 class Snapshot(Weights):

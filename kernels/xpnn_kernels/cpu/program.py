@@ -90,7 +90,12 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's helpers
 class Program:
     """`phases[phase][part]` lists calls to make in order. A phase's parts may run at once."""
 
-    def __init__(self, phases: Sequence[Sequence[Sequence[Call]]], memory: Memory) -> None:
+    def __init__(
+        self,
+        phases: Sequence[Sequence[Sequence[Call]]],
+        memory: Memory,
+        starts_together: bool = True,
+    ) -> None:
         self.parts = len(phases[0])
         self._memory = memory
         schedule = memory.allocate(len(phases) * self.parts, np.int64)
@@ -104,7 +109,7 @@ class Program:
         self._team_job = memory.record(
             JOB, **job, progress=progress, mailboxes=address_of(_mailboxes)
         )
-        self._staffing = Staffing()
+        self._staffing = Staffing(starts_together)
         self._lead = c_function(kernel("replay", "lead"))
         self._serve = c_function(kernel("replay", "serve"))
         # With its arguments ready made, a call costs a third as much.

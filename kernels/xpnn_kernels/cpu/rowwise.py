@@ -173,12 +173,55 @@ def _row(vectors: Vectors, trace: Trace, corners: Corners, index: ir.Value) -> _
     )
 
 
+def _is_column(builder: ir.IRBuilder, trace: Trace, corners: Corners, cols: ir.Value) -> ir.Value:
+    """Whether rows have one element, and each operand's are adjacent or, for an input, the same."""
+    answer = builder.icmp_signed("==", cols, I64(1))
+    for position, node in enumerate(trace.inputs + trace.outputs):
+        stride = corners[position][1]
+        fits = builder.icmp_signed("==", stride, I64(node.dtype.itemsize))
+        if position < len(trace.inputs):
+            fits = builder.or_(fits, builder.icmp_signed("==", stride, I64(0)))
+        answer = builder.and_(answer, fits)
+    return answer
+
+
+def _down_column(
+    vectors: Vectors, trace: Trace, corners: Corners, row: ir.Value, mask: ir.Value | None
+) -> None:
+    """With one output, such as a regression's, a lane takes a row, and a reduction does nothing."""
+    builder, emitter = vectors.builder, _Row(vectors, trace, [])
+    known: Known = {}
+    for node, (corner, stride) in zip(trace.inputs, corners, strict=False):
+        value = vectors.variable(vectors.broadcast(corner, node.dtype))
+        with builder.if_then(builder.icmp_signed("!=", stride, I64(0))):
+            builder.store(
+                vectors.load(vectors.offset(corner, row, stride), mask, node.dtype), value
+            )
+        known[id(node)] = node, builder.load(value)
+    for node in trace.reductions:
+        known[id(node)] = node, emitter.value(node.args[0], known, None, None)
+    results = [emitter.value(node, known, None, None) for node in trace.outputs]
+    for result, (corner, stride) in zip(results, corners[len(trace.inputs) :], strict=True):
+        vectors.store(result, vectors.offset(corner, row, stride), mask)
+
+
 def formula(trace: Trace) -> Callable[[int, int], None]:
     """Operands are contiguous along a row. Takes a `MAP` record."""
 
     def emit(vectors: Vectors, corners: Corners, rows: ir.Value, cols: ir.Value) -> None:
-        with vectors.loop(rows) as index:
-            _row(vectors, trace, corners, index).emit(cols)
+        def by_rows() -> None:
+            with vectors.loop(rows) as index:
+                _row(vectors, trace, corners, index).emit(cols)
+
+        if not trace.reductions:
+            by_rows()
+            return
+        builder = vectors.builder
+        with builder.if_else(_is_column(builder, trace, corners, cols)) as (column, matrix):
+            with column:
+                vectors.along_row(rows, partial(_down_column, vectors, trace, corners))
+            with matrix:
+                by_rows()
 
     return _kernel(trace, emit)
 

@@ -4,7 +4,7 @@ import math
 
 # A team is timed over several of the system's time slices, to see whether it keeps its cores.
 _WINDOW_SECONDS = {True: 0.02, False: 0.004}
-_FIRST_TRIAL_SECONDS = 0.06
+_FIRST_TRIAL_SECONDS = 0.04
 _LONGEST_WAIT_SECONDS = 4.0
 _WINDOWS_BETWEEN_TRIALS = 25
 _MARGIN = 0.95
@@ -18,10 +18,10 @@ class Staffing:
     tried again at growing intervals. Both do the same parts, so the results are the same.
     """
 
-    def __init__(self) -> None:
-        self.together = True
+    def __init__(self, together: bool = True) -> None:
+        self.together = together
         """How to do the next run."""
-        self._choice = True
+        self._choice = together
         self._pace = {True: math.inf, False: math.inf}
         self._seconds = self._cpu_seconds = 0.0
         self._steps = 0

@@ -40,7 +40,8 @@ def grid(product: Product, parts: int) -> list[tuple[slice, slice]]:
         traffic = depth * (height + (0 if is_cached else width)) / line * LINE_FROM_ANOTHER_CORE
         return arithmetic + traffic + (EXTRA_WAITS if col_parts > 1 else 0)
 
-    if 1 in (rows, depth) and product.work < LEAST_SHARED_VECTOR_WORK:
+    is_one_sample = rows == 1 or (depth == 1 and product.a.strides[-1] != 1)
+    if is_one_sample and product.work < LEAST_SHARED_VECTOR_WORK:
         parts = 1
     col_parts = min(range(1, parts + 1), key=cost)
     return [(r, c) for r in split(rows, parts // col_parts) for c in split(cols, col_parts, line)]

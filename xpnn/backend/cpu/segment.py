@@ -35,6 +35,8 @@ from xpnn_kernels.cpu.records import CACHE_LINE, MATRIX, SPARSE
 
 # With fewer multiply-adds than this in a step, a second thread costs more than it saves.
 WORK_FOR_TWO_THREADS = 450_000
+# Below this it depends on how close the cores are, so a step starts alone and tries a team later.
+_WORK_SURE_TO_GAIN = 10_000_000
 _LONGEST_SUM = 4096  # rows; rounding builds up in a longer one
 
 
@@ -70,7 +72,9 @@ class CompiledSegment:
         self._slots: dict[Source, np.ndarray] = {}
         self._unsummed: dict[Buffer, Matmul] = {}
         self.phases = into_phases(self._stages(), parts)
-        self.program = Program(self.phases, self._memory)
+        self.program = Program(
+            self.phases, self._memory, sum(op.work for op in operations) >= _WORK_SURE_TO_GAIN
+        )
         self.run = self.program.run
 
     def _stages(self) -> Iterator[list[Share]]:
