@@ -7,7 +7,12 @@ import pytest
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = {"matplotlib": "plot", "onnxruntime": "onnx", "torch": "torch", "mpi4py": "xpnn.distributed"}
+OPTIONAL = {
+    "matplotlib": "plot",
+    "onnxruntime": "onnx",
+    "torch": "torch",
+    "mpi4py": "xpnn.distributed",
+}
 
 
 def blocks(page):
