@@ -161,3 +161,15 @@ SETTINGS = [
 def test_settings(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_one_bare_sample_is_told_how_to_become_a_batch():
+    with pytest.raises(ValueError, match=r"shape \(4,\).*x\[None\]"):
+        mlp().predict(np.ones(4))
+
+
+def test_weights_that_were_never_finite_are_not_blamed_on_the_rate():
+    net = mlp()
+    net.layers[0].weights[0, 0] = np.nan
+    with pytest.raises(ValueError, match="before this training began"):
+        net.fit(np.ones((5, 4)), np.ones((5, 2)), verbose=False)

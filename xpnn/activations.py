@@ -41,4 +41,4 @@ elu, elu_deriv = FUNCTIONS["elu"]
 swish, swish_deriv = FUNCTIONS["swish"]
 gelu, gelu_deriv = FUNCTIONS["gelu"]
 softplus, softplus_deriv = FUNCTIONS["softplus"]
-softmax, _ = FUNCTIONS["softmax"]  # not elementwise, so it has no slope of its own
+softmax, softmax_deriv = FUNCTIONS["softmax"]  # the second is named only so that it pickles

@@ -123,15 +123,15 @@ class CrossEntropy(Loss):
         if squeezed(shape) == squeezed(output_shape[:-1]):
             require_classes(y, classes)
         elif squeezed(shape) == squeezed(output_shape):
+            demand = "y's rows must be one-hot, or probabilities that sum to 1"
+            require_between(y, 0, 1, demand)
 
-            def are_probabilities(part: Array) -> Array:
+            def sum_to_one(part: Array) -> Array:
                 rows = part.reshape(len(part), -1, classes)
                 whole = abs(rows.sum(axis=-1, keepdims=True, dtype=np.float64) - 1) < 0.01
-                return (whole & (rows >= 0)).reshape(part.shape)
+                return get_array_module(rows).broadcast_to(whole, rows.shape).reshape(part.shape)
 
-            require(
-                y, are_probabilities, "y's rows must be one-hot, or probabilities that sum to 1"
-            )
+            require(y, sum_to_one, demand, "does not sum to 1")
         else:
             raise ValueError(
                 f"y has shape {(len(y), *shape)}, but cross_entropy needs class numbers of shape "

@@ -243,6 +243,8 @@ class Network:
         measures = dict(map(resolve_metric, [metrics] if isinstance(metrics, str) else metrics))
         if "loss" in measures:
             raise ValueError("a metric cannot be named 'loss'")
+        if isinstance(callbacks, Callback) or callable(callbacks):
+            callbacks = [callbacks]
         hooks = [resolve_callback(callback) for callback in callbacks or ()]
         model = self._current_runner().model
         device = model.device

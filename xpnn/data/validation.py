@@ -16,12 +16,14 @@ def _pieces(matrix: Array) -> Iterator[tuple[int, Array]]:
     return ((start, matrix[start : start + rows]) for start in range(0, len(matrix), rows))
 
 
-def require(matrix: Array, test: Callable[[Array], Array], demand: str) -> None:
-    """Raise, naming the first row that has an element for which `test` is false."""
+def require(matrix: Array, test: Callable[[Array], Array], demand: str, fault: str = "") -> None:
+    """Raise, naming the first row in which `test` fails, and its `fault` or else the element."""
     for start, piece in _pieces(matrix):
         passed = test(piece.view(np.uint8) if piece.dtype == bool else piece)
         if not passed.all():
             row, col = divmod(int(passed.argmin()), matrix.shape[1])
+            if fault:
+                raise ValueError(f"{demand}, but row {start + row} {fault}")
             place = f"row {start + row}" + (f", column {col}," if matrix.shape[1] > 1 else "")
             value = to_host(piece[row])[col]
             shown = "NaN" if value != value else "infinity" if value == np.inf else value

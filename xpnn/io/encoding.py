@@ -173,7 +173,7 @@ class Encoder:
         self._unfinished.add(id(layer))
         arguments: dict[str, Any] = {}
         if isinstance(layer, ActivationLayer) and layer.name is None:
-            functions = {"activation": layer._function, "activation_deriv": layer._derivative}
+            functions = {"activation": layer.activation, "activation_deriv": layer.activation_deriv}
             arguments = {name: self.code(f, f"{place}.{name}") for name, f in functions.items()}
         else:
             names = argument_names(type(layer))  # type: ignore[arg-type]

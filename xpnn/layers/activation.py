@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from xpnn.activations import FUNCTIONS, ArrayFunction
 from xpnn.backend.arrays import Array
 from xpnn.backend.ops import Ops
@@ -23,41 +21,34 @@ class ActivationLayer(FusedLayer):
     def __init__(
         self, activation: str | ArrayFunction, activation_deriv: ArrayFunction | None = None
     ) -> None:
-        function, derivative = (
-            (activation, None)
-            if callable(activation)
-            else named("activation", activation, FUNCTIONS)
-        )
-        self.name: str | None = None
-        """The built-in activation's name, or None for a user's own."""
-        for name, (own_function, own_derivative) in FUNCTIONS.items():
-            if function is own_function and activation_deriv in (None, own_derivative):
-                self.name = name
-                return
-        derivative = activation_deriv
-        if not callable(derivative):
+        if not callable(activation):
+            activation, _ = named("activation", activation, FUNCTIONS)
+        self.activation, self.activation_deriv = activation, activation_deriv
+        if self.name is not None:
+            self.activation_deriv = FUNCTIONS[self.name][1]
+        elif not callable(activation_deriv):
             raise TypeError(
-                f"the activation {_label(function)} needs its derivative: "
+                f"the activation {_label(activation)} needs its derivative: "
                 "ActivationLayer(function, derivative)"
             )
-        self._function, self._derivative = function, derivative
+
+    @property
+    def name(self) -> str | None:
+        """The built-in activation's name, or None for a user's own pair."""
+        name = getattr(self.activation, "__name__", "")
+        function, derivative = FUNCTIONS.get(name, (None, None))
+        is_built_in = self.activation is function and self.activation_deriv in (None, derivative)
+        return name if is_built_in else None
 
     def fixed_settings(self) -> tuple[object, ...]:
-        return (self.name or _label(self._function),)
+        return (self.name or _label(self.activation),)
 
     @property
     def runs_in_python(self) -> bool:
         return self.name is None or self.keeps_batch
 
-    def acts_as(self, name: str | None) -> bool:
-        """Whether it is that built-in activation, or a user's function that gives its values."""
-        if self.keeps_batch or name is None or self.name is not None:
-            return self.name == name and not self.keeps_batch
-        probe = np.linspace(-6, 6, 12).reshape(3, 4) ** 3 / 20
-        try:
-            return np.allclose(self._function(probe.copy()), FUNCTIONS[name][0](probe), 1e-5, 1e-7)
-        except (TypeError, ValueError):  # it needs another shape or device, so it is neither
-            return False
+    def acts_as(self, name: str) -> bool:
+        return super().acts_as(name) if self.runs_in_python else self.name == name
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         if self.name is None:
@@ -69,12 +60,13 @@ class ActivationLayer(FusedLayer):
 
     def _apply_in_python(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         def forward(batch: Array) -> Array:
-            return shaped(self._function(batch), x.shape, _label(self._function))
+            return shaped(self.activation(batch), x.shape, _label(self.activation))
 
         def backward(error: Array, batch: Array) -> Array:
-            slope = self._derivative(batch)
+            assert self.activation_deriv is not None
+            slope = self.activation_deriv(batch)
             if not isinstance(slope, int | float):  # a line's slope is one number
-                slope = shaped(slope, x.shape, _label(self._derivative))
+                slope = shaped(slope, x.shape, _label(self.activation_deriv))
             return error * slope
 
         y = ops.call(forward, x, shapes=[x.shape])

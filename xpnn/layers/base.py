@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpnn import revision
+from xpnn.activations import FUNCTIONS
 from xpnn.backend.arrays import (
     Array,
     Shape,
@@ -129,6 +130,19 @@ class BaseLayer:
     def fixed_settings(self) -> tuple[object, ...]:
         """What a recorded step takes as fixed. When it changes, the step is recorded again."""
         return ()
+
+    def acts_as(self, name: str) -> bool:
+        """Whether it is, or by the look of its output could be, that built-in activation."""
+        if not self.runs_in_python or self.named_parameters():
+            return False
+        probe, twin = np.linspace(-6, 6, 12).reshape(3, 4) ** 3 / 20, copy.copy(self)
+        try:
+            with _mode(reachable([twin]), training=False), np.errstate(all="ignore"):
+                return np.allclose(
+                    twin.forward(probe.copy()), FUNCTIONS[name][0](probe), 1e-5, 1e-7
+                )
+        except Exception:  # it needs another shape or device, so it is not
+            return False
 
     def record_into(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         """Add this layer to a step, as calls to `forward` and `backward`."""

@@ -55,7 +55,7 @@ def _measure(model: Model, metric: MetricFunction, y: Array, outputs: Array) -> 
     """The built-in metrics see logits as probabilities, and log-rates as rates."""
     loss = model.loss
     if metric in METRICS.values() and loss is not None:
-        if loss.link is not None and not model.loss_absorbs_last_layer:
+        if loss.link is not None and not model.absorbed_layers:
             outputs = loss.link(outputs)
         if metric is accuracy and loss == LOSSES["binary_cross_entropy"]:
             metric = label_accuracy

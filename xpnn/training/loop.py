@@ -163,7 +163,9 @@ class Fit:
             self._go_back(before, is_failure=isinstance(error, Exception))
             raise
 
-    def _divergence(self, first_epoch: int) -> DivergenceError:
+    def _divergence(self, first_epoch: int) -> Exception:
+        if self._fallback is not None and not self._fallback.snapshot.was_finite():
+            return ValueError("the weights held NaN or infinity before this training began")
         return DivergenceError(
             f"training diverged in epoch {self._epoch_number}: the loss or the weights became NaN "
             "or infinite. Lower the learning rate, scale x and y to about unit size, or set "

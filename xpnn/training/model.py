@@ -68,9 +68,30 @@ class Model:
         return loss is self.loss and self._snapshot(layers) == self._recorded_from
 
     @cached_property
-    def loss_absorbs_last_layer(self) -> bool:
-        last, name = self.layers[-1], None if self.loss is None else self.loss.absorbs
-        return name is not None and isinstance(last, ActivationLayer) and last.acts_as(name)
+    def absorbed_layers(self) -> int:
+        """How many final layers the loss does the work of: its own activation, and any Flatten."""
+        if self.loss is None or self.loss.absorbs is None:
+            return 0
+        for count, layer in enumerate(reversed(self.layers), 1):
+            if layer.acts_as(self.loss.absorbs):
+                return count
+            if not isinstance(layer, Flatten):
+                break
+        return 0
+
+    def _require_fitting_end(self, given: Shape) -> None:
+        """The loss would take another activation's probabilities for logits."""
+        assert self.loss is not None
+        last, absorbs = self.layers[-1], self.loss.absorbs
+        name = last.name if isinstance(last, ActivationLayer) else None
+        shapes = self.shapes(given)
+        if absorbs and name in ("sigmoid", "softmax") and name != absorbs:
+            raise ValueError(
+                f"the network ends in a {name}, but {self.loss.name} takes logits or a final "
+                f"{absorbs}; remove that layer, or change the loss"
+            )
+        if absorbs == "softmax" and shapes[-1 - self.absorbed_layers] != shapes[-1]:
+            raise ValueError("Flatten joins several softmaxes into one row; remove it")
 
     @property
     def first_dense(self) -> FCLayer | None:
@@ -123,6 +144,13 @@ class Model:
         return self._survey(given).operations
 
     def check_inputs(self, samples: Samples) -> None:
+        dense = self.first_dense if samples.x_shape == () else None
+        if dense is not None and dense.in_size == len(samples) > 1:
+            raise ValueError(
+                f"x has shape ({len(samples)},), which is {len(samples)} samples of one input, but "
+                f"layer {self.layers.index(dense)}, {dense!r}, expected {dense.in_size} inputs a "
+                "sample; for one sample, pass x[None]"
+            )
         self.shapes(samples.x_shape)
         if self.restricts_input and isinstance(first := self.layers[0], FusedLayer):
             try:
@@ -136,4 +164,5 @@ class Model:
     def check_inputs_and_targets(self, samples: Samples) -> None:
         assert self.loss is not None
         self.check_inputs(samples)
+        self._require_fitting_end(samples.x_shape)
         self.loss.check_targets(samples.y, samples.y_shape, self.shapes(samples.x_shape)[-1])

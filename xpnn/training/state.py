@@ -183,6 +183,9 @@ class Weights:
             for (layer, own), values in zip(self._undeclared, undeclared, strict=True)
         ]
 
+    def was_finite(self) -> bool:
+        return all(_is_finite(saved) for _, saved in self._declared)
+
     def have_stayed_finite(self) -> bool:
         """A user's layer may hold infinities on purpose, such as a mask: only new ones count."""
         return all(_is_finite(parameter.value) for parameter, _ in self._declared) and all(

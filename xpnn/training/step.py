@@ -125,8 +125,8 @@ class Step:
             self.outputs, kept = ops.results(values[-1].shape)
             ops.copy(values[-1], kept)
         if targets:
-            if model.loss_absorbs_last_layer:
-                del values[-1], backwards[-1]
+            if absorbed := model.absorbed_layers:
+                del values[-absorbed:], backwards[-absorbed:]
             losses, gradient = self._record_loss(ops, model, ops.contiguous(values[-1]), *targets)
         if layout.update is not None:
             if rank is not None:

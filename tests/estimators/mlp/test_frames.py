@@ -197,3 +197,21 @@ def test_torch_tensors_are_read_as_arrays(torch, kind, table):
     tensor = torch.tensor(x, requires_grad=True)
     found = kind(max_iter=2, random_state=0).fit(tensor, torch.tensor(y)).predict(tensor)
     assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("values", ["01 02 2A", "1.50 2.50 other", "TRUE false unknown"])
+def test_categories_are_known_when_a_file_reader_gives_them_another_type(pd, values):
+    def read(lines):
+        return pd.read_csv(io.StringIO("\n".join(["code", *lines])))
+
+    whole, part = read(values.split() * 10), read(values.split()[:2])
+    assert part["code"].dtype.kind in "bif"
+    mlp = MLPRegressor(tol=1.0).fit(whole, np.arange(30))
+    assert (mlp.encode(part) == mlp.encode(whole[:2])).all()
+
+
+def test_a_number_that_could_be_two_categories_is_refused(pd):
+    frame = pd.DataFrame({"code": ["01", "001", "x"] * 10})
+    mlp = MLPRegressor(tol=1.0).fit(frame, np.arange(30))
+    with pytest.raises(ValueError, match=r"'code' holds 1, which could be"):
+        mlp.predict(pd.DataFrame({"code": [1]}))

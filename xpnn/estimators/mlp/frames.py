@@ -1,7 +1,9 @@
 """From a pandas DataFrame, as it comes, to a matrix of numbers."""
 
 import datetime
+import math
 import re
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
@@ -49,6 +51,31 @@ def _number(value: Any) -> float | None:
         return None if isinstance(value, str) and "_" in value else float(value)
     except (TypeError, ValueError):
         return None
+
+
+def _meaning(value: Any) -> float | None:
+    """What a file reader makes of a value in a column that has only numbers, or only booleans."""
+    number = {"true": 1.0, "false": 0.0}.get(str(value).strip().lower(), _number(value))
+    if number is None or not math.isfinite(number):
+        return None
+    return number if number.is_integer() else float(f"{number:.6g}")  # as float32 would keep it
+
+
+def _codes_of(column: pd.Series, values: list[Any], codes: dict[str | None, int]) -> list[int]:
+    """Each value's code, or -1. What was "01" in fit is read as 1 from a file that has no "2A"."""
+    found = [codes.get(_text(value), -1) for value in values]
+    retyped = [i for i, value in enumerate(values) if found[i] < 0 and not isinstance(value, str)]
+    spellings = defaultdict(list)
+    for name in codes if retyped else ():
+        if (meaning := _meaning(name)) is not None:
+            spellings[meaning].append(name)
+    for index in retyped:
+        names = spellings.get(_meaning(values[index]), [])  # type: ignore[arg-type]
+        if len(names) > 1:
+            fault = f"holds {values[index]!r}, which could be any of the categories {names}"
+            raise _refusal(column, fault, "read it as text, with dtype=str")
+        found[index] = codes[names[0]] if names else -1
+    return found
 
 
 def _refusal(column: pd.Series, fault: str, cure: str = "drop it, or convert it") -> ValueError:
@@ -216,8 +243,8 @@ class FrameEncoder:
         if self._codes:
             coded = np.empty((len(frame), len(self._codes)), int, order="F")
             for index, (place, codes) in enumerate(self._codes.items()):
-                places, values = _distinct(frame.iloc[:, place])
-                known = [codes.get(name, -1) for name in (*map(_text, values), None)]
+                places, values = _distinct(column := frame.iloc[:, place])
+                known = [*_codes_of(column, values, codes), codes.get(None, -1)]
                 coded[:, index] = np.array(known)[places]
             blocks.append(self._one_hot.transform(coded))
         if sparse.issparse(blocks[-1]):
