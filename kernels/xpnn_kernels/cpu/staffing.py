@@ -4,10 +4,12 @@ import math
 
 # A team is timed over several of the system's time slices, to see whether it keeps its cores.
 _WINDOW_SECONDS = {True: 0.02, False: 0.004}
+_SHORTEST_WINDOW_SECONDS = 0.002
 _FIRST_TRIAL_SECONDS = 0.04
 _LONGEST_WAIT_SECONDS = 4.0
 _WINDOWS_BETWEEN_TRIALS = 25
 _MARGIN = 0.95
+_CLEAR_LOSS = 1.3
 _CROWDED = 0.8
 
 
@@ -25,14 +27,18 @@ class Staffing:
         self._pace = {True: math.inf, False: math.inf}
         self._seconds = self._cpu_seconds = 0.0
         self._steps = 0
-        self._interval = self._until_trial = _FIRST_TRIAL_SECONDS
+        self._interval = _FIRST_TRIAL_SECONDS
+        self._until_trial = _FIRST_TRIAL_SECONDS if together else _WINDOW_SECONDS[False]
 
     def note(self, steps: int, seconds: float, cpu_seconds: float) -> None:
         """Take in a run's length, and how much of it the calling thread had a core for."""
         self._steps += steps
         self._seconds += seconds
         self._cpu_seconds += cpu_seconds
-        if self._seconds >= _WINDOW_SECONDS[self.together]:
+        is_losing = self._seconds > _CLEAR_LOSS * self._steps * self._pace[not self.together]
+        if self._seconds >= (
+            _SHORTEST_WINDOW_SECONDS if is_losing else _WINDOW_SECONDS[self.together]
+        ):
             self._decide(self._seconds, is_crowded=self._cpu_seconds < _CROWDED * self._seconds)
             self._steps, self._seconds, self._cpu_seconds = 0, 0.0, 0.0
 
