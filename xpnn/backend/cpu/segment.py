@@ -34,7 +34,7 @@ from xpnn_kernels.cpu.program import MAX_PARTS, Memory, Program, address_of
 from xpnn_kernels.cpu.records import CACHE_LINE, MATRIX, SPARSE
 
 # With fewer multiply-adds than this in a step, a second thread costs more than it saves.
-WORK_FOR_TWO_THREADS = 450_000
+WORK_FOR_TWO_THREADS = 800_000
 # Below this it depends on how close the cores are, so a step starts alone and tries a team later.
 _WORK_SURE_TO_GAIN = 10_000_000
 _LONGEST_SUM = 4096  # rows; rounding builds up in a longer one
