@@ -1,4 +1,6 @@
-from tests.support import run_python
+import ast
+
+from tests.support import ROOT, run_python
 
 HEAVY = {"sklearn", "scipy", "torch", "torchvision", "numba", "jax", "cupy", "pandas"}
 
@@ -11,13 +13,13 @@ def test_importing_loads_nothing_heavy_and_compiles_nothing(tmp_path):
 
 
 def test_the_kernels_do_not_import_the_library():
-    code = """
-        import importlib, pkgutil, sys, xpnn_kernels
-
-        for module in pkgutil.walk_packages(xpnn_kernels.__path__, "xpnn_kernels."):
-            importlib.import_module(module.name)
-        print(*sys.modules)
-    """
-    modules = run_python(code).stdout.split()
-    assert "xpnn_kernels.cpu.matmul" in modules
-    assert "xpnn" not in modules
+    """Read, not run, since the CUDA modules need an optional package."""
+    imported = set()
+    for path in (ROOT / "kernels").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                imported.update(alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                imported.add((node.module or "").partition(".")[0])
+    assert "numba" in imported
+    assert "xpnn" not in imported
