@@ -19,7 +19,7 @@ from xpnn.backend.arrays import (
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value, as_matrix
 from xpnn.checks import named, whole_number
-from xpnn.data.validation import require, require_between
+from xpnn.data.validation import require, require_between, require_indices
 from xpnn.layers.base import shaped
 from xpnn_kernels.formulas import Formula, arithmetic
 from xpnn_kernels.formulas import losses as formulas
@@ -47,11 +47,7 @@ def mse_deriv(y_label: Any, y_pred: Any) -> Array:
 
 def require_classes(y: Array, count: int) -> None:
     """`y` is a matrix."""
-    require(
-        y,
-        lambda part: (part >= 0) & (part < count) & (part == part.round()),
-        f"y must hold class numbers from 0 to {count - 1}",
-    )
+    require_indices(y, count, "y must hold class numbers")
 
 
 def to_categorical(y: Any, num_classes: int | None = None) -> Array:

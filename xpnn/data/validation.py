@@ -41,6 +41,15 @@ def require_between(matrix: Array, low: float, high: float, demand: str) -> None
         require(matrix, lambda part: (part >= least) & (part <= most), demand)
 
 
+def require_indices(matrix: Array, count: int, demand: str) -> None:
+    """Whole numbers below `count`. The message adds that range to `demand`."""
+    require(
+        matrix,
+        lambda part: (part >= 0) & (part < count) & (part == part.round()),
+        f"{demand} from 0 to {count - 1}",
+    )
+
+
 def require_finite(matrix: Array, name: str, dtype: np.dtype) -> None:
     """Finite once it has been converted to `dtype`, that is."""
     if matrix.dtype.kind == "f":

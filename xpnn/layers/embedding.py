@@ -5,7 +5,7 @@ from xpnn.backend.operations import Lookup, ScatterAdd
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value, as_matrix
 from xpnn.checks import whole_number
-from xpnn.data.validation import require
+from xpnn.data.validation import require_indices
 from xpnn.layers.base import Backward, FusedLayer
 from xpnn.parameter import Parameter
 from xpnn_kernels.formulas import arithmetic
@@ -35,12 +35,7 @@ class Embedding(FusedLayer):
     def check_input(self, samples: Array) -> None:
         if is_sparse(samples):
             raise ValueError("tokens cannot be sparse")
-        count = len(self.weights)
-        require(
-            samples,
-            lambda part: (part >= 0) & (part < count) & (part == part.round()),
-            f"tokens must be whole numbers from 0 to {count - 1}",
-        )
+        require_indices(samples, len(self.weights), "tokens must be whole numbers")
 
     def _checked(self, tokens: Array) -> Array:
         self.check_input(tokens.reshape(len(tokens), -1))
