@@ -164,5 +164,5 @@ class Checkpoint(Callback):
 
     def save(self, net: "Network") -> None:
         """Each checkpoint is written by this."""
-        write_atomically(self._target, net._serialise(with_run=True))
+        write_atomically(self._target, *net._serialise(with_run=True))
         self._saved_at = net.steps_done, time.monotonic()

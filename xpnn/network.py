@@ -1,6 +1,6 @@
 """The network: layers in a row, with a loss."""
 
-import secrets
+import os
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ from xpnn.data.feeds import ArrayFeed, Feed
 from xpnn.data.inputs import make_feed
 from xpnn.data.placement import placed
 from xpnn.data.streams import is_list_of_batches
-from xpnn.io.atomic import PathLike, write_atomically
+from xpnn.io.atomic import Bytes, PathLike, write_atomically
 from xpnn.io.model_file import serialise
 from xpnn.layers.base import BaseLayer, FusedLayer, reachable, walk
 from xpnn.losses import LOSSES, Loss, LossFunction, resolve_loss
@@ -65,8 +65,8 @@ class Network:
         self._dtype = named("dtype", getattr(dtype, "__name__", str(dtype)), _DTYPES)
         self._precision = named("precision", precision, _PRECISIONS)
         self._compiled = compiled
-        seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, least=0)
-        self._state = TrainingState(seed)
+        seed = int.from_bytes(os.urandom(8)) >> 1 if seed is None else seed
+        self._state = TrainingState(whole_number("seed", seed, least=0))
         self._start_afresh(was_loaded=False)
         self.loss = None if loss is None else resolve_loss(loss)
         self.layers = list(layers)
@@ -325,13 +325,13 @@ class Network:
 
         Without `training_state` it predicts the same, but training starts with a new optimizer.
         """
-        write_atomically(path, self._serialise(training_state))
+        write_atomically(path, *self._serialise(training_state))
 
     def _require_rest(self) -> None:
         if (fit := self._fit) is not None and not fit.is_between_steps:
             raise RuntimeError("the network is in the middle of fit; save it from a callback")
 
-    def _serialise(self, training_state: bool = True, with_run: bool = False) -> bytes:
+    def _serialise(self, training_state: bool = True, with_run: bool = False) -> list[Bytes]:
         self._require_rest()
         fit = self._fit
         run = resume.record(fit) if fit is not None and with_run else self._state.run

@@ -52,6 +52,12 @@ def test_writers_at_once_all_succeed_and_never_mix(path):
     assert os.listdir(path.parent) == ["net"]
 
 
+def test_parts_of_any_size_are_joined(path):
+    parts = [b"a", b"", os.urandom(2_500_000), memoryview(os.urandom(700_000)), b"z"]
+    write_atomically(path, *parts)
+    assert path.read_bytes() == b"".join(parts)
+
+
 def test_links_modes_and_long_names_are_kept(path):
     path.chmod(0o600)
     link = path.with_name("link")

@@ -4,15 +4,15 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator
+from io import BufferedReader
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from xpnn.backend.arrays import Shape
 from xpnn.errors import ModelFileError
-from xpnn.io.atomic import PathLike
+from xpnn.io.atomic import Bytes, PathLike
 
 VERSION = 1
 MOST_HEADER_BYTES = 16 << 20
@@ -27,6 +27,7 @@ DTYPES = {
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _KEY = "xpnn"
 _LENGTH_BYTES = 8
 TOO_MANY_LAYERS = f"the network has more than {MOST_LAYERS:,} layers, which is the limit"
@@ -54,13 +55,30 @@ def _header_length(start: bytes) -> int:
     return length
 
 
-def pack(description: dict[str, Any], tensors: dict[str, np.ndarray]) -> bytes:
-    """Refuses what `opened` would."""
+def pack(description: dict[str, Any], tensors: dict[str, np.ndarray]) -> list[Bytes]:
+    """The header, then views of the tensors, which are in rows. Refuses what `opened` would.
+
+    The library would copy them all, or else write a file that it does not sync.
+    """
     _require_shallow(description)
     text = json.dumps({"version": VERSION, **description}, separators=(",", ":"), allow_nan=False)
-    content = safetensors.numpy.save(tensors, {_KEY: text})
-    _header_length(content)
-    return content
+    header: dict[str, Any] = {"__metadata__": {_KEY: text}}
+    views, end = [], 0
+    # With the widest numbers first, every tensor is aligned.
+    for name, array in sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0])):
+        dtype, span = _DTYPE_NAMES[array.dtype], (end, end + array.nbytes)
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
+        end += array.nbytes
+        views.append(_bytes_of(array.astype(array.dtype.newbyteorder("<"), copy=False)))
+    encoded = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    encoded += b" " * (-len(encoded) % _LENGTH_BYTES)
+    start = len(encoded).to_bytes(_LENGTH_BYTES, "little")
+    _header_length(start)
+    return [start + encoded, *views]
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
 
 
 class Entry(NamedTuple):
@@ -71,18 +89,17 @@ class Entry(NamedTuple):
 class Tensors:
     """Their shapes and dtypes can be seen before any is read."""
 
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self._names = set(file.keys())
-        self.unclaimed = set(self._names)
+    def __init__(self, file: BufferedReader, entries: dict[str, Any]) -> None:
+        """The file stands at the end of its header."""
+        self._file, self._entries, self._start = file, entries, file.tell()
+        self.unclaimed = set(entries)
 
     def entry(self, name: str) -> Entry:
-        if name not in self._names:
+        if name not in self._entries:
             raise ValueError(f"its architecture needs the tensor {name!r}, which is missing")
-        view = self._file.get_slice(name)
-        if view.get_dtype() not in DTYPES:
-            raise ValueError(f"the tensor {name!r} has the unsupported dtype {view.get_dtype()}")
-        return Entry(tuple(view.get_shape()), DTYPES[view.get_dtype()])
+        if (dtype := self._entries[name]["dtype"]) not in DTYPES:
+            raise ValueError(f"the tensor {name!r} has the unsupported dtype {dtype}")
+        return Entry(tuple(self._entries[name]["shape"]), DTYPES[dtype])
 
     def claim(self, name: str) -> Entry:
         """Each is claimed once, so a file cannot ask for more memory than its own size."""
@@ -92,13 +109,22 @@ class Tensors:
         self.unclaimed.remove(name)
         return entry
 
-    def read(self, name: str) -> np.ndarray:
-        return self._file.get_tensor(name)
+    def read_into(self, name: str, array: np.ndarray) -> None:
+        """`array` has the entry's shape and dtype. If it is in rows, nothing is copied twice."""
+        stored = array.dtype.newbyteorder("<")
+        is_direct = array.flags.c_contiguous and array.dtype == stored
+        rows = array if is_direct else np.empty(array.shape, stored)
+        self._file.seek(self._start + self._entries[name]["data_offsets"][0])
+        if self._file.readinto(_bytes_of(rows)) != rows.nbytes:
+            raise ValueError(f"it is truncated: it ends inside the tensor {name!r}")
+        if not is_direct:
+            array[...] = rows
 
 
-def _open(path: str) -> Any:
-    with open(path, "rb") as file:
-        start, size = file.read(_LENGTH_BYTES + 1), os.fstat(file.fileno()).st_size
+def _header(file: BufferedReader) -> dict[str, Any] | None:
+    """Checked by the library, which goes by name. None if that has come to mean another file."""
+    start, status = file.read(_LENGTH_BYTES + 1), os.fstat(file.fileno())
+    size = status.st_size
     if size <= _LENGTH_BYTES:
         raise ValueError(f"it is truncated, or not a model file: it has only {size} bytes")
     if not start.endswith(b"\0\0\0{"):  # the top of the header's length, and its first byte
@@ -106,13 +132,18 @@ def _open(path: str) -> Any:
     if size < _LENGTH_BYTES + _header_length(start):
         raise ValueError(f"it is truncated: it ends inside its header, after {size:,} bytes")
     try:
-        return safetensors.safe_open(path, framework="numpy")
+        with safetensors.safe_open(file.name, framework="numpy"):
+            pass
     except safetensors.SafetensorError as error:
         if "not fully covered" in str(error):
             raise ValueError(
                 f"it is truncated, or has bytes added: its tensors do not end at byte {size:,}"
             ) from None
         raise ValueError(f"it is damaged: {error}") from None
+    if not os.path.samestat(status, os.stat(file.name)):
+        return None
+    file.seek(_LENGTH_BYTES)
+    return json.loads(file.read(_header_length(start)))
 
 
 def _description(metadata: dict[str, str] | None) -> dict[str, Any]:
@@ -141,8 +172,11 @@ def opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
     """Whatever goes wrong inside with the file's contents is raised as `ModelFileError`."""
     name = os.path.expanduser(path)
     try:
-        with _open(name) as file:
-            yield _description(file.metadata()), Tensors(file)
+        while True:
+            with open(name, "rb") as file:
+                if (header := _header(file)) is not None:
+                    yield _description(header.pop("__metadata__", None)), Tensors(file, header)
+                    return
     except ValueError as error:
         raise ModelFileError(f"cannot load {name!r}: {error}") from error
     except (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:

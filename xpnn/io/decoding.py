@@ -80,8 +80,7 @@ class Decoder:
 
     def fill(self) -> None:
         while self._empty:
-            name, array = self._empty.pop()
-            array[...] = self._tensors.read(name)
+            self._tensors.read_into(*self._empty.pop())
 
     def _keep(self, node: Node, value: Any) -> Any:
         self._made[node["id"]] = value
@@ -108,8 +107,9 @@ class Decoder:
         return self._keep(node, array)
 
     def _scalar(self, node: Node) -> Any:
-        self._array(node["scalar"])
-        return self._tensors.read(node["scalar"]["id"]).reshape(())[()]
+        number = self._array(node["scalar"]).reshape(())
+        self._tensors.read_into(*self._empty.pop())
+        return number[()]
 
     def _parameter(self, node: Node) -> Parameter:
         array = self.value(node["parameter"])

@@ -9,7 +9,7 @@ import numpy as np
 from xpnn.backend.devices import resolve_device, working_on
 from xpnn.checks import whole_number
 from xpnn.io import container
-from xpnn.io.atomic import PathLike
+from xpnn.io.atomic import Bytes, PathLike
 from xpnn.io.decoding import Decoder, by_name
 from xpnn.io.encoding import Encoder
 from xpnn.io.vocabulary import Missing, require_few_layers
@@ -113,8 +113,8 @@ def _restore_training(
         state.run = Run(**{name: decoder.value(item) for name, item in node["run"].items()})
 
 
-def serialise(net: "Network", with_training: bool, run: Run | None) -> bytes:
-    """The contents of the file."""
+def serialise(net: "Network", with_training: bool, run: Run | None) -> list[Bytes]:
+    """The contents of the file, in parts. They are views of the weights, so write them at once."""
     require_few_layers(net.layers)
     if net.layers:
         net._current_runner()  # gives any new layer its weights

@@ -97,13 +97,25 @@ def _in_torch(net: xpnn.Network) -> Any:
     return torch.nn.Sequential(*modules[:-1])
 
 
+def _save_safely(state: Any, path: str) -> None:
+    """What it takes for PyTorch's file to survive a crash, as xpnn's does."""
+    import torch
+
+    with open(f"{path}.partial", "wb") as file:
+        torch.save(state, file)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
+
+
 def _file(is_peer: bool, folder: Path | None, widths: Widths, action: str) -> Job:
-    """PyTorch loads into a model that is already built. Only xpnn's save waits for the disk."""
+    """PyTorch loads into a model that is already built. xpnn's save always waits for the disk."""
     subject = _Subject.of(widths, 8)
     path = subject.path("net")
     if not is_peer:
         ours: Any = {
             "save": partial(subject.net.save, path),
+            "save-synced": partial(subject.net.save, path),
             "load": partial(xpnn.load, path, "cpu"),
         }
         subject.net.save(path)
@@ -113,6 +125,7 @@ def _file(is_peer: bool, folder: Path | None, widths: Widths, action: str) -> Jo
     model = _in_torch(subject.net)
     theirs = {
         "save": lambda: torch.save(model.state_dict(), path),
+        "save-synced": lambda: _save_safely(model.state_dict(), path),
         "load": lambda: model.load_state_dict(torch.load(path, weights_only=True)),
     }
 
@@ -167,11 +180,15 @@ CASES = [
     *(
         Case(
             f"{action}-{size}",
-            f"the weights of {_label(widths)}",
+            f"the weights of {_label(widths)}{note}",
             "torch",
             partial(_file, widths=widths, action=action),
         )
-        for action in ("save", "load")
+        for action, note in (
+            ("save", "; only xpnn waits for the disk"),
+            ("save-synced", "; the peer also syncs a draft and renames it"),
+            ("load", ""),
+        )
         for size, widths in (("small", _DIGITS), ("wide", _WIDE))
     ),
     *(
