@@ -10,6 +10,9 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 
 from xpnn import MLPClassifier, MLPRegressor, Network
+from xpnn.estimators.mlp import gradients
+from xpnn.estimators.mlp.settings import ACTIVATIONS
+from xpnn.training.runner import Runner
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(600, 5))
@@ -55,6 +58,42 @@ def test_the_same_steps_as_scikit_learn(task, solver, answer):
     ours, theirs = both(kind, y, batch_size=128, **options, **SOLVERS[solver])
     assert_allclose(answer(ours, X), answer(theirs, X), atol=1e-8)
     assert_allclose(ours.loss_, theirs.loss_, rtol=1e-3)
+
+
+@pytest.mark.parametrize("most_rows", [0, len(X)], ids=["batches", "one batch"])
+@pytest.mark.parametrize("task", TASKS)
+def test_lbfgs_takes_those_steps_on_the_engine_too(task, most_rows, monkeypatch):
+    monkeypatch.setattr(gradients, "_LITTLE_WORK", 0)
+    monkeypatch.setattr(gradients, "_ROWS_IN_ONE_BATCH", most_rows)
+    kind, y, options = TASKS[task]
+    both(kind, y, np.linspace(0, 2, len(X)), solver="lbfgs", **options)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_lbfgs_ends_alike_with_the_engine_and_without(activation, monkeypatch):
+    x = np.vstack([X * 50 + 7, np.full_like(X[:1], 1e9)])  # to be scaled and clipped
+    options = {"solver": "lbfgs", "max_iter": 8, "random_state": 0}
+    mlp, y = MLPRegressor("huber", (7, 4), activation, **options), np.sin(x[:, 0] / 50)
+    by_arrays = mlp.fit(x, y).predict(x)
+    monkeypatch.setattr(gradients, "_LITTLE_WORK", 0)
+    assert_allclose(mlp.fit(x, y).predict(x), by_arrays, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("rule", [{"tol": 0}, {"tol": 1e-2}, {"tol": 1e9}, {"max_fun": 5}], ids=str)
+def test_lbfgs_stops_where_scikit_learn_does(rule):
+    y = X[:, 0] + X[:, 1] ** 2
+    ours, _ = both(MLPRegressor, y, solver="lbfgs", hidden_layer_sizes=(), max_iter=99, **rule)
+    assert ours.n_iter_ < 99
+
+
+@pytest.mark.parametrize("work", [0, 1e9], ids=["engine", "arrays"])
+def test_lbfgs_goes_on_after_an_overflow(work, monkeypatch):
+    monkeypatch.setattr(gradients, "_LITTLE_WORK", work)
+    x = np.linspace(0, 3000, 50)[:, None]
+    mlp = MLPRegressor("poisson", (), solver="lbfgs", scale=False, alpha=0, warm_start=True)
+    mlp.coefs_, mlp.intercepts_ = [np.zeros((1, 1))], [np.zeros(1)]
+    assert_allclose(mlp.fit(x, np.exp(x[:, 0] / 1000)).coefs_[0], 1e-3, 1e-3)
 
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
@@ -165,15 +204,17 @@ def test_a_change_that_cannot_take_effect_is_refused(change):
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 def test_ctrl_c_stops_a_grid_search_and_leaves_a_usable_model(solver, monkeypatch):
-    fit, y, calls = Network.fit, X[:, 0] > 0, []
+    owner, name = (Network, "fit") if solver == "adam" else (Runner, "train")
+    run, y, calls = getattr(owner, name), X[:, 0] > 0, []
 
-    def interrupted(net, *arguments, **options):
-        calls.append(fit(net, *arguments, **options))
+    def interrupted(*arguments, **options):
+        calls.append(run(*arguments, **options))
         if solver == "adam" or len(calls) % 10 == 0:
             raise KeyboardInterrupt
         return calls[-1]
 
-    monkeypatch.setattr(Network, "fit", interrupted)
+    monkeypatch.setattr(owner, name, interrupted)
+    monkeypatch.setattr(gradients, "_LITTLE_WORK", 0)
     mlp = MLPClassifier(solver=solver, max_iter=30, random_state=0)
     with pytest.raises(KeyboardInterrupt):
         GridSearchCV(mlp, {"alpha": [0.1, 1]}).fit(X, y)

@@ -1,129 +1,86 @@
-"""SciPy's L-BFGS, on gradients from the engine."""
+"""The solver "lbfgs": the loss that it descends, and scikit-learn's rules to stop."""
 
 import math
 import warnings
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from xpnn.errors import DivergenceError
-from xpnn.estimators.mlp.model import ScaledModel, Weights
+from xpnn.estimators.mlp.gradients import Packing, gradient_for
+from xpnn.estimators.mlp.model import ScaledModel
 from xpnn.estimators.mlp.objective import Rows
+from xpnn.estimators.mlp.quasi_newton import Point, descend, dot
 from xpnn.estimators.mlp.settings import Settings
-from xpnn.optimizers import Optimizer, Rule
-from xpnn_kernels.formulas.estimators import sum_gradients
 
-_BATCH_ROWS = 256  # stays in cache
-
-
-@dataclass
-class _WholeGradient(Optimizer):
-    """An epoch of this replaces each parameter by its gradient over all the rows."""
-
-    rows: int
-
-    @property
-    def rule(self) -> Rule:
-        return Rule(sum_gradients, ("total",), 3)
-
-    def coefficients(self, lr: Any, t: np.ndarray) -> tuple[Any, ...]:
-        done = (t - 1) % math.ceil(self.rows / _BATCH_ROWS) * _BATCH_ROWS
-        left = self.rows - done
-        return done > 0, np.minimum(left, _BATCH_ROWS) / self.rows, left <= _BATCH_ROWS
+_LEAST_GAIN = 1e7 * np.finfo(np.float64).eps  # as a share of the loss; SciPy's default
 
 
 class FullBatchLoss:
     """The penalised loss and its gradient, as a function of all the parameters in one vector."""
 
     def __init__(self, model: ScaledModel, rows: Rows, alpha: float) -> None:
-        self._model, self._rows = model, rows
+        self._model, self._packing = model, Packing(model.sizes)
+        self._gradient = gradient_for(model, rows)
         self._l2 = alpha / (len(rows.y) * rows.weight_unit)
-        self._penalised = sum(layer.weights.size for layer in model.dense)
-        self._optimizer = _WholeGradient(1.0, len(rows.y))
         self._offset = model.objective.offset(rows.y)
-        self._sparse = model.scaled_sparse(rows.x) if model.is_very_sparse(rows.x) else None
+        self.calls = 0
 
     def read(self) -> np.ndarray:
-        return _packed(self._model.weights())
+        return self._packing.pack(self._model.weights())
 
     def write(self, vector: np.ndarray) -> None:
-        shapes = list(pairwise(self._model.sizes))
-        sizes = [*map(math.prod, shapes), *(outputs for _, outputs in shapes)]
-        parts = [vector[start:stop] for start, stop in pairwise([0, *accumulate(sizes)])]
-        matrices = map(np.reshape, parts, shapes)
-        self._model.set_weights(list(zip(matrices, parts[len(shapes) :], strict=True)))
+        self._model.set_weights(self._packing.views(vector))
 
     def penalty(self, vector: np.ndarray) -> float:
-        return 0.5 * self._l2 * float(np.square(vector[: self._penalised]).sum())
+        penalised = vector[self._packing.matrices]
+        return 0.5 * self._l2 * float(dot(penalised, penalised))
 
     def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
-        self.write(vector)
-        loss, gradient = self._by_engine() if self._sparse is None else self._by_layer(self._sparse)
+        self.calls += 1
+        loss, parts = self._gradient(self._packing.views(vector))
         if not math.isfinite(loss):  # the line search went too far
             return math.inf, np.zeros_like(vector)
-        gradient[: self._penalised] += self._l2 * vector[: self._penalised]
+        gradient = self._l2 * vector
+        for (matrix, bias), (by_matrix, by_bias) in zip(
+            self._packing.views(gradient), parts, strict=True
+        ):
+            matrix += by_matrix
+            bias[...] = by_bias
         return loss + self._offset + self.penalty(vector), gradient
 
-    def _by_engine(self) -> tuple[float, np.ndarray]:
-        x, y, _ = self._rows
-        try:
-            history = self._model.net.fit(
-                x, y, 1, _BATCH_ROWS, optimizer=self._optimizer, shuffle=False, verbose=False
-            )
-        except DivergenceError:
-            return math.inf, np.zeros(0)
-        return history.loss[0], self.read()
 
-    @np.errstate(all="ignore")
-    def _by_layer(self, x: Any) -> tuple[float, np.ndarray]:
-        first, *others = self._model.dense
-        output = x @ first.weights + first.bias
-        for layer in self._model.later_layers:
-            output = layer.forward(output)
-        loss, error = self._model.objective.measure(output, self._rows.y)
-        for layer in reversed(self._model.later_layers):
-            error = layer.backward(error, None)
-        later = [(layer.gradients["weights"], layer.gradients["bias"]) for layer in others]
-        return loss, _packed([(x.T @ error, error.sum(axis=0)), *later])
-
-
-def _packed(weights: Weights) -> np.ndarray:
-    """The matrices, then the biases."""
-    matrices, biases = zip(*weights, strict=True)
-    return np.concatenate([array.ravel() for array in matrices + biases], dtype=np.float64)
+def _has_converged(before: float, point: Point, tol: float) -> bool:
+    if before - point.value <= _LEAST_GAIN * max(abs(point.value), 1):
+        return True
+    return bool(point.gradient.max() <= tol and point.gradient.min() >= -tol)
 
 
 def run_lbfgs(settings: Settings, model: ScaledModel, rows: Rows) -> tuple[int, float]:
     """Returns the number of iterations, and the loss."""
     function = FullBatchLoss(model, rows, settings.alpha)
-    reached, iteration = function.read(), 0
-
-    def on_iteration(intermediate_result: Any) -> None:
-        nonlocal reached, iteration
-        reached, iteration = intermediate_result.x.copy(), iteration + 1
-        if settings.verbose:
-            print(f"Iteration {iteration}, loss = {intermediate_result.fun:.8f}")
-
-    options = {"maxfun": settings.max_fun, "maxiter": settings.max_iter, "gtol": settings.tol}
+    point = Point(start := function.read(), math.inf, start)
+    iterations, before, trouble = 0, math.inf, ""
     try:
-        result = minimize(
-            function, reached, method="L-BFGS-B", jac=True, callback=on_iteration, options=options
-        )
-        reached = result.x
+        point = Point(start, *function(start))
+        if not math.isfinite(point.value):
+            raise DivergenceError("the loss is not finite")
+        points = descend(function, point)
+        while not trouble and not _has_converged(before, point, settings.tol):
+            if (found := next(points, None)) is None:
+                trouble = "the line search found no lower loss. Raise tol"
+                break
+            before, point, iterations = point.value, found, iterations + 1
+            if settings.verbose:
+                print(f"Iteration {iterations}, loss = {point.value:.8f}")
+            if iterations >= settings.max_iter:
+                trouble = "it reached max_iter. Raise that, or tol"
+            elif function.calls > settings.max_fun:
+                trouble = "it reached max_fun. Raise that, or tol"
     finally:  # also after Ctrl-C, when the parameters may hold a gradient
-        function.write(reached)
-    if not math.isfinite(result.fun):
-        raise DivergenceError("the loss is not finite")
-    if result.status:
-        warnings.warn(
-            f"lbfgs failed to converge after {result.nit} iterations: {result.message}. "
-            "Raise max_iter, max_fun or tol.",
-            ConvergenceWarning,
-            stacklevel=5,
-        )
-    penalty, share = function.penalty(reached), model.objective.reported_share(model.sizes[-1])
-    return min(result.nit, settings.max_iter), (result.fun - penalty) * share + penalty
+        function.write(point.x)
+    if trouble:
+        message = f"lbfgs failed to converge after {iterations} iterations: {trouble}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+    penalty, share = function.penalty(point.x), model.objective.reported_share(model.sizes[-1])
+    return iterations, (point.value - penalty) * share + penalty

@@ -198,17 +198,16 @@ class ScaledModel:
         values = (x.data / self.inputs.spread[x.indices]).astype(self.dtype, copy=False)
         return sparse.csr_array((values, x.indices, x.indptr), x.shape)
 
-    @property
-    def later_layers(self) -> list[BaseLayer]:
-        """Those after the first dense one."""
-        return self.net.layers[len(self._front) + 1 :]
+    def scaled_dense(self, x: Any) -> np.ndarray:
+        x = np.asarray(x.toarray() if sparse.issparse(x) else x, self.dtype)
+        return self._front[0].forward(x) if self._front else x
 
     def outputs(self, x: Any) -> np.ndarray:
         if not self.is_very_sparse(x):
             return self.net.predict(x)
         first = self.scaled_sparse(x) @ self.dense[0].weights + self.dense[0].bias
         if self._tail is None and len(self.dense) > 1:
-            self._tail = self._part(self.later_layers)
+            self._tail = self._part(self.net.layers[len(self._front) + 1 :])
         return first if self._tail is None else self._tail.predict(first)
 
     def _part(self, layers: list[BaseLayer]) -> Network:

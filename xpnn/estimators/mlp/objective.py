@@ -1,7 +1,8 @@
 """The loss as scikit-learn defines it: summed over a row's outputs, and averaged over rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import xlogy
@@ -13,6 +14,8 @@ from xpnn.losses import Loss
 from xpnn_kernels.formulas import arithmetic
 from xpnn_kernels.formulas import losses as formulas
 from xpnn_kernels.formulas.estimators import half_squared_error
+
+Measure: TypeAlias = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +42,18 @@ class Objective(Loss):
         share = ops.map(arithmetic.multiply, weights, per_row=[ops.scalar(1 / rows)])
         return ops.map(self.formula, output, targets, per_row=[share], out=[losses])[1]
 
-    def measure(self, output: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    def against(self, y: np.ndarray, outputs: int) -> Measure:
         """The loss and the gradient that `apply` gives, for outputs that are already known."""
-        targets = y[:, :-1]
-        if targets.shape != output.shape:
-            targets = formulas.one_hot(np.arange(output.shape[1], dtype=y.dtype), targets)
-        with np.errstate(all="ignore"):
-            shares, gradient = self.formula(output, targets, y[:, -1:] / len(y))
-            return float(shares.sum(dtype=np.float64)), gradient
+        targets, share = y[:, :-1], y[:, -1:] / len(y)
+        if targets.shape[1] != outputs:
+            targets = formulas.one_hot(np.arange(outputs, dtype=y.dtype), targets)
+
+        @np.errstate(all="ignore")
+        def measure(output: np.ndarray) -> tuple[float, np.ndarray]:
+            losses, gradient = self.formula(output, targets, share)
+            return float(losses.sum(dtype=np.float64)), gradient
+
+        return measure
 
     def offset(self, y: np.ndarray) -> float:
         """The constant that makes a perfect fit's loss zero."""

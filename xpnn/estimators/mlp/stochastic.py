@@ -146,7 +146,8 @@ class StochasticRun:
         """Returns how far the loss is below the best before it."""
         mlp, objective = self._mlp, self._model.objective
         output = self._model.outputs(rows.x)
-        loss = (objective.measure(output, rows.y)[0] + objective.offset(rows.y)) * self._share
+        loss, _ = objective.against(rows.y, output.shape[1])(output)
+        loss = (loss + objective.offset(rows.y)) * self._share
         score = mlp._score_outputs(output, rows.y) if math.isfinite(loss) else math.nan
         mlp.validation_loss_curve_.append(loss)
         mlp.validation_scores_.append(score)
