@@ -105,6 +105,14 @@ def test_sparse_input_gives_what_dense_does(container, density):
     assert_allclose(thin.predict(container(x)), dense.predict(x), atol=1e-9)
 
 
+@pytest.mark.parametrize("offset", [1, 1e6])
+def test_a_full_column_among_sparse_ones_keeps_its_digits(offset):
+    x = sparse.random_array((300, 400), density=0.01, rng=0, dtype=np.float32).toarray()
+    x[:, 7] = offset + np.random.default_rng(0).normal(size=300)
+    mlp = MLPRegressor(max_iter=5, random_state=0).fit(x, x[:, 7] - offset)
+    assert_allclose(mlp.predict(sparse.csr_array(x)), mlp.predict(x), atol=1e-5)
+
+
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 def test_sparse_input_is_never_dense_as_a_whole(solver):
     x = sparse.random_array((10_000, 10_000), density=3e-4, rng=0, format="csr", dtype=np.float32)

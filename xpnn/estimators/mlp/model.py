@@ -30,6 +30,7 @@ Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 _SPARSE_ENOUGH = 0.02
 # And below this share of scaled values that are not zero, the engine gains by skipping the zeros.
 _THIN_ENOUGH = 0.15
+_LARGEST_FOLDED_OFFSET = 10  # in spreads
 
 
 class Standardise(FusedLayer):
@@ -191,21 +192,33 @@ class ScaledModel:
             and (self.inputs is None or self.inputs.bounds is None)
         )
 
-    def scaled_sparse(self, x: Any) -> Any:
+    def scaled_sparse(self, x: Any, centres: bool = True) -> Any:
         if self.inputs is None:
             return x.astype(self.dtype, copy=False)
-        x = subtract_sparse(x, self.inputs.centre)
-        values = (x.data / self.inputs.spread[x.indices]).astype(self.dtype, copy=False)
+        x = subtract_sparse(x, self.inputs.centre) if centres else x
+        values = (x.data / self.inputs.spread.take(x.indices)).astype(self.dtype, copy=False)
         return sparse.csr_array((values, x.indices, x.indptr), x.shape)
 
     def scaled_dense(self, x: Any) -> np.ndarray:
         x = np.asarray(x.toarray() if sparse.issparse(x) else x, self.dtype)
         return self._front[0].forward(x) if self._front else x
 
+    def _first_layer(self, x: Any) -> np.ndarray:
+        """Centres go into the bias, unless that would cancel away digits."""
+        matrix, bias, folds = self.dense[0].weights, self.dense[0].bias, False
+        if self.inputs is not None:
+            shifted = self.inputs.shifted
+            offsets = self.inputs.centre[shifted] / self.inputs.spread[shifted]
+            if folds := bool((np.abs(offsets) < _LARGEST_FOLDED_OFFSET).all()):
+                bias = bias - np.einsum("i,ij", offsets, matrix[shifted]).astype(self.dtype)
+        output = self.scaled_sparse(x, centres=not folds) @ matrix
+        output += bias
+        return output
+
     def outputs(self, x: Any) -> np.ndarray:
         if not self.is_very_sparse(x):
             return self.net.predict(x)
-        first = self.scaled_sparse(x) @ self.dense[0].weights + self.dense[0].bias
+        first = self._first_layer(x)
         if self._tail is None and len(self.dense) > 1:
             self._tail = self._part(self.net.layers[len(self._front) + 1 :])
         return first if self._tail is None else self._tail.predict(first)

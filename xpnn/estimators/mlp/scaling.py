@@ -1,6 +1,7 @@
 """Finding a centre and a spread for each column, which outliers and rare values do not upset."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,11 @@ class Scaling:
     def fixed(cls, spread: np.ndarray) -> "Scaling":
         endless = np.full_like(spread, np.inf)
         return cls(np.zeros_like(spread), spread, endless, endless)
+
+    @cached_property
+    def shifted(self) -> np.ndarray:
+        """The columns whose centre is not zero."""
+        return np.flatnonzero(self.centre)
 
     def expect_stream(self, first_rows: int) -> None:
         self.rows_to_settle = max(0, _ROWS_TO_SETTLE - first_rows)
