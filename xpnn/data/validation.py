@@ -1,6 +1,7 @@
 """Checks on every value of a data set, a piece at a time, so that they take no memory."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 
@@ -53,5 +54,11 @@ def require_indices(matrix: Array, count: int, demand: str) -> None:
 def require_finite(matrix: Array, name: str, dtype: np.dtype) -> None:
     """Finite once it has been converted to `dtype`, that is."""
     if matrix.dtype.kind == "f":
-        largest = float(np.finfo(dtype).max)
-        require_between(matrix, -largest, largest, f"{name} must be finite in {dtype}")
+        largest, called = _limit_and_name(dtype)
+        require_between(matrix, -largest, largest, f"{name} must be finite in {called}")
+
+
+@cache
+def _limit_and_name(dtype: np.dtype) -> tuple[float, str]:
+    """NumPy takes longer to tell these than to check a small batch."""
+    return float(np.finfo(dtype).max), str(dtype)

@@ -19,7 +19,7 @@ from xpnn.datasets import DATA_VARIABLE
 
 LEGEND = (
     "Times are of one call, the median of the rounds. ratio: the peer's time over xpnn's.\n"
-    "score: accuracy or R2 on test rows, xpnn's and then the peer's."
+    "score: accuracy or R2 on test rows, or for a bare Network the loss; xpnn's, then the peer's."
 )
 _LINE = "{:<22} {:>9}  {:<13} {:>9} {:>7}  {:<13}  {}"
 

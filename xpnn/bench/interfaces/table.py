@@ -1,7 +1,13 @@
 """Every case, by name."""
 
-from xpnn.bench.interfaces import classical_cases, input_cases, mlp_cases, serving_cases
+from xpnn.bench.interfaces import (
+    classical_cases,
+    input_cases,
+    mlp_cases,
+    network_cases,
+    serving_cases,
+)
 
-_FAMILIES = mlp_cases, classical_cases, serving_cases, input_cases
+_FAMILIES = mlp_cases, classical_cases, serving_cases, network_cases, input_cases
 
 CASES = {case.name: case for family in _FAMILIES for case in family.CASES}
