@@ -5,15 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from xpnn_kernels.cpu import bfloat16, tiles
+from xpnn_kernels.cpu import bfloat16, skipping, tiles
 from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import read_integer, record_reader, run_kernel
-from xpnn_kernels.cpu.records import MAP, MATMUL, STACK, STACK_ITEM
+from xpnn_kernels.cpu.records import (
+    BLOCK_ROWS,
+    CHOICE,
+    MAP,
+    MASK_BITS,
+    MATMUL,
+    MOST_SKIPPING_VECTORS,
+    SKIPPING_VECTORS,
+    STACK,
+    STACK_ITEM,
+)
 from xpnn_kernels.cpu.target import host
 
 matmul_at, map_at = record_reader(MATMUL), record_reader(MAP)
 stack_at, item_at = record_reader(STACK), record_reader(STACK_ITEM)
+choice_at = record_reader(CHOICE)
 ITEM_BYTES = STACK_ITEM.itemsize
+SAMPLES = 16
 
 
 @helper
@@ -52,18 +64,73 @@ def finish(args: Any, step: int, row: int, col: int, rows: int, cols: int) -> No
         run_kernel(args.epilogue.kernel, args.epilogue.record, step)
 
 
-def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None]:
+@helper
+def no_masks(rows: int, depth: int, left: Any, masks: int) -> None:
+    pass
+
+
+def _tile_panels(dtype: np.dtype, in_pairs: bool) -> tuple[Any, Any]:
+    """How many vectors the next panel takes of those left, and how a block of a multiplies one."""
+    lanes, most = host().lanes(dtype), host().tile_vectors
+    wide_rows, narrow_rows = host().tile_rows(most), host().tile_rows(1)
+    multiply_tile = tiles.tile(dtype, in_pairs)
+
+    @helper
+    def panel_vectors(left: int) -> int:
+        return even_share(left, most)
+
+    @helper
+    def multiply_panel(args: Any, left: Any, shape: Any, b: Any, start: Any, out: Any) -> None:
+        rows, cols, depth = shape
+        i = 0
+        while i < rows:
+            height = even_share(rows - i, wide_rows if cols > (most - 1) * lanes else narrow_rows)
+            multiply_tile(
+                height, cols, depth, left[0], left[1] + 8 * i, left[2], b[0], b[1],
+                start[0] + i * start[1], start[1], out[0] + i * out[1], out[1],
+            )  # fmt: skip
+            i += height
+
+    return panel_vectors, multiply_panel
+
+
+def _skipping_panels(dtype: np.dtype) -> tuple[Any, Any]:
+    """As `_tile_panels`, but leaving out a's zeros."""
+    add_masked_rows = skipping.row_sums(dtype)
+
+    @helper
+    def panel_vectors(left: int) -> int:
+        return left if left <= MOST_SKIPPING_VECTORS else even_share(left, SKIPPING_VECTORS)
+
+    @helper
+    def multiply_panel(args: Any, left: Any, shape: Any, b: Any, start: Any, out: Any) -> None:
+        rows, cols, depth = shape
+        a, down, across = left[3:]
+        for k in range(0, depth, MASK_BITS):
+            masks = args.masks + k // MASK_BITS * BLOCK_ROWS * 8
+            add_masked_rows(
+                rows, cols, masks, a + k * across, down, across, b[0] + k * b[1],
+                start[0], start[1], out[0], out[1],
+            )  # fmt: skip
+            start = out
+
+    return panel_vectors, multiply_panel
+
+
+def matmul(dtype: np.dtype, way: str = "tiles") -> Callable[[int, int], None]:
     """A block of b stays in the second-level cache while all of a passes it. Takes a `MATMUL`.
 
     b is contiguous along one axis, and must be packed unless that is its rows. Packed, b is a run
-    of panels, each as wide as a tile. Every element is one chain of multiply-adds in order of
-    depth, so the blocking does not change its bits. `in_pairs` multiplies in bfloat16, with both
-    a and b packed.
+    of panels. Every element is one chain of multiply-adds in order of depth, so the blocking does
+    not change its bits. `way` may also be "skipping", for which b must lie in panels, or "pairs",
+    which multiplies in bfloat16, with both a and b packed.
     """
     size, lanes = dtype.itemsize, host().lanes(dtype)
-    tile_vectors = host().tile_vectors
-    wide_rows, narrow_rows = host().tile_rows(tile_vectors), host().tile_rows(1)
-    multiply_tile = tiles.tile(dtype, in_pairs)
+    in_pairs, skips = way == "pairs", way == "skipping"
+    panel_vectors, multiply_panel = (
+        _skipping_panels(dtype) if skips else _tile_panels(dtype, in_pairs)
+    )
+    make_masks = skipping.mask_maker(dtype) if skips else no_masks
     transpose_square = tiles.square_transpose(dtype, in_pairs)
     copy_panel = bfloat16.pair_rows if in_pairs else tiles.panel_copy(dtype)
     pair_columns = bfloat16.pair_columns if in_pairs else copy_panel
@@ -79,7 +146,7 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
 
     @helper
     def panel_width(cols_left: int) -> int:
-        return even_share(padded(cols_left) // lanes, tile_vectors) * lanes
+        return panel_vectors(padded(cols_left) // lanes) * lanes
 
     @helper
     def pack_b(args: Any, corner: int, depth: int, cols: int) -> None:
@@ -108,52 +175,34 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
     def multiply_block(
         args: Any, step: int, row: int, col: int, k: int, rows: int, cols: int, depth: int
     ) -> None:
+        corner = element(args.a, step, row, k)
         if args.packed_a:
-            a, a_rows, a_cols = args.packed_a, args.a_rows, args.a_cols
-            corner = element(args.a, step, row, k)
+            left = args.packed_a, args.a_rows, args.a_cols, args.packed_a, size, BLOCK_ROWS * size
             if in_pairs and args.a.col_stride == size:
-                pair_columns(rows, depth, corner, args.a.row_stride, a, read_integer(a_rows + 8))
+                stride = read_integer(args.a_rows + 8)
+                pair_columns(rows, depth, corner, args.a.row_stride, args.packed_a, stride)
             else:  # a transposed matrix
-                copy_panel(depth, rows, corner, args.a.col_stride, a, args.block_rows * size)
+                copy_panel(depth, rows, corner, args.a.col_stride, args.packed_a, BLOCK_ROWS * size)
         else:
             a, a_rows, a_cols = (
                 element(args.a, step, 0, 0),
                 args.a_rows + 8 * row,
                 args.a_cols + 8 * k,
             )
+            left = a, a_rows, a_cols, corner, args.a.row_stride, args.a.col_stride
+        make_masks(rows, depth, left[3:], args.masks)
         out, out_stride = destination(args, step, row, col, cols)
-        if k:
-            start, start_stride = out, out_stride
-        else:
-            start, start_stride = args.bias + col * size if args.bias else 0, 0
-
         j = 0
         while j < cols:
             width = panel_width(cols - j)
             if args.packed_b:
-                b, b_stride = args.packed_b + j * padded(packed(depth)) * size, width * size
+                b = args.packed_b + j * padded(packed(depth)) * size, width * size
             else:
-                b, b_stride = element(args.b, step, k, col + j), args.b.row_stride
-            i = 0
-            while i < rows:
-                height = even_share(
-                    rows - i, wide_rows if width == tile_vectors * lanes else narrow_rows
-                )
-                multiply_tile(
-                    height,
-                    min(width, cols - j),
-                    packed(depth),
-                    a,
-                    a_rows + 8 * i,
-                    a_cols,
-                    b,
-                    b_stride,
-                    start + i * start_stride + j * size if start else 0,
-                    start_stride,
-                    out + i * out_stride + j * size,
-                    out_stride,
-                )
-                i += height
+                b = element(args.b, step, k, col + j), args.b.row_stride
+            sums = out + j * size, out_stride
+            start = sums if k else (args.bias + (col + j) * size if args.bias else 0, 0)
+            shape = rows, min(width, cols - j), packed(depth)
+            multiply_panel(args, left, shape, b, start, sums)
             j += width
 
     def run(record: int, step: int) -> None:
@@ -168,7 +217,7 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
                     pack_b(args, element(args.b, step, k, col), depth, cols)
                 row = 0
                 while row < args.rows:
-                    rows = even_share(args.rows - row, args.block_rows)
+                    rows = even_share(args.rows - row, BLOCK_ROWS)
                     multiply_block(args, step, row, col, k, rows, cols, depth)
                     if k + depth == args.depth:
                         finish(args, step, row, col, rows, cols)
@@ -177,6 +226,28 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
                 args.packed_b += args.packed_b_stride
             col += cols
         args.packed_b = first_block
+
+    return run
+
+
+def choose(dtype: np.dtype) -> Callable[[int, int], None]:
+    """Takes a `CHOICE`, and judges from a few runs of a. Either call gives the same bits."""
+    size, lanes, nonzero_bits = dtype.itemsize, host().lanes(dtype), skipping.bit_reader(dtype)
+
+    def run(record: int, step: int) -> None:
+        choice = choice_at(record)
+        args = matmul_at(choice.dense.record)
+        lines, length, stride = args.rows, args.depth, args.a.row_stride
+        if args.a.col_stride != size:
+            lines, length, stride = length, lines, args.a.col_stride
+        corner, each, nonzero = element(args.a, step, 0, 0), min(length, MASK_BITS), 0
+        for sample in range(SAMPLES):
+            line = corner + sample * lines // SAMPLES * stride
+            start = (length - each) * (7 * sample % SAMPLES) // SAMPLES & -lanes
+            nonzero += skipping.bit_count(nonzero_bits(line + start * size, each))
+        is_thin = nonzero * MASK_BITS <= choice.most_nonzero * each * SAMPLES
+        call = choice.thin if is_thin else choice.dense
+        run_kernel(call.kernel, call.record, step)
 
     return run
 

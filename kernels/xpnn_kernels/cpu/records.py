@@ -4,6 +4,10 @@ import numpy as np
 
 CACHE_LINE = 64
 MAX_OPERANDS = 16
+BLOCK_ROWS = 48  # of a product: whole tiles, and whole cache lines of a transposed a
+MASK_BITS = 64
+# A panel of b with a row for each bit has to fit the first-level cache.
+SKIPPING_VECTORS, MOST_SKIPPING_VECTORS = 8, 10
 
 
 def _record(*integers: str, **others: object) -> np.dtype:
@@ -36,7 +40,6 @@ MATMUL = _record(
     "rows",
     "cols",
     "depth",
-    "block_rows",
     "block_cols",
     "block_depth",
     # Tables of offsets: the tiles find a[i, k] at a's address + a_rows[i] + a_cols[k]. If a is
@@ -52,6 +55,8 @@ MATMUL = _record(
     "packed_b_stride",
     # Whether an earlier product has done so.
     "b_is_packed",
+    # For the kernel that skips zeros: scratch memory for the bits of a block of a.
+    "masks",
     # Optional: scratch memory that takes each block of the product in place of `out`.
     "strip",
     # Which of the epilogue's operands is the product.
@@ -67,8 +72,8 @@ MATMUL = _record(
     epilogue=CALL,
 )
 
-THIN_ROWS = 64
-"""The rows in a block of a product that skips zeros: one for each bit of an integer."""
+CHOICE = _record("most_nonzero", thin=CALL, dense=CALL)
+"""Two calls for one MATMUL. The first is made if at most so many of a's every 64 are not zero."""
 
 STACK_ITEM = _record("a", "b", "out")
 STACK = _record("count", "items", product=CALL)

@@ -8,43 +8,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from xpnn_kernels.cpu.compiler import helper
-from xpnn_kernels.cpu.machine import instruction, read_integer, write_integer
+from xpnn_kernels.cpu.machine import read_integer, write_integer
 from xpnn_kernels.cpu.matmul import destination, element, finish, matmul_at
 from xpnn_kernels.cpu.matvec import nonzero_finder, row_combiner
-from xpnn_kernels.cpu.records import CACHE_LINE, THIN_ROWS
-from xpnn_kernels.cpu.vectors import I1, I64, Vectors, call
-
-BITS = 64
-
-
-@instruction(types.int64)
-def lowest_bit(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
-    return call(builder, "llvm.cttz.i64", I64, bits, I1(0))
+from xpnn_kernels.cpu.records import CACHE_LINE, MASK_BITS
+from xpnn_kernels.cpu.skipping import bit_reader, lowest_bit
 
 
 def thin_matmul(dtype: np.dtype) -> Callable[[int, int], None]:
     """Takes a `MATMUL` with a contiguous along one axis, and b along its rows.
 
-    `packed_a` has room for `THIN_ROWS` lists of positions, each after its count, or for one list
+    `packed_a` has room for `MASK_BITS` lists of positions, each after its count, or for one list
     if a is contiguous along its rows.
     """
     size, combine, find_nonzero = dtype.itemsize, row_combiner(dtype), nonzero_finder(dtype)
-
-    @instruction(types.int64)
-    def nonzero_bits(builder: ir.IRBuilder, start: ir.Value, count: ir.Value) -> ir.Value:
-        """A bit for each of up to 64 elements. NaN is not zero."""
-        vectors, bits = Vectors(builder, dtype), I64(0)
-        for first in range(0, BITS, vectors.lanes):
-            mask = vectors.first(builder.sub(count, I64(first)))
-            values = vectors.load(vectors.offset(start, first, size), mask)
-            flags = builder.fcmp_unordered("!=", values, vectors.constant(0))
-            packed = builder.zext(builder.bitcast(flags, ir.IntType(vectors.lanes)), I64)
-            bits = builder.or_(bits, builder.shl(packed, I64(first)))
-        return bits
+    nonzero_bits = bit_reader(dtype)
 
     @helper
     def list_across(args: Any, corner: int, rows: int, room: int) -> None:
@@ -63,8 +43,8 @@ def thin_matmul(dtype: np.dtype) -> Callable[[int, int], None]:
     def run(record: int, step: int) -> None:
         args = matmul_at(record)
         is_along, room = args.a.col_stride == size, 4 * args.depth + CACHE_LINE
-        for row in range(0, args.rows, THIN_ROWS):
-            rows = min(THIN_ROWS, args.rows - row)
+        for row in range(0, args.rows, MASK_BITS):
+            rows = min(MASK_BITS, args.rows - row)
             out, out_stride = destination(args, step, row, 0, args.cols)
             if not is_along:
                 list_across(args, element(args.a, step, row, 0), rows, room)

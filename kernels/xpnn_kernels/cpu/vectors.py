@@ -178,7 +178,26 @@ class Vectors:
         following, end = builder.add(index, I64(1)), builder.append_basic_block()
         index.add_incoming(I64(0), before)
         index.add_incoming(following, builder.block)
-        branch = builder.cbranch(builder.icmp_signed("!=", following, count), body, end)
+        self._turn_again_if(builder.icmp_signed("!=", following, count), body, end)
+
+    @contextmanager
+    def each_bit(self, bits: ir.Value) -> Iterator[ir.Value]:
+        """A turn for each set bit, from the lowest. Gives the bits that are left."""
+        builder = self.builder
+        before, body, end = builder.block, *(builder.append_basic_block() for _ in range(2))
+        builder.cbranch(builder.icmp_signed("!=", bits, I64(0)), body, end)
+        builder.position_at_end(body)
+        left = builder.phi(I64)
+        yield left
+        rest = builder.and_(left, builder.sub(left, I64(1)))
+        left.add_incoming(bits, before)
+        left.add_incoming(rest, builder.block)
+        self._turn_again_if(builder.icmp_signed("!=", rest, I64(0)), body, end)
+
+    def _turn_again_if(self, condition: ir.Value, body: ir.Block, end: ir.Block) -> None:
+        """End a loop that must not be unrolled."""
+        builder = self.builder
+        branch = builder.cbranch(condition, body, end)
         hint = builder.module.add_metadata(["llvm.loop.unroll.disable"])
         identity = ir.MDValue(builder.module, [], name=str(len(builder.module.metadata)))
         identity.operands = (identity, hint)

@@ -6,15 +6,20 @@ import numpy as np
 
 from xpnn.backend.cpu.addresses import offsets
 from xpnn.backend.cpu.work import split
-from xpnn.backend.operations import Product
+from xpnn.backend.operations import Matmul, Product
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.program import Memory
-from xpnn_kernels.cpu.records import CACHE_LINE
+from xpnn_kernels.cpu.records import (
+    BLOCK_ROWS,
+    CACHE_LINE,
+    MASK_BITS,
+    MOST_SKIPPING_VECTORS,
+    SKIPPING_VECTORS,
+)
 from xpnn_kernels.cpu.target import host
 
 B_BLOCK_BYTES = 384 * 1024  # leaves room for a and the result in the second-level cache
 MAX_DEPTH = 1024
-BLOCK_ROWS = 48  # whole tiles, and whole cache lines of a transposed a
 ROWS_TO_REPAY_PACKING = 24
 CROWDING_STRIDE_BYTES = 512
 FAR_STRIDE_BYTES = 2048
@@ -105,6 +110,33 @@ def repays_rounding(product: Product) -> bool:
     )
 
 
+def may_skip(product: Product) -> bool:
+    """Whether, for some number of samples, skipping a's zeros could pay."""
+    cols, lanes = product.out.shape[-1], host().lanes(product.out.dtype)
+    return isinstance(product, Matmul) and not product.repeats_b and cols > 3 * lanes
+
+
+def most_nonzero(rows: int, b: Tensor) -> int:
+    """Of every 64 elements of a, the most that may be nonzero for skipping the rest to pay.
+
+    The costs are in cycles for one row, one mask and one panel.
+    """
+    depth, cols = b.shape
+    vectors = -(-cols // host().lanes(b.dtype))
+    width = vectors / (1 if vectors <= MOST_SKIPPING_VECTORS else -(-vectors // SKIPPING_VECTORS))
+    terms = depth / -(-depth // MASK_BITS)
+    dense = terms * width * 0.54
+    fixed = 34 + (0 if _is_one_panel(b) else terms * width / rows)
+    each = max(3.6, width * (0.68 if host().is_x86 else 1.0))
+    return int(MASK_BITS * (dense - fixed) / (each * terms))
+
+
+def _is_one_panel(b: Tensor) -> bool:
+    """Whether it already lies as the skipping kernel would pack it."""
+    cols, lanes = b.shape[1], host().lanes(b.dtype)
+    return b.is_contiguous and cols % lanes == 0 and cols <= MOST_SKIPPING_VECTORS * lanes
+
+
 def blocks(
     a: Left,
     b: Tensor,
@@ -112,27 +144,33 @@ def blocks(
     memory: Memory,
     whole: tuple[str, ...] = (),
     keeps_b: bool = False,
+    skips: bool = False,
 ) -> dict[str, int]:
     """The fields of a `MATMUL` record that set its blocks. `whole` names sizes not to cut."""
     (depth, cols), size, target = b.shape, b.dtype.itemsize, host()
     lanes, group = target.lanes(b.dtype), 2 if a.in_pairs else 1
     panel, unit = target.tile_vectors * lanes, lanes * group
+    if skips:
+        panel = (
+            SKIPPING_VECTORS * lanes
+            if cols > MOST_SKIPPING_VECTORS * lanes
+            else cols + -cols % lanes
+        )
     block_depth = _even_block(depth, depth + unit if "depth" in whole else MAX_DEPTH, unit)
     depth_bytes = block_depth // group * size
     block_cols = _even_block(
         cols, cols + panel if "cols" in whole else B_BLOCK_BYTES // depth_bytes, panel
     )
-    fields = {"block_rows": BLOCK_ROWS, "block_cols": block_cols, "block_depth": block_depth}
+    fields = {"block_cols": block_cols, "block_depth": block_depth}
+    if skips:
+        fields["masks"] = memory.scratch(
+            part, "masks", -(-block_depth // MASK_BITS) * BLOCK_ROWS * 8
+        )
     if keeps_b:
         count, stride = -(-cols // block_cols) * -(-depth // block_depth), depth_bytes * block_cols
         fields["packed_b"], fields["b_is_packed"] = memory.kept((part, b, group), count * stride)
         fields["packed_b_stride"] = stride
-    elif (
-        a.in_pairs
-        or not is_row_major(b)
-        or (cols % lanes and not target.has_mask_registers)
-        or (len(a.rows) >= ROWS_TO_REPAY_PACKING and _is_awkward(b.strides[0] * size))
-    ):
+    elif not _is_one_panel(b) if skips else _repays_packing(a, b):
         fields["packed_b"] = memory.scratch(part, "b", depth_bytes * block_cols)
 
     rows, along, strides = a.rows, a.cols, a.corner.strides
@@ -143,3 +181,13 @@ def blocks(
         down, across = (size, BLOCK_ROWS * size) if is_transposed else (line, size)
         rows, along = np.arange(BLOCK_ROWS) * down, np.arange(block_depth) * across
     return fields | {"a_rows": memory.table(rows), "a_cols": memory.table(along)}
+
+
+def _repays_packing(a: Left, b: Tensor) -> bool:
+    size, target = b.dtype.itemsize, host()
+    return bool(
+        a.in_pairs
+        or not is_row_major(b)
+        or (b.shape[1] % target.lanes(b.dtype) and not target.has_mask_registers)
+        or (len(a.rows) >= ROWS_TO_REPAY_PACKING and _is_awkward(b.strides[0] * size))
+    )

@@ -5,7 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from xpnn.backend.cpu.addresses import address, matrix, offsets
-from xpnn.backend.cpu.blocking import BLOCK_ROWS, Left, blocks, grid, is_row_major, repays_rounding
+from xpnn.backend.cpu.blocking import (
+    Left,
+    blocks,
+    grid,
+    is_row_major,
+    may_skip,
+    most_nonzero,
+    repays_rounding,
+)
 from xpnn.backend.cpu.maps import formula_kernel, map_share
 from xpnn.backend.cpu.work import Share, split
 from xpnn.backend.fusion import FusedMatmul, product_of
@@ -13,7 +21,15 @@ from xpnn.backend.operations import BatchedMatmul, Matmul, Product
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import is_cached, kernel
 from xpnn_kernels.cpu.program import Call, Memory
-from xpnn_kernels.cpu.records import CACHE_LINE, MATMUL, RANK_ONE_UPDATE, STACK, THIN_ROWS
+from xpnn_kernels.cpu.records import (
+    BLOCK_ROWS,
+    CACHE_LINE,
+    CHOICE,
+    MASK_BITS,
+    MATMUL,
+    RANK_ONE_UPDATE,
+    STACK,
+)
 from xpnn_kernels.formulas import updates
 
 
@@ -33,12 +49,19 @@ def _kernels(tensor: Tensor) -> Kernels:
 
 
 def _bfloat16_kernel(dtype: np.dtype) -> int:
-    return kernel("matmul", "matmul", dtype, True)
+    return kernel("matmul", "matmul", dtype, "pairs")
+
+
+def _skipping_kernels(dtype: np.dtype) -> tuple[int, int]:
+    return kernel("matmul", "choose", dtype), kernel("matmul", "matmul", dtype, "skipping")
 
 
 def are_compiled(dtype: np.dtype) -> bool:
     """Whether the slowest kernel to compile is to be had at once."""
     return is_cached("matmul", "matmul", dtype)
+
+
+_LEAST_NONZERO_TO_CHOOSE = 12
 
 
 class Epilogue(NamedTuple):
@@ -54,11 +77,68 @@ def _list_bytes(count: int) -> int:
     return 4 * count + CACHE_LINE
 
 
-def _turns_into_one_row(a: Tensor, b: Tensor, out: Tensor, bias: Tensor | None) -> bool:
-    """A tile would use one lane of each vector; the transposed product uses them all."""
-    if a.ndim != 2 or a.shape[1] == 1 or not (b.is_contiguous and out.is_contiguous):
-        return False
-    return a.strides[1] == 1 or bias is None
+class _Cell(NamedTuple):
+    """One thread's out = a @ b + bias, for which any of the kernels could be called."""
+
+    a: Left
+    b: Tensor
+    out: Tensor
+    part: int
+    memory: Memory
+    bias: Tensor | None
+    epilogue: Epilogue | None
+
+    def call(self, function: int, strip_elements: int, **fields: object) -> Call:
+        """`strip_elements` is the size of a block that need not be stored, or else 0."""
+        a, b, out, part, memory, bias, epilogue = self
+        if bias is not None:
+            fields["bias"] = address(bias)
+        if epilogue is not None:
+            fields |= {"epilogue": tuple(epilogue.call), "product_operand": epilogue.operand}
+            if strip_elements and not epilogue.stores_product:
+                fields["strip"] = memory.scratch(part, "strip", strip_elements * b.dtype.itemsize)
+        shape = {"rows": len(a.rows), "depth": b.shape[0], "cols": b.shape[1]}
+        matrices = {"a": matrix(a.corner), "b": matrix(b), "out": matrix(out)}
+        return Call(function, memory.record(MATMUL, **shape, **matrices, **fields))
+
+    def lists(self, count: int) -> int:
+        return self.memory.scratch(self.part, "a", count * _list_bytes(self.b.shape[0]))
+
+    def as_one_row(self, is_column: bool = False) -> Call | None:
+        kernels, cols = _kernels(self.b), self.b.shape[1]
+        if is_row_major(self.b) and not (is_column and self.bias is not None):
+            lists = self.lists(1)
+            return self.call(kernels.row_times_matrix, cols, packed_a=lists, is_column=is_column)
+        if is_row_major(self.a.corner) and is_row_major(self.b.T):
+            return self.call(kernels.row_times_transpose, cols, is_column=is_column)
+        return None
+
+    def as_one_column(self) -> Call | None:
+        """A tile would use one lane of each vector; the transposed product uses them all."""
+        a, b, out = self.a.corner, self.b, self.out
+        if a.ndim != 2 or a.shape[1] == 1 or not (b.is_contiguous and out.is_contiguous):
+            return None
+        return self._replace(a=Left.of(b.T), b=a.T, out=out.T).as_one_row(is_column=True)
+
+    def as_lists(self) -> Call:
+        lists = self.lists(1 if is_row_major(self.a.corner) else MASK_BITS)
+        function = kernel("thin", "thin_matmul", self.b.dtype)
+        return self.call(function, MASK_BITS * self.b.shape[1], packed_a=lists)
+
+    def in_blocks(self, function: int, keeps_b: bool = False, skips: bool = False) -> Call:
+        whole = self.epilogue.whole if self.epilogue else ()
+        cut = blocks(self.a, self.b, self.part, self.memory, whole, keeps_b, skips)
+        # Partial sums have to last from one block of depth to the next.
+        strip = BLOCK_ROWS * cut["block_cols"] if cut["block_depth"] >= self.b.shape[0] else 0
+        return self.call(function, strip, **cut)
+
+    def or_skipping(self, dense: Call) -> Call:
+        most = most_nonzero(len(self.a.rows), self.b)
+        if most < _LEAST_NONZERO_TO_CHOOSE:
+            return dense
+        choose, skipping = _skipping_kernels(self.b.dtype)
+        calls = {"thin": tuple(self.in_blocks(skipping, skips=True)), "dense": tuple(dense)}
+        return Call(choose, self.memory.record(CHOICE, most_nonzero=most, **calls))
 
 
 def multiply(
@@ -72,41 +152,21 @@ def multiply(
     whole: Product | None = None,
 ) -> Call:
     """One thread's call for out = a @ b + bias. `whole` is the product that it is a cell of."""
-    is_one_column = whole is not None and whole.out.shape[1] == 1
-    is_thin, repeats_b = (False, False) if whole is None else (whole.is_thin, whole.repeats_b)
     assert is_row_major(out)
     assert is_row_major(b) or is_row_major(b.T)
-    kernels, size = _kernels(b), b.dtype.itemsize
-    left, is_one_row, fields = a.corner, a.is_one_row, dict[str, object]()
-    if is_one_column and not is_one_row and _turns_into_one_row(left, b, out, bias):
-        left, b, out, is_one_row, fields["is_column"] = b.T, left.T, out.T, True, True
-    depth, cols = b.shape
-    fields |= {"rows": 1 if is_one_row else len(a.rows), "cols": cols, "depth": depth}
-    strip_elements = cols
-    if is_one_row and is_row_major(b) and not (bias is not None and "is_column" in fields):
-        function = kernels.row_times_matrix
-        fields["packed_a"] = memory.scratch(part, "a", _list_bytes(depth))
-    elif is_one_row and is_row_major(left):
-        function = kernels.row_times_transpose
-    elif is_thin and is_row_major(b) and not a.in_pairs:
-        function, strip_elements = kernel("thin", "thin_matmul", b.dtype), THIN_ROWS * cols
-        lists = 1 if is_row_major(a.corner) else THIN_ROWS
-        fields["packed_a"] = memory.scratch(part, "a", lists * _list_bytes(depth))
-    else:
-        function = _bfloat16_kernel(b.dtype) if a.in_pairs else kernels.matmul
-        fields |= (cut := blocks(a, b, part, memory, epilogue.whole if epilogue else (), repeats_b))
-        # Partial sums have to last from one block of depth to the next.
-        strip_elements = BLOCK_ROWS * cut["block_cols"] if cut["block_depth"] >= depth else 0
-
-    if bias is not None:
-        fields["bias"] = address(bias)
-    if epilogue is not None:
-        fields |= {"epilogue": tuple(epilogue.call), "product_operand": epilogue.operand}
-        if strip_elements and not epilogue.stores_product:
-            fields["strip"] = memory.scratch(part, "strip", strip_elements * size)
-    return Call(
-        function, memory.record(MATMUL, a=matrix(left), b=matrix(b), out=matrix(out), **fields)
-    )
+    cell, tiled = _Cell(a, b, out, part, memory, bias, epilogue), _kernels(b).matmul
+    if a.is_one_row:
+        return cell.as_one_row() or cell.in_blocks(tiled)
+    if a.in_pairs:
+        return cell.in_blocks(_bfloat16_kernel(b.dtype), whole is not None and whole.repeats_b)
+    if whole is None:
+        return cell.in_blocks(tiled)
+    if whole.out.shape[1] == 1 and (call := cell.as_one_column()):
+        return call
+    if whole.is_thin and is_row_major(b):
+        return cell.as_lists()
+    dense = cell.in_blocks(tiled, whole.repeats_b)
+    return cell.or_skipping(dense) if may_skip(whole) else dense
 
 
 def _epilogue(
@@ -159,7 +219,7 @@ def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: M
 def depth_share(product: Product, part: int, depth: slice, out: Tensor, memory: Memory) -> Share:
     """The part of the product's sum that comes from a slice of its depth."""
     a, b = Left.of(product.a, depth=depth, in_pairs=repays_rounding(product)), product.b[depth]
-    return Share(part, multiply(a, b, out, part, memory), [a.touched, b], [out])
+    return Share(part, multiply(a, b, out, part, memory, whole=product), [a.touched, b], [out])
 
 
 def _is_rank_one_update(op: FusedMatmul) -> bool:
@@ -198,7 +258,10 @@ def product_shares(op: Product | FusedMatmul, parts: int, memory: Memory) -> lis
     if isinstance(product, BatchedMatmul):
         samples = enumerate(split(product.out.shape[0], parts))
         return [_stack_share(op, part, some, memory) for part, some in samples]
+    # Whether or not this number of samples uses them.
     if product.may_round:
-        _bfloat16_kernel(product.out.dtype)  # whether or not this shape uses it
+        _bfloat16_kernel(product.out.dtype)
+    if may_skip(product):
+        _skipping_kernels(product.out.dtype)
     cells = enumerate(grid(product, parts))
     return [cell_share(op, part, *cell, memory) for part, cell in cells]
