@@ -136,6 +136,8 @@ class Product(Operation):
     """A hint that a is mostly zeros, which a device may skip."""
     repeats_b: bool = False
     """A promise that many products of the step have this b, and that it does not change between."""
+    sums_rows: bool = False
+    """A promise that a is one row of ones."""
 
     @property
     def reads(self) -> tuple[Value, ...]:

@@ -32,7 +32,7 @@ class Ops(ABC):
     def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool) -> None:
         self.xp, self.dtype, self.training = xp, dtype, training
         self.gradients: dict[Parameter, Value] = {}
-        self.may_round = False
+        self.may_round = self.has_winograd = False
         self.checked_input: Value = None
         """The network's input, if its first layer has already seen that it is valid."""
 
@@ -93,7 +93,7 @@ class Ops(ABC):
         return out
 
     def sum_rows(self, matrix: Value) -> Value:
-        return self.matmul(self.constant(np.ones((1, matrix.shape[0]))), matrix)
+        return self.matmul(self.constant(np.ones((1, matrix.shape[0]))), matrix, sums_rows=True)
 
     def map(
         self,

@@ -7,9 +7,10 @@ return transposed views, so that the next one finds its input already in that or
 import math
 from typing import TypeAlias
 
+from xpnn.backend.convolution import convolve
 from xpnn.backend.ops import Ops
-from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Unpool
-from xpnn.backend.views import Value, Window, as_matrix
+from xpnn.backend.spatial import Pool, Unpool
+from xpnn.backend.views import Value, Window
 from xpnn.checks import whole_number
 from xpnn.layers.base import Backward, FusedLayer, batch_shape
 from xpnn.parameter import Parameter
@@ -60,15 +61,6 @@ def _places(window: Window, images: Value) -> tuple[int, int]:
     return places
 
 
-def _padded(ops: Ops, images: Value, padding: tuple[int, int]) -> Value:
-    if not any(padding):
-        return ops.contiguous(images)
-    (count, height, width, channels), (top, left) = images.shape, padding
-    padded = ops.zeros((count, height + 2 * top, width + 2 * left, channels))
-    ops.copy(images, padded[:, top : top + height, left : left + width])
-    return padded
-
-
 class Conv2D(FusedLayer):
     """Slide `out_channels` kernels over the image, as PyTorch's Conv2d does.
 
@@ -99,32 +91,20 @@ class Conv2D(FusedLayer):
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         weights, bias = self._parameters["weights"], self._parameters["bias"]
-        filters, channels, tall, wide = weights.shape
+        _, channels, tall, wide = weights.shape
         require_images(x, channels)
         window = Window(
             (tall, wide), _pair("stride", self.stride), _pair("padding", self.padding, 0)
         )
-        images = x.transpose(0, 2, 3, 1)
-        shape = (x.shape[0], *_places(window, images), filters)
-
-        # With a patch as a row, this is a dense layer, and has the same three products.
-        patches = window.patches(_padded(ops, images, window.padding))
-        matrix = ops.rows(ops.read(weights).transpose(2, 3, 1, 0))
-        y = ops.empty(shape)
-        ops.emit(PatchMatmul(patches, matrix, as_matrix(ops.read(bias)), as_matrix(y)))
+        images, kernels = x.transpose(0, 2, 3, 1), ops.read(weights).transpose(2, 3, 1, 0)
+        _places(window, images)
+        y, gradients = convolve(ops, images, kernels, ops.read(bias), window)
 
         def backward(error: Value) -> Value:
-            error = as_matrix(channels_last(ops, error))
-            gradient, input_error = (
-                ops.empty((tall, wide, channels, filters)),
-                ops.empty(images.shape),
-            )
-            ops.emit(
-                PatchMatmul(patches.transpose(3, 4, 5, 0, 1, 2), error, None, as_matrix(gradient))
-            )
-            ops.add_gradient(weights, gradient.transpose(3, 2, 0, 1))
+            error = channels_last(ops, error)
             ops.add_gradient(bias, ops.sum_columns(arithmetic.copy, error))
-            ops.emit(FoldMatmul(error, matrix.T, window, input_error))
+            by_kernels, input_error = gradients(error)
+            ops.add_gradient(weights, by_kernels.transpose(3, 2, 0, 1))
             return channels_first(input_error)
 
         return channels_first(y), backward

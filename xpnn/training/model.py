@@ -120,6 +120,7 @@ class Model:
         """The input and each layer's output, and each layer's way back."""
         ops.checked_input = x
         ops.may_round = self.device == "cpu" and cpu_rounds(self.precision, self.dtype)
+        ops.has_winograd = self.device == "cpu"
         return record_chain(ops, self.layers, x)
 
     def _survey(self, given: Shape) -> _Survey:

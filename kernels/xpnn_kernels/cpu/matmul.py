@@ -27,6 +27,9 @@ choice_at = record_reader(CHOICE)
 ITEM_BYTES = STACK_ITEM.itemsize
 SAMPLES = 16
 
+Rows = tuple[int, int]
+"""The address of a matrix with contiguous rows, and their stride."""
+
 
 @helper
 def element(matrix: Any, step: int, row: int, col: int) -> int:
@@ -64,73 +67,37 @@ def finish(args: Any, step: int, row: int, col: int, rows: int, cols: int) -> No
         run_kernel(args.epilogue.kernel, args.epilogue.record, step)
 
 
-@helper
-def no_masks(rows: int, depth: int, left: Any, masks: int) -> None:
-    pass
-
-
-def _tile_panels(dtype: np.dtype, in_pairs: bool) -> tuple[Any, Any]:
-    """How many vectors the next panel takes of those left, and how a block of a multiplies one."""
+def tiled_panel(dtype: np.dtype, in_pairs: bool) -> Any:
+    """Makes a function for out = start + a @ b, where b is at most a tile wide."""
     lanes, most = host().lanes(dtype), host().tile_vectors
     wide_rows, narrow_rows = host().tile_rows(most), host().tile_rows(1)
     multiply_tile = tiles.tile(dtype, in_pairs)
 
     @helper
-    def panel_vectors(left: int) -> int:
-        return even_share(left, most)
-
-    @helper
-    def multiply_panel(args: Any, left: Any, shape: Any, b: Any, start: Any, out: Any) -> None:
-        rows, cols, depth = shape
-        i = 0
+    def multiply_panel(shape: Any, tables: Any, b: Rows, start: Rows, out: Rows) -> None:
+        (rows, cols, depth), (a, a_rows, a_cols), i = shape, tables, 0
         while i < rows:
             height = even_share(rows - i, wide_rows if cols > (most - 1) * lanes else narrow_rows)
             multiply_tile(
-                height, cols, depth, left[0], left[1] + 8 * i, left[2], b[0], b[1],
+                height, cols, depth, a, a_rows + 8 * i, a_cols, b[0], b[1],
                 start[0] + i * start[1], start[1], out[0] + i * out[1], out[1],
             )  # fmt: skip
             i += height
 
-    return panel_vectors, multiply_panel
+    return multiply_panel
 
 
-def _skipping_panels(dtype: np.dtype) -> tuple[Any, Any]:
-    """As `_tile_panels`, but leaving out a's zeros."""
-    add_masked_rows = skipping.row_sums(dtype)
-
-    @helper
-    def panel_vectors(left: int) -> int:
-        return left if left <= MOST_SKIPPING_VECTORS else even_share(left, SKIPPING_VECTORS)
-
-    @helper
-    def multiply_panel(args: Any, left: Any, shape: Any, b: Any, start: Any, out: Any) -> None:
-        rows, cols, depth = shape
-        a, down, across = left[3:]
-        for k in range(0, depth, MASK_BITS):
-            masks = args.masks + k // MASK_BITS * BLOCK_ROWS * 8
-            add_masked_rows(
-                rows, cols, masks, a + k * across, down, across, b[0] + k * b[1],
-                start[0], start[1], out[0], out[1],
-            )  # fmt: skip
-            start = out
-
-    return panel_vectors, multiply_panel
-
-
-def matmul(dtype: np.dtype, way: str = "tiles") -> Callable[[int, int], None]:
+def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None]:
     """A block of b stays in the second-level cache while all of a passes it. Takes a `MATMUL`.
 
     b is contiguous along one axis, and must be packed unless that is its rows. Packed, b is a run
-    of panels. Every element is one chain of multiply-adds in order of depth, so the blocking does
-    not change its bits. `way` may also be "skipping", for which b must lie in panels, or "pairs",
-    which multiplies in bfloat16, with both a and b packed.
+    of panels; to skip a's zeros it has to lie that way. Every element is one chain of multiply-adds
+    in order of depth, so the blocking does not change its bits. `in_pairs` multiplies in bfloat16,
+    with both a and b packed.
     """
-    size, lanes = dtype.itemsize, host().lanes(dtype)
-    in_pairs, skips = way == "pairs", way == "skipping"
-    panel_vectors, multiply_panel = (
-        _skipping_panels(dtype) if skips else _tile_panels(dtype, in_pairs)
-    )
-    make_masks = skipping.mask_maker(dtype) if skips else no_masks
+    size, lanes, tile_vectors = dtype.itemsize, host().lanes(dtype), host().tile_vectors
+    multiply_panel, can_skip = tiled_panel(dtype, in_pairs), not in_pairs
+    make_masks, skip_through_panel = skipping.mask_maker(dtype), skipping.masked_panel(dtype)
     transpose_square = tiles.square_transpose(dtype, in_pairs)
     copy_panel = bfloat16.pair_rows if in_pairs else tiles.panel_copy(dtype)
     pair_columns = bfloat16.pair_columns if in_pairs else copy_panel
@@ -145,14 +112,17 @@ def matmul(dtype: np.dtype, way: str = "tiles") -> Callable[[int, int], None]:
         return (count + lanes - 1) & -lanes
 
     @helper
-    def panel_width(cols_left: int) -> int:
-        return panel_vectors(padded(cols_left) // lanes) * lanes
+    def panel_width(args: Any, cols_left: int) -> int:
+        left = padded(cols_left) // lanes
+        if args.masks and left <= MOST_SKIPPING_VECTORS:
+            return left * lanes
+        return even_share(left, SKIPPING_VECTORS if args.masks else tile_vectors) * lanes
 
     @helper
     def pack_b(args: Any, corner: int, depth: int, cols: int) -> None:
         b, col = args.b, 0
         while col < cols:
-            width = panel_width(cols - col)
+            width = panel_width(args, cols - col)
             used, stride = min(width, cols - col), width * size
             panel = args.packed_b + col * padded(packed(depth)) * size
             source = corner + col * b.col_stride
@@ -177,32 +147,35 @@ def matmul(dtype: np.dtype, way: str = "tiles") -> Callable[[int, int], None]:
     ) -> None:
         corner = element(args.a, step, row, k)
         if args.packed_a:
-            left = args.packed_a, args.a_rows, args.a_cols, args.packed_a, size, BLOCK_ROWS * size
+            tables = args.packed_a, args.a_rows, args.a_cols
+            strided = args.packed_a, size, BLOCK_ROWS * size
             if in_pairs and args.a.col_stride == size:
                 stride = read_integer(args.a_rows + 8)
                 pair_columns(rows, depth, corner, args.a.row_stride, args.packed_a, stride)
             else:  # a transposed matrix
                 copy_panel(depth, rows, corner, args.a.col_stride, args.packed_a, BLOCK_ROWS * size)
         else:
-            a, a_rows, a_cols = (
-                element(args.a, step, 0, 0),
-                args.a_rows + 8 * row,
-                args.a_cols + 8 * k,
-            )
-            left = a, a_rows, a_cols, corner, args.a.row_stride, args.a.col_stride
-        make_masks(rows, depth, left[3:], args.masks)
+            tables = element(args.a, step, 0, 0), args.a_rows + 8 * row, args.a_cols + 8 * k
+            strided = corner, args.a.row_stride, args.a.col_stride
+        if can_skip and args.masks:
+            make_masks(rows, depth, strided, args.masks)
         out, out_stride = destination(args, step, row, col, cols)
         j = 0
         while j < cols:
-            width = panel_width(cols - j)
+            width = panel_width(args, cols - j)
             if args.packed_b:
                 b = args.packed_b + j * padded(packed(depth)) * size, width * size
             else:
                 b = element(args.b, step, k, col + j), args.b.row_stride
             sums = out + j * size, out_stride
-            start = sums if k else (args.bias + (col + j) * size if args.bias else 0, 0)
+            start = (
+                sums if k or args.adds else (args.bias + (col + j) * size if args.bias else 0, 0)
+            )
             shape = rows, min(width, cols - j), packed(depth)
-            multiply_panel(args, left, shape, b, start, sums)
+            if can_skip and args.masks:
+                skip_through_panel(shape, strided, args.masks, b, start, sums)
+            else:
+                multiply_panel(shape, tables, b, start, sums)
             j += width
 
     def run(record: int, step: int) -> None:

@@ -53,11 +53,14 @@ class Memory:
         return self._arrays[-1]
 
     def scratch(self, part: int, use: str, size: int) -> int:
+        return address_of(self.scratch_array(part, use, size))
+
+    def scratch_array(self, part: int, use: str, size: int) -> np.ndarray:
         """Bytes that one part's calls share, since reused memory is still in cache."""
         held = self._scratch.get((part, use))
         if held is None or held.size < size:
             held = self._scratch[part, use] = self.allocate(size, np.uint8)
-        return address_of(held)
+        return held[:size]
 
     def kept(self, key: Hashable, size: int) -> tuple[int, bool]:
         """Bytes for this key alone, and whether an earlier call has already had them."""

@@ -48,6 +48,8 @@ MATMUL = _record(
     "a_cols",
     # Optional, as 0: the row that each row of the product starts from.
     "bias",
+    # Whether to start from what `out` holds instead.
+    "adds",
     # Optional: scratch memory in which to lay out blocks of a and b.
     "packed_a",
     "packed_b",
@@ -122,6 +124,27 @@ POOL = _record(
 
 FOLD = _record(window=MAP, images=np.int64, geometry=GEOMETRY)
 """Starts with a MAP, so that it can be a product's epilogue."""
+
+TILED = _record("images", "height", "width", "channels", "top", "left", "planes", "plane_stride")
+"""Contiguous images with channels last, their padding, and scratch memory for a block of tiles."""
+
+WINOGRAD = _record(
+    "is_gradient",
+    "tiles",
+    "block_tiles",
+    # The tiles of one image.
+    "down",
+    "across",
+    # Each has a place for every channel. Pixels outside an image are read from `zeros`, and
+    # written to `spare`.
+    "bias",
+    "zeros",
+    "spare",
+    inputs=TILED,
+    outputs=TILED,
+    # A STACK with a product for each plane.
+    products=CALL,
+)
 
 RANK_ONE_UPDATE = _record("rows", "cols", "scratch", a=MATRIX, b=MATRIX, out=MATRIX, lr=MATRIX)
 

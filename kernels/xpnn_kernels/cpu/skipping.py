@@ -120,10 +120,10 @@ def mask_maker(dtype: np.dtype) -> Any:
     return make_masks
 
 
-def row_sums(dtype: np.dtype) -> Any:
-    """out = start + a @ b, over the columns of a that each row's mask names.
+def masked_panel(dtype: np.dtype) -> Any:
+    """Makes a function for out = start + a @ b, over the columns of a that the masks name.
 
-    b's rows are readable to the end of their last vector. A `start` of 0 means zeros.
+    b's rows are whole vectors, with no gap between. A `start` of 0 means zeros.
     """
 
     @instruction()
@@ -172,4 +172,14 @@ def row_sums(dtype: np.dtype) -> Any:
 
         vectors.switch(count, range(1, MOST_SKIPPING_VECTORS + 1), emit)
 
-    return add_masked_rows
+    @helper
+    def multiply_panel(shape: Any, left: Strided, masks: int, b: Any, start: Any, out: Any) -> None:
+        (rows, cols, depth), (a, down, across) = shape, left
+        for k in range(0, depth, MASK_BITS):
+            add_masked_rows(
+                rows, cols, masks + k // MASK_BITS * BLOCK_ROWS * 8, a + k * across, down, across,
+                b[0] + k * b[1], start[0], start[1], out[0], out[1],
+            )  # fmt: skip
+            start = out
+
+    return multiply_panel

@@ -111,7 +111,7 @@ def repays_rounding(product: Product) -> bool:
 
 
 def may_skip(product: Product) -> bool:
-    """Whether, for some number of samples, skipping a's zeros could pay."""
+    """A narrower product has too few sums a row to hide their latency."""
     cols, lanes = product.out.shape[-1], host().lanes(product.out.dtype)
     return isinstance(product, Matmul) and not product.repeats_b and cols > 3 * lanes
 

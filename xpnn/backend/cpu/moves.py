@@ -96,13 +96,13 @@ def lookup_shares(op: Lookup, parts: int, memory: Memory) -> list[Share]:
     return shares
 
 
+def scatter_share(op: ScatterAdd, part: int, memory: Memory, own: slice | None = None) -> Share:
+    own = own or slice(0, op.out.shape[0])
+    call = _table_call("scatter_add", op.out, op.tokens, op.rows, own, memory)
+    return Share(part, call, op.reads, [op.out[own]])
+
+
 def scatter_shares(op: ScatterAdd, parts: int, memory: Memory) -> list[Share]:
-    return [
-        Share(
-            part,
-            _table_call("scatter_add", op.out, op.tokens, op.rows, own, memory),
-            op.reads,
-            [op.out[own]],
-        )
-        for part, own in enumerate(split(op.out.shape[0], parts))
-    ]
+    """Each thread keeps to its own rows of the table."""
+    slices = enumerate(split(op.out.shape[0], parts))
+    return [scatter_share(op, part, memory, own) for part, own in slices]

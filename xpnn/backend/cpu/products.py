@@ -35,6 +35,7 @@ from xpnn_kernels.formulas import updates
 
 class Kernels(NamedTuple):
     matmul: int
+    choose: int
     row_times_matrix: int
     row_times_transpose: int
     rank_one_update: int
@@ -44,16 +45,12 @@ def _kernels(tensor: Tensor) -> Kernels:
     """All of them at once, so that a new shape never finds one missing."""
     names = Kernels._fields
     return Kernels(
-        *(kernel("matmul" if n == "matmul" else "matvec", n, tensor.dtype) for n in names)
+        *(kernel("matmul" if n in names[:2] else "matvec", n, tensor.dtype) for n in names)
     )
 
 
 def _bfloat16_kernel(dtype: np.dtype) -> int:
-    return kernel("matmul", "matmul", dtype, "pairs")
-
-
-def _skipping_kernels(dtype: np.dtype) -> tuple[int, int]:
-    return kernel("matmul", "choose", dtype), kernel("matmul", "matmul", dtype, "skipping")
+    return kernel("matmul", "matmul", dtype, True)
 
 
 def are_compiled(dtype: np.dtype) -> bool:
@@ -136,9 +133,8 @@ class _Cell(NamedTuple):
         most = most_nonzero(len(self.a.rows), self.b)
         if most < _LEAST_NONZERO_TO_CHOOSE:
             return dense
-        choose, skipping = _skipping_kernels(self.b.dtype)
-        calls = {"thin": tuple(self.in_blocks(skipping, skips=True)), "dense": tuple(dense)}
-        return Call(choose, self.memory.record(CHOICE, most_nonzero=most, **calls))
+        calls = {"thin": tuple(self.in_blocks(dense.kernel, skips=True)), "dense": tuple(dense)}
+        return Call(_kernels(self.b).choose, self.memory.record(CHOICE, most_nonzero=most, **calls))
 
 
 def multiply(
@@ -202,18 +198,25 @@ def cell_share(
     return Share(part, call, reads, [out, *writes])
 
 
+def stack_call(
+    a: Tensor, b: Tensor, out: Tensor, part: int, memory: Memory, epilogue: Epilogue | None = None
+) -> Call:
+    first = (0,) * (out.ndim - 2)
+    call = multiply(Left.of(a[first]), b[first], out[first], part, memory, None, epilogue)
+    items = np.stack([address(stack) + offsets(stack, slice(-2)) for stack in (a, b, out)], axis=1)
+    record = memory.record(STACK, count=len(items), items=memory.table(items), product=tuple(call))
+    return Call(kernel("matmul", "stack"), record)
+
+
 def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: Memory) -> Share:
     product = product_of(op)
-    stacks = a, b, out = [tensor[samples] for tensor in (product.a, product.b, product.out)]
+    a, b, out = (tensor[samples] for tensor in (product.a, product.b, product.out))
     cols = out.shape[-1]
     each = out[0].size // cols
     rows = slice(samples.start * each, samples.stop * each)
     epilogue, reads, writes = _epilogue(op, part, rows, slice(0, cols), memory)
-    first = (0,) * (out.ndim - 2)
-    call = multiply(Left.of(a[first]), b[first], out[first], part, memory, None, epilogue)
-    items = np.stack([address(stack) + offsets(stack, slice(-2)) for stack in stacks], axis=1)
-    record = memory.record(STACK, count=len(items), items=memory.table(items), product=tuple(call))
-    return Share(part, Call(kernel("matmul", "stack"), record), [a, b, *reads], [out, *writes])
+    call = stack_call(a, b, out, part, memory, epilogue)
+    return Share(part, call, [a, b, *reads], [out, *writes])
 
 
 def depth_share(product: Product, part: int, depth: slice, out: Tensor, memory: Memory) -> Share:
@@ -258,10 +261,7 @@ def product_shares(op: Product | FusedMatmul, parts: int, memory: Memory) -> lis
     if isinstance(product, BatchedMatmul):
         samples = enumerate(split(product.out.shape[0], parts))
         return [_stack_share(op, part, some, memory) for part, some in samples]
-    # Whether or not this number of samples uses them.
     if product.may_round:
-        _bfloat16_kernel(product.out.dtype)
-    if may_skip(product):
-        _skipping_kernels(product.out.dtype)
+        _bfloat16_kernel(product.out.dtype)  # whether or not this shape uses it
     cells = enumerate(grid(product, parts))
     return [cell_share(op, part, *cell, memory) for part, cell in cells]

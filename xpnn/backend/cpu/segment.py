@@ -10,9 +10,16 @@ import numpy as np
 
 from xpnn.backend.cpu.features import FirstLayer, find_first_layer, share_of
 from xpnn.backend.cpu.maps import map_share
-from xpnn.backend.cpu.moves import copy_shares, gather_share, lookup_shares, scatter_shares
+from xpnn.backend.cpu.moves import (
+    copy_shares,
+    gather_share,
+    lookup_shares,
+    scatter_share,
+    scatter_shares,
+)
 from xpnn.backend.cpu.products import cell_share, depth_share, product_shares
 from xpnn.backend.cpu.spatial import fold_shares, pool_shares
+from xpnn.backend.cpu.winograd import winograd_share, winograd_shares
 from xpnn.backend.cpu.work import Share, into_phases, split
 from xpnn.backend.fusion import FusedMatmul, is_deep, product_of
 from xpnn.backend.operations import (
@@ -30,6 +37,7 @@ from xpnn.backend.operations import (
 )
 from xpnn.backend.spatial import FoldMatmul, Pool, Unpool
 from xpnn.backend.tensor import Buffer, Tensor
+from xpnn.backend.winograd import Winograd, WinogradGradient
 from xpnn_kernels.cpu.program import MAX_PARTS, Memory, Program, address_of
 from xpnn_kernels.cpu.records import CACHE_LINE, MATRIX, SPARSE
 
@@ -60,6 +68,7 @@ LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
     Lookup: lookup_shares,
     ScatterAdd: scatter_shares,
     FoldMatmul: fold_shares,
+    Winograd: winograd_shares,
     Pool: pool_shares,
     Unpool: pool_shares,
 }
@@ -91,11 +100,8 @@ class CompiledSegment:
         """Each thread multiplies its own features; then each adds up its own rows of the batch."""
         memory, product = self._memory, product_of(layer.forward)
         out, (height, width) = product.out, product.out.shape
-        slices = split(product.depth, self._parts)
         stages: dict[Operation, list[list[Share]]] = defaultdict(lambda: [[]])
-        for part, (features, sums) in enumerate(
-            zip(slices, self._partial_sums(out, len(slices)), strict=True)
-        ):
+        for part, features, sums in self._pieces_of_sum(product.depth, out):
             count = features.stop - features.start
             slabs = [
                 Tensor.of(memory.allocate(height * count, out.dtype)).reshape(height, count)
@@ -148,6 +154,13 @@ class CompiledSegment:
         )
         return [sums[part, : out.size].reshape(*out.shape) for part in range(count)]
 
+    def _pieces_of_sum(self, terms: int, out: Tensor) -> list[tuple[int, slice, Tensor]]:
+        """Each thread, its terms, and where it puts their sum."""
+        slices = split(terms, self._parts)
+        return list(
+            zip(range(len(slices)), slices, self._partial_sums(out, len(slices)), strict=True)
+        )
+
     def _shares(self, op: Operation) -> list[Share]:
         parts, memory = self._parts, self._memory
         if isinstance(op, Gather):
@@ -164,10 +177,22 @@ class CompiledSegment:
                 map_share(replace(op, outputs=outputs), piece // each, rows, cols, memory)
                 for piece, (rows, outputs) in enumerate(zip(slices, sums, strict=True))
             ]
+        if isinstance(op, ScatterAdd) and 2 * parts * op.out.size <= op.rows.size:
+            return [
+                scatter_share(ScatterAdd(op.rows[some], op.tokens[some], out), part, memory)
+                for part, some, out in self._pieces_of_sum(op.rows.shape[0], op.out)
+            ]
+        if isinstance(op, WinogradGradient):
+            return [
+                winograd_share(
+                    replace(op, images=op.images[some], error=op.error[some], out=out), part, memory
+                )
+                for part, some, out in self._pieces_of_sum(op.images.shape[0], op.out)
+            ]
         if isinstance(op, Product) and is_deep(op):
-            slices = split(op.depth, parts)
-            pairs = enumerate(zip(slices, self._partial_sums(op.out, len(slices)), strict=True))
-            return [depth_share(op, part, depth, out, memory) for part, (depth, out) in pairs]
+            return [
+                depth_share(op, *piece, memory) for piece in self._pieces_of_sum(op.depth, op.out)
+            ]
         if isinstance(op, Product | FusedMatmul):
             return product_shares(op, parts, memory)
         return LOWERINGS[type(op)](op, parts, memory)

@@ -1,0 +1,85 @@
+"""The two ways to convolve. Images and their errors have channels last.
+
+Each takes kernels of (tall, wide, channels, filters), and returns the output and its way back,
+which gives the gradients of the kernels and of the images.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from xpnn.backend.ops import Ops
+from xpnn.backend.spatial import FoldMatmul, PatchMatmul
+from xpnn.backend.views import Value, Window, as_matrix
+from xpnn.backend.winograd import Winograd, WinogradGradient
+from xpnn_kernels.formulas.winograd import KERNELS, PLANES, along_both_axes
+
+Gradients: TypeAlias = Callable[[Value], tuple[Value, Value]]
+
+# With fewer, changing the tiles costs more than the multiplications that it saves.
+_LEAST_CHANNELS = 8
+_LEAST_SIDE = 4
+
+
+def convolve(
+    ops: Ops, images: Value, kernels: Value, bias: Value, window: Window
+) -> tuple[Value, Gradients]:
+    places = window.places(*images.shape[1:3])
+    out = ops.empty((images.shape[0], *places, kernels.shape[-1]))
+    suits_tiles = (
+        (window.size, window.stride) == ((3, 3), (1, 1))
+        and min(kernels.shape[2:]) >= _LEAST_CHANNELS
+        and min(places) >= _LEAST_SIDE
+    )
+    way = _by_tiles if ops.has_winograd and suits_tiles else _by_patches
+    return out, way(ops, images, kernels, as_matrix(bias), window, out)
+
+
+def _padded(ops: Ops, images: Value, padding: tuple[int, int]) -> Value:
+    if not any(padding):
+        return ops.contiguous(images)
+    (count, height, width, channels), (top, left) = images.shape, padding
+    padded = ops.zeros((count, height + 2 * top, width + 2 * left, channels))
+    ops.copy(images, padded[:, top : top + height, left : left + width])
+    return padded
+
+
+def _by_patches(
+    ops: Ops, images: Value, kernels: Value, bias: Value, window: Window, out: Value
+) -> Gradients:
+    """With a patch as a row, this is a dense layer, and has the same three products."""
+    patches, matrix = window.patches(_padded(ops, images, window.padding)), ops.rows(kernels)
+    ops.emit(PatchMatmul(patches, matrix, bias, as_matrix(out)))
+
+    def backward(error: Value) -> tuple[Value, Value]:
+        error, gradient = as_matrix(error), ops.empty(kernels.shape)
+        input_error = ops.empty(images.shape)
+        ops.emit(PatchMatmul(patches.transpose(3, 4, 5, 0, 1, 2), error, None, as_matrix(gradient)))
+        ops.emit(FoldMatmul(error, matrix.T, window, input_error))
+        return gradient, input_error
+
+    return backward
+
+
+def _by_tiles(
+    ops: Ops, images: Value, kernels: Value, bias: Value, window: Window, out: Value
+) -> Gradients:
+    images, change = ops.contiguous(images), along_both_axes(KERNELS)
+
+    def changed(kernels: Value, turned: bool = False) -> Value:
+        taps = ops.contiguous(kernels).reshape(9, -1)
+        planes = ops.matmul(ops.constant(change[:, ::-1] if turned else change), taps)
+        return planes.reshape(PLANES, *kernels.shape[2:])
+
+    ops.emit(Winograd(images, changed(kernels), bias, window.padding, out))
+
+    def backward(error: Value) -> tuple[Value, Value]:
+        planes, input_error = ops.empty((PLANES, *kernels.shape[2:])), ops.empty(images.shape)
+        ops.emit(WinogradGradient(images, error, window.padding, planes))
+        # The images' gradient is the error convolved with the kernels turned round.
+        turned = changed(kernels.transpose(0, 1, 3, 2), turned=True)
+        padding = 2 - window.padding[0], 2 - window.padding[1]
+        ops.emit(Winograd(error, turned, None, padding, input_error))
+        gradient = ops.matmul(ops.constant(change.T), planes.reshape(PLANES, -1))
+        return gradient.reshape(*kernels.shape), input_error
+
+    return backward

@@ -1,0 +1,73 @@
+"""Kernel calls for convolutions by tiles. Each thread takes whole images."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from xpnn.backend.cpu.addresses import address
+from xpnn.backend.cpu.products import stack_call
+from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.tensor import Tensor
+from xpnn.backend.winograd import Winograd, WinogradGradient, tile_grid
+from xpnn_kernels.cpu.library import kernel
+from xpnn_kernels.cpu.program import Call, Memory, address_of
+from xpnn_kernels.cpu.records import CACHE_LINE, WINOGRAD
+from xpnn_kernels.formulas.winograd import PLANES
+
+BLOCK_TILES = 48
+
+
+def winograd_kernel(dtype: np.dtype) -> int:
+    return kernel("winograd", "winograd", dtype)
+
+
+def _planes(images: Tensor, part: int, use: str, memory: Memory) -> Tensor:
+    """Scratch memory, with the planes a line further apart, so that they spread over the cache."""
+    channels, size = images.shape[-1], images.dtype.itemsize
+    stride = (-(-BLOCK_TILES * channels * size // CACHE_LINE) + 1) * CACHE_LINE
+    scratch = memory.scratch_array(part, use, PLANES * stride)
+    whole = Tensor.of(scratch.view(images.dtype))
+    return Tensor(whole.buffer, (PLANES, BLOCK_TILES, channels), (stride // size, channels, 1))
+
+
+def _tiled(images: Tensor, padding: tuple[int, int], planes: Tensor) -> tuple[int, ...]:
+    """As a `TILED` record."""
+    assert images.is_contiguous
+    plane_stride = planes.strides[0] * planes.dtype.itemsize
+    return address(images), *images.shape[1:], *padding, address(planes), plane_stride
+
+
+def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -> Share:
+    outputs = op.out if isinstance(op, Winograd) else op.error
+    before = _planes(op.images, part, "planes before", memory)
+    after = _planes(outputs, part, "planes after", memory)
+    widest, grid = max(op.images.shape[-1], outputs.shape[-1]), tile_grid(outputs)
+    zeros, spare = (address_of(memory.allocate(widest, outputs.dtype)) for _ in range(2))
+    if isinstance(op, Winograd):
+        products = stack_call(before, op.kernels, after, part, memory)
+        fields = {"bias": zeros if op.bias is None else address(op.bias)}
+    else:
+        products = stack_call(before.transpose(0, 2, 1), after, op.out, part, memory)
+        fields = {"is_gradient": True}
+    record = memory.record(
+        WINOGRAD,
+        tiles=outputs.shape[0] * math.prod(grid),
+        block_tiles=BLOCK_TILES,
+        down=grid[0],
+        across=grid[1],
+        zeros=zeros,
+        spare=spare,
+        inputs=_tiled(op.images, op.padding, before),
+        outputs=_tiled(outputs, (0, 0), after),
+        products=tuple(products),
+        **fields,
+    )
+    return Share(part, Call(winograd_kernel(outputs.dtype), record), op.reads, op.writes)
+
+
+def winograd_shares(op: Winograd, parts: int, memory: Memory) -> list[Share]:
+    return [
+        winograd_share(replace(op, images=op.images[some], out=op.out[some]), part, memory)
+        for part, some in enumerate(split(op.out.shape[0], parts))
+    ]
