@@ -18,6 +18,7 @@ helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 def object_code(function: Callable[[Any, Any], None], symbol: str) -> bytes:
     """Compile `function(record_address, step)` as the C function `symbol`."""
+    llvm.initialize_native_asmparser()
     compiled = numba.cfunc(types.void(types.int64, types.int64), **_OPTIONS)(function)
     module = llvm.parse_assembly(compiled.inspect_llvm())
     for value in [*module.functions, *module.global_variables]:

@@ -76,13 +76,18 @@ def tiled_panel(dtype: np.dtype, in_pairs: bool) -> Any:
     @helper
     def multiply_panel(shape: Any, tables: Any, b: Rows, start: Rows, out: Rows) -> None:
         (rows, cols, depth), (a, a_rows, a_cols), i = shape, tables, 0
+        most_rows = wide_rows if cols > (most - 1) * lanes else narrow_rows
         while i < rows:
-            height = even_share(rows - i, wide_rows if cols > (most - 1) * lanes else narrow_rows)
+            height, repeats = even_share(rows - i, most_rows), 1
+            if height == most_rows:
+                left = rows - i
+                whole = left // wide_rows if most_rows == wide_rows else left // narrow_rows
+                repeats = max(whole - (whole * height < left), 1)
             multiply_tile(
-                height, cols, depth, a, a_rows + 8 * i, a_cols, b[0], b[1],
+                repeats, height, cols, depth, a, a_rows + 8 * i, a_cols, b[0], b[1],
                 start[0] + i * start[1], start[1], out[0] + i * out[1], out[1],
             )  # fmt: skip
-            i += height
+            i += repeats * height
 
     return multiply_panel
 

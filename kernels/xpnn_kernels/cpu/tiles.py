@@ -1,5 +1,6 @@
 """The register-level pieces of a matrix product."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def tile(dtype: np.dtype, in_pairs: bool) -> Any:
     @instruction()
     def multiply_tile(
         builder: ir.IRBuilder,
+        repeats: ir.Value,
         rows: ir.Value,
         cols: ir.Value,
         depth: ir.Value,
@@ -51,6 +53,10 @@ def tile(dtype: np.dtype, in_pairs: bool) -> Any:
         count, edge = vector_count(vectors, cols)
 
         def emit(height: int, width: int) -> None:
+            with vectors.tight_loop(repeats) as index:
+                emit_one(height, width, builder.mul(index, I64(height)))
+
+        def emit_one(height: int, width: int, first: ir.Value) -> None:
             masks = [None] * (width - 1) + [edge]
             b_masks = masks if target.has_mask_registers else [None] * width
             sums = {
@@ -59,27 +65,36 @@ def tile(dtype: np.dtype, in_pairs: bool) -> Any:
                 for j in range(width)
             }
 
-            def at(base: ir.Value, stride: ir.Value, i: ir.Value | int, j: int) -> ir.Value:
-                return vectors.offset(vectors.offset(base, i, stride), j, vectors.bytes)
+            def places(base: ir.Value, stride: ir.Value) -> Iterator[tuple[ir.Value, int, ir.Value]]:
+                row = vectors.offset(base, first, stride)
+                for i in range(height):
+                    row = vectors.opaque(builder.add(row, stride) if i else row)
+                    for j in range(width):
+                        yield sums[i, j], j, vectors.offset(row, j, vectors.bytes)
 
             with builder.if_then(builder.icmp_signed("!=", start, I64(0))):
-                for (i, j), total in sums.items():
-                    builder.store(vectors.load(at(start, start_stride, i, j), masks[j]), total)
+                for total, j, place in places(start, start_stride):
+                    builder.store(vectors.load(place, masks[j]), total)
             # Another core may hold these lines; the arithmetic hides the time to get them back.
-            for i, j in sums:
+            for _, j, place in places(out, out_stride):
                 if j * vectors.bytes % CACHE_LINE == 0:
-                    vectors.prefetch(at(out, out_stride, i, j), to_write=True)
-            row_starts = [builder.add(a, vectors.entry(a_rows, i)) for i in range(height)]
+                    vectors.prefetch(place, to_write=True)
+            offsets = vectors.offset(a_rows, first, 8)
+            row_starts = [builder.add(a, vectors.entry(offsets, i)) for i in range(height)]
             with vectors.tight_loop(depth) as k:
                 along = vectors.entry(a_cols, k)
-                b_row = [vectors.load(at(b, b_stride, k, j), b_masks[j]) for j in range(width)]
+                b_start = vectors.offset(b, k, b_stride)
+                b_row = [
+                    vectors.load(vectors.offset(b_start, j, vectors.bytes), b_masks[j])
+                    for j in range(width)
+                ]
                 for i in range(height):
                     factor = vectors.broadcast(builder.add(row_starts[i], along))
                     for j in range(width):
                         total = multiply_add(vectors, factor, b_row[j], builder.load(sums[i, j]))
                         builder.store(total, sums[i, j])
-            for (i, j), total in sums.items():
-                vectors.store(builder.load(total), at(out, out_stride, i, j), masks[j])
+            for total, j, place in places(out, out_stride):
+                vectors.store(builder.load(total), place, masks[j])
 
         def emit_heights(width: int) -> None:
             heights = range(1, target.tile_rows(width) + 1)

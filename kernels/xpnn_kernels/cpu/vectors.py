@@ -53,6 +53,10 @@ class Vectors:
         count, stride = (I64(n) if isinstance(n, int) else n for n in (count, stride))
         return self.builder.add(address, self.builder.mul(count, stride))
 
+    def opaque(self, address: ir.Value) -> ir.Value:
+        """Worked out right here. LLVM would do it early, and then have no register to keep it in."""
+        return self.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [address], True)
+
     def shuffle(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
         picks = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
         return self.builder.shuffle_vector(first, second, picks)
