@@ -4,20 +4,22 @@ Each takes kernels of (tall, wide, channels, filters), and returns the output an
 which gives the gradients of the kernels and of the images.
 """
 
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
 from xpnn.backend.ops import Ops
 from xpnn.backend.spatial import FoldMatmul, PatchMatmul
 from xpnn.backend.views import Value, Window, as_matrix
-from xpnn.backend.winograd import Winograd, WinogradGradient
+from xpnn.backend.winograd import Winograd, WinogradGradient, tile_grid
 from xpnn_kernels.formulas.winograd import KERNELS, PLANES, along_both_axes
 
 Gradients: TypeAlias = Callable[[Value], tuple[Value, Value]]
 
 # With fewer, changing the tiles costs more than the multiplications that it saves.
 _LEAST_CHANNELS = 8
-_LEAST_SIDE = 4
+_LEAST_TILES = 32
+_LEAST_PIXELS_A_TILE = 8
 
 
 def convolve(
@@ -25,10 +27,12 @@ def convolve(
 ) -> tuple[Value, Gradients]:
     places = window.places(*images.shape[1:3])
     out = ops.empty((images.shape[0], *places, kernels.shape[-1]))
+    tiles = out.shape[0] * math.prod(tile_grid(out))
     suits_tiles = (
         (window.size, window.stride) == ((3, 3), (1, 1))
         and min(kernels.shape[2:]) >= _LEAST_CHANNELS
-        and min(places) >= _LEAST_SIDE
+        and tiles >= _LEAST_TILES
+        and math.prod(out.shape[:3]) >= _LEAST_PIXELS_A_TILE * tiles
     )
     way = _by_tiles if ops.has_winograd and suits_tiles else _by_patches
     return out, way(ops, images, kernels, as_matrix(bias), window, out)

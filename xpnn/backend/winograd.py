@@ -9,12 +9,12 @@ import numpy as np
 
 from xpnn.backend.operations import Operation, Resolve
 from xpnn.backend.views import Value, Window
-from xpnn_kernels.formulas.winograd import INPUTS, OUTPUTS, PLANES, along_both_axes
+from xpnn_kernels.formulas.winograd import INPUTS, OUTPUTS, PLANES, STEP, along_both_axes
 
 
 def tile_grid(outputs: Value) -> tuple[int, int]:
-    """How many 2x2 tiles cover an image, down and across."""
-    return (outputs.shape[1] + 1) // 2, (outputs.shape[2] + 1) // 2
+    """How many tiles cover an image, down and across."""
+    return -(-outputs.shape[1] // STEP), -(-outputs.shape[2] // STEP)
 
 
 def _planes(
@@ -24,7 +24,7 @@ def _planes(
     side, (top, left) = change.shape[1], padding
     room = [(0, 0), *[(max(edge, 0), side + abs(edge)) for edge in padding], (0, 0)]
     padded = np.pad(images, room)[:, max(-top, 0) :, max(-left, 0) :]
-    tiles = Window((side, side), (2, 2)).patches(padded)[:, : grid[0], : grid[1]]
+    tiles = Window((side, side), (STEP, STEP)).patches(padded)[:, : grid[0], : grid[1]]
     columns = tiles.reshape(-1, side * side, images.shape[-1])
     return (along_both_axes(change).astype(images.dtype) @ columns).transpose(1, 0, 2)
 
@@ -45,14 +45,14 @@ class Winograd(Operation):
 
     @property
     def work(self) -> int:
-        return self.out.size * self.images.shape[-1] * PLANES // 4
+        return self.out.size * self.images.shape[-1] * PLANES // STEP**2
 
     def reference(self, array: Resolve) -> None:
         (count, height, width, filters), grid = self.out.shape, tile_grid(self.out)
         planes = _planes(array(self.images), INPUTS, self.padding, grid) @ array(self.kernels)
         tiles = along_both_axes(OUTPUTS).astype(planes.dtype) @ planes.transpose(1, 0, 2)
-        pixels = tiles.reshape(count, *grid, 2, 2, filters).transpose(0, 1, 3, 2, 4, 5)
-        images = pixels.reshape(count, 2 * grid[0], 2 * grid[1], filters)[:, :height, :width]
+        pixels = tiles.reshape(count, *grid, STEP, STEP, filters).transpose(0, 1, 3, 2, 4, 5)
+        images = pixels.reshape(count, STEP * grid[0], -1, filters)[:, :height, :width]
         array(self.out)[...] = images if self.bias is None else images + array(self.bias)
 
 
@@ -71,7 +71,7 @@ class WinogradGradient(Operation):
 
     @property
     def work(self) -> int:
-        return self.error.size * self.images.shape[-1] * PLANES // 4
+        return self.error.size * self.images.shape[-1] * PLANES // STEP**2
 
     def reference(self, array: Resolve) -> None:
         grid = tile_grid(self.error)

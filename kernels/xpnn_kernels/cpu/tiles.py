@@ -65,7 +65,9 @@ def tile(dtype: np.dtype, in_pairs: bool) -> Any:
                 for j in range(width)
             }
 
-            def places(base: ir.Value, stride: ir.Value) -> Iterator[tuple[ir.Value, int, ir.Value]]:
+            def places(
+                base: ir.Value, stride: ir.Value
+            ) -> Iterator[tuple[ir.Value, int, ir.Value]]:
                 row = vectors.offset(base, first, stride)
                 for i in range(height):
                     row = vectors.opaque(builder.add(row, stride) if i else row)

@@ -1,10 +1,10 @@
-"""3x3 convolutions by Winograd's F(2x2, 3x3), a few tiles at a time so that all stays in cache.
+"""3x3 convolutions by Winograd's F(4x4, 3x3), a few tiles at a time so that all stays in cache.
 
-Each tile is changed into 16 rows of channels, one in each of 16 planes. Each plane then takes part
+Each tile is changed into 36 rows of channels, one in each of 36 planes. Each plane then takes part
 in a matrix product of its own. Channels are last, and vectors run along them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,27 +15,29 @@ from xpnn_kernels.cpu.machine import instruction, record_reader, run_kernel
 from xpnn_kernels.cpu.matmul import matmul_at, stack_at
 from xpnn_kernels.cpu.records import WINOGRAD
 from xpnn_kernels.cpu.vectors import I64, Vectors
-from xpnn_kernels.formulas.winograd import INPUTS, OUTPUTS
+from xpnn_kernels.formulas.winograd import INPUTS, OUTPUTS, PAIRS, SIDE, STEP
 
 winograd_at = record_reader(WINOGRAD)
 
-Grid = Sequence[Sequence[ir.Value]]
 
-
-def _signed_sum(builder: ir.IRBuilder, signs: np.ndarray, values: Sequence[ir.Value]) -> ir.Value:
-    terms = [(sign, value) for sign, value in zip(signs, values, strict=True) if sign]
-    (sign, total), *others = sorted(terms, key=lambda term: -term[0])
-    total = total if sign > 0 else builder.fneg(total)
-    for sign, value in others:
-        total = (builder.fadd if sign > 0 else builder.fsub)(total, value)
+def _weighted_sum(vectors: Vectors, weights: np.ndarray, values: Sequence[ir.Value]) -> ir.Value:
+    builder = vectors.builder
+    terms = [(weight, value) for weight, value in zip(weights, values, strict=True) if weight]
+    (weight, total), *others = sorted(terms, key=lambda term: term[0] != 1)
+    total = builder.fmul(total, vectors.constant(weight))  # LLVM drops a factor of one
+    for weight, value in others:
+        total = vectors.multiply_add(value, vectors.constant(weight), total)
     return total
 
 
-def _changed(builder: ir.IRBuilder, change: np.ndarray, grid: Grid) -> Grid:
-    """change @ grid @ change.T, where `change` holds only 0, 1 and -1."""
-    for _ in range(2):
-        grid = [[_signed_sum(builder, signs, row) for row in grid] for signs in change]
-    return grid
+def _changed(
+    vectors: Vectors, change: np.ndarray, line: Sequence[ir.Value], pairs_last: bool
+) -> Sequence[ir.Value]:
+    """change @ line"""
+    unpaired = np.linalg.inv(PAIRS)
+    for matrix in (unpaired @ change, PAIRS) if pairs_last else (PAIRS, change @ unpaired):
+        line = [_weighted_sum(vectors, weights, line) for weights in matrix]
+    return line
 
 
 def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
@@ -59,28 +61,39 @@ def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
         vectors = Vectors(builder, dtype)
         pixel_bytes = builder.mul(channels, I64(size))
 
-        def pixel(i: int, j: int) -> ir.Value:
-            is_inside = builder.and_(
-                builder.icmp_unsigned("<", builder.add(y, I64(i)), height),
-                builder.icmp_unsigned("<", builder.add(x, I64(j)), width),
-            )
-            address = vectors.offset(corner, vectors.offset(I64(j), i, width), pixel_bytes)
-            return builder.select(is_inside, address, outside)
+        def pixels(i: int) -> Iterator[ir.Value]:
+            has_row = builder.icmp_unsigned("<", builder.add(y, I64(i)), height)
+            address = vectors.offset(corner, builder.mul(I64(i), width), pixel_bytes)
+            for j in range(side):
+                address = vectors.opaque(builder.add(address, pixel_bytes) if j else address)
+                has_col = builder.icmp_unsigned("<", builder.add(x, I64(j)), width)
+                yield builder.select(builder.and_(has_row, has_col), address, outside)
 
-        pixels = [[pixel(i, j) for j in range(side)] for i in range(side)]
-        rows = [
-            [vectors.offset(planes, 4 * i + j, plane_stride) for j in range(4)] for i in range(4)
-        ]
+        def rows(j: int) -> Iterator[ir.Value]:
+            address = vectors.offset(planes, j, plane_stride)
+            for i in range(SIDE):
+                address = vectors.opaque(vectors.offset(address, SIDE if i else 0, plane_stride))
+                yield address
+
         sources, places = (pixels, rows) if into_planes else (rows, pixels)
 
         def piece(channel: ir.Value, mask: ir.Value | None) -> None:
             def at(start: ir.Value) -> ir.Value:
                 return vectors.offset(start, channel, size)
 
-            given = [[vectors.load(at(source), mask) for source in row] for row in sources]
+            half_done = [
+                _changed(
+                    vectors,
+                    change,
+                    [vectors.load(at(source), mask) for source in sources(i)],
+                    into_planes,
+                )
+                for i in range(change.shape[1])
+            ]
             shift = None if into_planes else vectors.load(at(bias), mask)
-            for results, row in zip(_changed(builder, change, given), places, strict=True):
-                for result, place in zip(results, row, strict=True):
+            for i, line in enumerate(zip(*half_done, strict=True)):
+                results = _changed(vectors, change, line, into_planes)
+                for result, place in zip(results, places(i), strict=True):
                     vectors.store(builder.fadd(result, shift) if shift else result, at(place), mask)
 
         vectors.along_row(channels, piece)
@@ -91,7 +104,7 @@ def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
         image, place = divmod(first, args.down * args.across)
         down, across = divmod(place, args.across)
         for index in range(count):
-            y, x = 2 * down - tiled.top, 2 * across - tiled.left
+            y, x = STEP * down - tiled.top, STEP * across - tiled.left
             corner = tiled.images + ((image * height + y) * width + x) * channels * size
             move_tile(
                 channels, corner, y, x, height, width, args.zeros if into_planes else args.spare,

@@ -15,20 +15,21 @@ from xpnn_kernels.cpu.program import Call, Memory, address_of
 from xpnn_kernels.cpu.records import CACHE_LINE, WINOGRAD
 from xpnn_kernels.formulas.winograd import PLANES
 
-BLOCK_TILES = 48
+BLOCK_BYTES = 300_000
+_LEAST_TILES, _MOST_TILES = 24, 96
 
 
 def winograd_kernel(dtype: np.dtype) -> int:
     return kernel("winograd", "winograd", dtype)
 
 
-def _planes(images: Tensor, part: int, use: str, memory: Memory) -> Tensor:
+def _planes(images: Tensor, tiles: int, part: int, use: str, memory: Memory) -> Tensor:
     """Scratch memory, with the planes a line further apart, so that they spread over the cache."""
     channels, size = images.shape[-1], images.dtype.itemsize
-    stride = (-(-BLOCK_TILES * channels * size // CACHE_LINE) + 1) * CACHE_LINE
+    stride = (-(-tiles * channels * size // CACHE_LINE) + 1) * CACHE_LINE
     scratch = memory.scratch_array(part, use, PLANES * stride)
     whole = Tensor.of(scratch.view(images.dtype))
-    return Tensor(whole.buffer, (PLANES, BLOCK_TILES, channels), (stride // size, channels, 1))
+    return Tensor(whole.buffer, (PLANES, tiles, channels), (stride // size, channels, 1))
 
 
 def _tiled(images: Tensor, padding: tuple[int, int], planes: Tensor) -> tuple[int, ...]:
@@ -40,8 +41,10 @@ def _tiled(images: Tensor, padding: tuple[int, int], planes: Tensor) -> tuple[in
 
 def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -> Share:
     outputs = op.out if isinstance(op, Winograd) else op.error
-    before = _planes(op.images, part, "planes before", memory)
-    after = _planes(outputs, part, "planes after", memory)
+    tile_bytes = PLANES * (op.images.shape[-1] + outputs.shape[-1]) * outputs.dtype.itemsize
+    tiles = min(max(BLOCK_BYTES // tile_bytes // 8 * 8, _LEAST_TILES), _MOST_TILES)
+    before = _planes(op.images, tiles, part, "planes before", memory)
+    after = _planes(outputs, tiles, part, "planes after", memory)
     widest, grid = max(op.images.shape[-1], outputs.shape[-1]), tile_grid(outputs)
     zeros, spare = (address_of(memory.allocate(widest, outputs.dtype)) for _ in range(2))
     if isinstance(op, Winograd):
@@ -53,7 +56,7 @@ def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -
     record = memory.record(
         WINOGRAD,
         tiles=outputs.shape[0] * math.prod(grid),
-        block_tiles=BLOCK_TILES,
+        block_tiles=tiles,
         down=grid[0],
         across=grid[1],
         zeros=zeros,
