@@ -142,8 +142,8 @@ WINOGRAD = _record(
     "spare",
     inputs=TILED,
     outputs=TILED,
-    # A STACK with a product for each plane.
-    products=CALL,
+    # A MATMUL whose steps are the planes.
+    product=CALL,
 )
 
 RANK_ONE_UPDATE = _record("rows", "cols", "scratch", a=MATRIX, b=MATRIX, out=MATRIX, lr=MATRIX)

@@ -54,7 +54,7 @@ class Vectors:
         return self.builder.add(address, self.builder.mul(count, stride))
 
     def opaque(self, address: ir.Value) -> ir.Value:
-        """Worked out right here. LLVM would do it early, and then have no register to keep it in."""
+        """Worked out right here. LLVM would do it early, with no register to keep it in."""
         return self.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [address], True)
 
     def shuffle(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:

@@ -12,10 +12,10 @@ from llvmlite import ir
 
 from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import instruction, record_reader, run_kernel
-from xpnn_kernels.cpu.matmul import matmul_at, stack_at
+from xpnn_kernels.cpu.matmul import matmul_at
 from xpnn_kernels.cpu.records import WINOGRAD
 from xpnn_kernels.cpu.vectors import I64, Vectors
-from xpnn_kernels.formulas.winograd import INPUTS, OUTPUTS, PAIRS, SIDE, STEP
+from xpnn_kernels.formulas.winograd import INPUTS, OUTPUTS, PAIRS, PLANES, SIDE, STEP
 
 winograd_at = record_reader(WINOGRAD)
 
@@ -127,18 +127,18 @@ def winograd(dtype: np.dtype) -> Callable[[int, int], None]:
 
     def run(record: int, step: int) -> None:
         args = winograd_at(record)
-        product = matmul_at(stack_at(args.products.record).product.record)
-        first = 0
+        product, first = matmul_at(args.product.record), 0
         while first < args.tiles:
             count = min(args.block_tiles, args.tiles - first)
             take_inputs(args, args.inputs, first, count)
             if args.is_gradient:
                 take_errors(args, args.outputs, first, count)
                 product.depth, product.adds = count, first
-                run_kernel(args.products.kernel, args.products.record, step)
             else:
                 product.rows = count
-                run_kernel(args.products.kernel, args.products.record, step)
+            for plane in range(PLANES):
+                run_kernel(args.product.kernel, args.product.record, plane)
+            if not args.is_gradient:
                 give_outputs(args, args.outputs, first, count)
             first += count
 

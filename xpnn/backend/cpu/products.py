@@ -198,25 +198,18 @@ def cell_share(
     return Share(part, call, reads, [out, *writes])
 
 
-def stack_call(
-    a: Tensor, b: Tensor, out: Tensor, part: int, memory: Memory, epilogue: Epilogue | None = None
-) -> Call:
-    first = (0,) * (out.ndim - 2)
-    call = multiply(Left.of(a[first]), b[first], out[first], part, memory, None, epilogue)
-    items = np.stack([address(stack) + offsets(stack, slice(-2)) for stack in (a, b, out)], axis=1)
-    record = memory.record(STACK, count=len(items), items=memory.table(items), product=tuple(call))
-    return Call(kernel("matmul", "stack"), record)
-
-
 def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: Memory) -> Share:
     product = product_of(op)
-    a, b, out = (tensor[samples] for tensor in (product.a, product.b, product.out))
+    stacks = a, b, out = [tensor[samples] for tensor in (product.a, product.b, product.out)]
     cols = out.shape[-1]
     each = out[0].size // cols
     rows = slice(samples.start * each, samples.stop * each)
     epilogue, reads, writes = _epilogue(op, part, rows, slice(0, cols), memory)
-    call = stack_call(a, b, out, part, memory, epilogue)
-    return Share(part, call, [a, b, *reads], [out, *writes])
+    first = (0,) * (out.ndim - 2)
+    call = multiply(Left.of(a[first]), b[first], out[first], part, memory, None, epilogue)
+    items = np.stack([address(stack) + offsets(stack, slice(-2)) for stack in stacks], axis=1)
+    record = memory.record(STACK, count=len(items), items=memory.table(items), product=tuple(call))
+    return Share(part, Call(kernel("matmul", "stack"), record), [a, b, *reads], [out, *writes])
 
 
 def depth_share(product: Product, part: int, depth: slice, out: Tensor, memory: Memory) -> Share:

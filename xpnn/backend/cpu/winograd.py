@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from xpnn.backend.cpu.addresses import address
-from xpnn.backend.cpu.products import stack_call
+from xpnn.backend.cpu.blocking import Left
+from xpnn.backend.cpu.products import multiply
 from xpnn.backend.cpu.work import Share, split
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.winograd import Winograd, WinogradGradient, tile_grid
@@ -48,11 +49,12 @@ def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -
     widest, grid = max(op.images.shape[-1], outputs.shape[-1]), tile_grid(outputs)
     zeros, spare = (address_of(memory.allocate(widest, outputs.dtype)) for _ in range(2))
     if isinstance(op, Winograd):
-        products = stack_call(before, op.kernels, after, part, memory)
+        stacks = before, op.kernels, after
         fields = {"bias": zeros if op.bias is None else address(op.bias)}
     else:
-        products = stack_call(before.transpose(0, 2, 1), after, op.out, part, memory)
+        stacks = before.transpose(0, 2, 1), after, op.out
         fields = {"is_gradient": True}
+    a, b, out = (replace(stack[0], step_stride=stack.strides[0]) for stack in stacks)
     record = memory.record(
         WINOGRAD,
         tiles=outputs.shape[0] * math.prod(grid),
@@ -63,7 +65,7 @@ def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -
         spare=spare,
         inputs=_tiled(op.images, op.padding, before),
         outputs=_tiled(outputs, (0, 0), after),
-        products=tuple(products),
+        product=tuple(multiply(Left.of(a), b, out, part, memory)),
         **fields,
     )
     return Share(part, Call(winograd_kernel(outputs.dtype), record), op.reads, op.writes)
