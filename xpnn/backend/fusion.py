@@ -46,6 +46,10 @@ def product_of(operation: Product | FusedMatmul) -> Product:
     return operation.product if isinstance(operation, FusedMatmul) else operation
 
 
+def readers_of(value: Value, operations: list[Operation]) -> list[Operation]:
+    return [op for op in operations if any(read.buffer is value.buffer for read in op.reads)]
+
+
 def is_deep(product: Product) -> bool:
     """Whether it sums so many rows into so small a result that threads should share the rows.
 

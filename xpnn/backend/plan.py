@@ -83,9 +83,10 @@ class Plan(BasePlan):
     def prepare(self, data: dict[Source, Array], thread_limit: int) -> None:
         threads = min(thread_limit, self._useful_threads)
         if threads != self._threads:
-            runs = groupby(self.operations, lambda op: self._compiled and has_kernel(op))
+            kinds = groupby(self.operations, lambda op: self._compiled and has_kernel(op))
+            runs = [(compiled, list(run)) for compiled, run in kinds]
             self._segments = [
-                CompiledSegment(list(run), threads) if compiled else ReferenceSegment(list(run))
+                CompiledSegment(run, threads, len(runs) == 1) if compiled else ReferenceSegment(run)
                 for compiled, run in runs
             ]
             self._threads = threads

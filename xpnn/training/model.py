@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpnn.backend.arrays import Shape
+from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.devices import array_module, cpu_rounds
 from xpnn.backend.recorder import Recorder
-from xpnn.backend.views import Value
+from xpnn.backend.views import Value, as_matrix
 from xpnn.data.samples import Samples
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import Backward, BaseLayer, FusedLayer, reachable, record_chain, walk
@@ -19,6 +19,7 @@ from xpnn.layers.dropout import Dropout
 from xpnn.layers.reshape import Flatten
 from xpnn.losses import CustomLoss, Loss
 from xpnn.parameter import Parameter
+from xpnn_kernels.formulas import arithmetic
 
 
 def parameters_of(layers: Sequence[BaseLayer]) -> list[Parameter]:
@@ -122,6 +123,19 @@ class Model:
         ops.may_round = self.device == "cpu" and cpu_rounds(self.precision, self.dtype)
         ops.has_winograd = self.device == "cpu"
         return record_chain(ops, self.layers, x)
+
+    def record_faults(self, ops: Recorder, values: list[Value]) -> Array:
+        """A table that is all zeros if the input, the first of `forward`'s values, is finite.
+
+        NaN or infinity in a row spoils every output of a dense layer, so one of those can tell.
+        """
+        is_dense = type(self.layers[0]) is FCLayer
+        witness = (
+            as_matrix(values[1])[:, :1] if is_dense else values[0].reshape(values[0].shape[0], -1)
+        )
+        table, faults = ops.results((witness.shape[0], 1))
+        ops.map(arithmetic.nan_unless_finite, witness, out=[faults])
+        return table
 
     def _survey(self, given: Shape) -> _Survey:
         if (survey := self._surveys.get(given)) is None:

@@ -30,7 +30,7 @@ class _Lane(NamedTuple):
     x: np.ndarray
     run: Callable[[], None]
     faults: memoryview
-    """Zero, unless x holds something that is not finite."""
+    """Zeros, unless x holds something that is not finite."""
     output: np.ndarray
     segment: CompiledSegment
 
@@ -42,15 +42,15 @@ def _record(model: Model, like: np.ndarray, output_shape: Shape) -> _Lane:
     order, indices = ops.table((rows, 1), np.int64)
     order[0, :, 0] = np.arange(rows)
     x = ops.gather(source, indices)
-    faults, output = np.zeros((1, 1), model.dtype), np.zeros(output_shape, model.dtype)
-    ops.map(arithmetic.nan_unless_finite, x.reshape(1, -1), out=[ops.view(faults)])
+    output = np.zeros(output_shape, model.dtype)
     values, _ = model.forward(ops, x.reshape(rows, *model.input_shape(like.shape[1:])))
+    faults = model.record_faults(ops, values)
     ops.copy(values[-1], ops.view(output).reshape(*values[-1].shape))
     operations = fuse(drop_unused(ops.operations))
     allocate(operations, reuses=True)
-    segment = CompiledSegment(operations, parts=1)
+    segment = CompiledSegment(operations, parts=1, is_whole_step=True)
     segment.rebind()
-    return _Lane(staged, segment.program.run_once, faults.reshape(1).data, output, segment)
+    return _Lane(staged, segment.program.run_once, faults.reshape(-1).data, output, segment)
 
 
 class Server:
@@ -79,7 +79,7 @@ class Server:
         staged, run, faults, output, _ = lane
         staged[...] = x
         run()
-        result = None if faults[0] else output.copy()
+        result = None if any(faults) else output.copy()
         self._lanes[key] = lane
         return result
 

@@ -35,7 +35,7 @@ class _Limits(NamedTuple):
     """On a GPU each operation of each step may become a node of one graph."""
 
 
-_ON_CPU = _Limits(2e9, 1 << 15, 2048, 1 << 18, 1 << 30)
+_ON_CPU = _Limits(4e9, 1 << 15, 2048, 1 << 18, 1 << 30)
 _ON_GPU = _Limits(5e11, 1 << 20, 256, 1 << 24, 2048)
 
 
@@ -79,7 +79,7 @@ def _plan(model: Model, operations: list[Operation], compiled: bool) -> BasePlan
 
 def _steps_a_run(model: Model, layout: Layout) -> int:
     shapes = model.shapes(layout.x_shape)
-    positions = max(math.prod(shape[:-1]) for shape in shapes)
+    positions = math.prod(shapes[-1][:-1])  # each has a loss
     weights = sum(math.prod(parameter.shape) for parameter in model.parameters)
     # Reading a weight costs about as much as using it on 16 rows.
     work = 3 * (layout.rows * model.work(layout.x_shape) + 16 * weights) + 1
@@ -115,12 +115,10 @@ class Step:
             indices = indices[portion.rows]
         self._sources = [Source(*column) for column in layout.columns]
         x, *targets = (ops.gather(source, indices) for source in self._sources)
-        if layout.checks_x:
-            self.faults, faults = ops.results((1, x.shape[1]))
-            ops.copy(ops.sum_columns(arithmetic.times_zero, x), faults)
         x = x.reshape(x.shape[0], *model.input_shape(layout.x_shape))
         values, backwards = model.forward(ops, x)
-
+        if layout.checks_x:
+            self.faults = model.record_faults(ops, values)
         if layout.keeps_outputs:
             self.outputs, kept = ops.results(values[-1].shape)
             ops.copy(values[-1], kept)

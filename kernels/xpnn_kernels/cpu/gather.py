@@ -12,6 +12,7 @@ from xpnn_kernels.cpu.machine import (
     read_integer,
     record_reader,
     scalar_reader,
+    write_integer,
 )
 from xpnn_kernels.cpu.matmul import element
 from xpnn_kernels.cpu.records import CACHE_LINE, GATHER, MATRIX, SPARSE
@@ -58,6 +59,14 @@ def gather(source_dtype: np.dtype, dtype: np.dtype) -> Callable[[int, int], None
         data, row_stride, col_stride = source.address, source.row_stride, source.col_stride
         data += args.first_col * col_stride
         indices, out = element(args.indices, step, 0, 0), element(args.out, step, 0, 0)
+        if args.row_table:
+            in_place = col_stride == size
+            for row in range(rows):
+                chosen = data + read_integer(indices + 8 * row) * row_stride
+                copied = out + row * args.out.row_stride
+                write_integer(args.row_table + 8 * row, chosen if in_place else copied)
+            if in_place:
+                return
         row_bytes = cols * source_size if col_stride == source_size else source_size
         is_small = rows * row_bytes <= AHEAD_BYTES
         ahead = args.indices.step_stride if is_small else 8 * max(AHEAD_BYTES // row_bytes, 1)

@@ -150,10 +150,10 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
     def multiply_block(
         args: Any, step: int, row: int, col: int, k: int, rows: int, cols: int, depth: int
     ) -> None:
-        corner = element(args.a, step, row, k)
         if args.packed_a:
+            corner = element(args.a, step, row, k)
             tables = args.packed_a, args.a_rows, args.a_cols
-            strided = args.packed_a, size, BLOCK_ROWS * size
+            strided = args.packed_a, args.a_rows, BLOCK_ROWS * size
             if in_pairs and args.a.col_stride == size:
                 stride = read_integer(args.a_rows + 8)
                 pair_columns(rows, depth, corner, args.a.row_stride, args.packed_a, stride)
@@ -161,7 +161,7 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
                 copy_panel(depth, rows, corner, args.a.col_stride, args.packed_a, BLOCK_ROWS * size)
         else:
             tables = element(args.a, step, 0, 0), args.a_rows + 8 * row, args.a_cols + 8 * k
-            strided = corner, args.a.row_stride, args.a.col_stride
+            strided = element(args.a, step, 0, k), tables[1], args.a.col_stride
         if can_skip and args.masks:
             make_masks(rows, depth, strided, args.masks)
         out, out_stride = destination(args, step, row, col, cols)
@@ -215,12 +215,14 @@ def choose(dtype: np.dtype) -> Callable[[int, int], None]:
     def run(record: int, step: int) -> None:
         choice = choice_at(record)
         args = matmul_at(choice.dense.record)
-        lines, length, stride = args.rows, args.depth, args.a.row_stride
-        if args.a.col_stride != size:
-            lines, length, stride = length, lines, args.a.col_stride
+        is_along = args.a.col_stride == size
+        lines, length = (args.rows, args.depth) if is_along else (args.depth, args.rows)
         corner, each, nonzero = element(args.a, step, 0, 0), min(length, MASK_BITS), 0
         for sample in range(SAMPLES):
-            line = corner + sample * lines // SAMPLES * stride
+            index = sample * lines // SAMPLES
+            line = corner + (
+                read_integer(args.a_rows + 8 * index) if is_along else index * args.a.col_stride
+            )
             start = (length - each) * (7 * sample % SAMPLES) // SAMPLES & -lanes
             nonzero += skipping.bit_count(nonzero_bits(line + start * size, each))
         is_thin = nonzero * MASK_BITS <= choice.most_nonzero * each * SAMPLES

@@ -158,6 +158,8 @@ GATHER = _record(
     "first_col",
     # The address of a MATRIX or SPARSE, so that binding other data changes only one record.
     "source",
+    # Optional: takes the address of each row. Rows that can be read where they lie are not copied.
+    "row_table",
     indices=MATRIX,
     out=MATRIX,
 )

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 
 from xpnn_kernels.cpu.compiler import helper
-from xpnn_kernels.cpu.machine import instruction, write_integer
+from xpnn_kernels.cpu.machine import instruction, read_integer, write_integer
 from xpnn_kernels.cpu.records import BLOCK_ROWS, MASK_BITS, MOST_SKIPPING_VECTORS
 from xpnn_kernels.cpu.tiles import vector_count
 from xpnn_kernels.cpu.vectors import I1, I64, Vectors, call
@@ -22,7 +22,7 @@ _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _HALF = MASK_BITS // 2
 
 Strided = tuple[int, int, int]
-"""A matrix's address, and its strides down and across."""
+"""A matrix's address, the table of its rows' offsets, and the stride along a row."""
 
 
 def _lowest_bit(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
@@ -106,16 +106,17 @@ def mask_maker(dtype: np.dtype) -> Any:
 
     @helper
     def make_masks(rows: int, depth: int, left: Strided, masks: int) -> None:
-        a, down, across = left
+        a, a_rows, across = left
         if across == size:
             for i in range(rows):
+                row = a + read_integer(a_rows + 8 * i)
                 for k in range(0, depth, MASK_BITS):
-                    bits = nonzero_bits(a + i * down + k * size, depth - k)
+                    bits = nonzero_bits(row + k * size, depth - k)
                     write_integer(masks + 8 * (k // MASK_BITS * BLOCK_ROWS + i), bits)
         else:
             for k in range(0, depth, MASK_BITS):
                 place = masks + 8 * (k // MASK_BITS * BLOCK_ROWS)
-                bits_across(rows, depth - k, a + k * across, across, place)
+                bits_across(rows, depth - k, a + read_integer(a_rows) + k * across, across, place)
 
     return make_masks
 
@@ -133,7 +134,7 @@ def masked_panel(dtype: np.dtype) -> Any:
         cols: ir.Value,
         masks: ir.Value,
         a: ir.Value,
-        down: ir.Value,
+        a_rows: ir.Value,
         across: ir.Value,
         b: ir.Value,
         start: ir.Value,
@@ -156,11 +157,10 @@ def masked_panel(dtype: np.dtype) -> Any:
                 with builder.if_then(builder.icmp_signed("!=", start, I64(0))):
                     for total, place in zip(sums, places(start, start_stride), strict=True):
                         builder.store(vectors.load(*place), total)
+                a_row = builder.add(a, vectors.entry(a_rows, i))
                 with vectors.each_bit(vectors.entry(masks, i)) as bits:
                     k = _lowest_bit(builder, bits)
-                    factor = vectors.broadcast(
-                        vectors.offset(vectors.offset(a, i, down), k, across)
-                    )
+                    factor = vectors.broadcast(vectors.offset(a_row, k, across))
                     row = vectors.offset(b, k, width * vectors.bytes)
                     for j, total in enumerate(sums):
                         term = vectors.load(vectors.offset(row, j, vectors.bytes))
@@ -174,10 +174,10 @@ def masked_panel(dtype: np.dtype) -> Any:
 
     @helper
     def multiply_panel(shape: Any, left: Strided, masks: int, b: Any, start: Any, out: Any) -> None:
-        (rows, cols, depth), (a, down, across) = shape, left
+        (rows, cols, depth), (a, a_rows, across) = shape, left
         for k in range(0, depth, MASK_BITS):
             add_masked_rows(
-                rows, cols, masks + k // MASK_BITS * BLOCK_ROWS * 8, a + k * across, down, across,
+                rows, cols, masks + k // MASK_BITS * BLOCK_ROWS * 8, a + k * across, a_rows, across,
                 b[0] + k * b[1], start[0], start[1], out[0], out[1],
             )  # fmt: skip
             start = out

@@ -20,14 +20,9 @@ def multiply(x: Values, y: Values) -> Values:
     return x * y
 
 
-def times_zero(x: Values) -> Values:
-    """Zero for a finite number, and else NaN."""
-    return x * 0
-
-
 def nan_unless_finite(x: Values) -> Values:
     """Zero for a row of finite numbers."""
-    return np.sum(times_zero(x), axis=-1, keepdims=True)
+    return np.sum(x * 0, axis=-1, keepdims=True)
 
 
 @cache

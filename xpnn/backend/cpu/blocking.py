@@ -71,6 +71,8 @@ class Left(NamedTuple):
     # These two are decided for the whole product, so that the split does not change its bits.
     is_one_row: bool
     in_pairs: bool
+    row_table: int = 0
+    """If not 0, a table that an earlier call fills with the address of each row."""
 
     @classmethod
     def of(
@@ -126,8 +128,8 @@ def most_nonzero(rows: int, b: Tensor) -> int:
     width = vectors / (1 if vectors <= MOST_SKIPPING_VECTORS else -(-vectors // SKIPPING_VECTORS))
     terms = depth / -(-depth // MASK_BITS)
     dense = terms * width * 0.54
-    fixed = 34 + (0 if _is_one_panel(b) else terms * width / rows)
-    each = max(3.6, width * (0.68 if host().is_x86 else 1.0))
+    fixed = 30 + (0 if _is_one_panel(b) else terms * width / rows)
+    each = max(3.0, width * (0.66 if host().is_x86 else 1.0))
     return int(MASK_BITS * (dense - fixed) / (each * terms))
 
 
@@ -180,7 +182,7 @@ def blocks(
         fields["packed_a"] = memory.scratch(part, "a", line * BLOCK_ROWS)
         down, across = (size, BLOCK_ROWS * size) if is_transposed else (line, size)
         rows, along = np.arange(BLOCK_ROWS) * down, np.arange(block_depth) * across
-    return fields | {"a_rows": memory.table(rows), "a_cols": memory.table(along)}
+    return fields | {"a_rows": a.row_table or memory.table(rows), "a_cols": memory.table(along)}
 
 
 def _repays_packing(a: Left, b: Tensor) -> bool:

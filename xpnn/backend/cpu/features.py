@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xpnn.backend.cpu.maps import window
-from xpnn.backend.fusion import FusedMatmul, product_of
+from xpnn.backend.fusion import FusedMatmul, product_of, readers_of
 from xpnn.backend.operations import Gather, Map, Matmul, Operation
 from xpnn.backend.tensor import Tensor
 
@@ -35,8 +35,7 @@ def find_first_layer(operations: list[Operation], parts: int) -> FirstLayer | No
     preparation: list[Gather | Map] = [gather]
     while True:
         (x,) = preparation[-1].writes
-        readers = [op for op in operations if any(value.buffer is x.buffer for value in op.reads)]
-        match readers:
+        match readers_of(x, operations):
             case [Map(outputs=[_]) as op] if op.trace.is_elementwise and op.shape == x.shape:
                 preparation.append(op)
             case [Matmul() | FusedMatmul() as forward, Matmul() | FusedMatmul() as gradient]:

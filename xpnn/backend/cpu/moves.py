@@ -16,7 +16,13 @@ _SHORT_AXIS = 8
 
 
 def gather_share(
-    op: Gather, source: int, part: int, rows: slice, memory: Memory, first_col: int = 0
+    op: Gather,
+    source: int,
+    part: int,
+    rows: slice,
+    memory: Memory,
+    first_col: int = 0,
+    row_table: int = 0,
 ) -> Share:
     stored = np.dtype(np.uint8) if op.source.dtype == bool else op.source.dtype
     name = "gather_sparse" if op.source.is_sparse else "gather"
@@ -27,6 +33,7 @@ def gather_share(
         cols=out.shape[1],
         first_col=first_col,
         source=source,
+        row_table=row_table and row_table + 8 * rows.start,
         indices=matrix(indices),
         out=matrix(out),
     )

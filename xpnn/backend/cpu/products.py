@@ -95,7 +95,8 @@ class _Cell(NamedTuple):
             if strip_elements and not epilogue.stores_product:
                 fields["strip"] = memory.scratch(part, "strip", strip_elements * b.dtype.itemsize)
         shape = {"rows": len(a.rows), "depth": b.shape[0], "cols": b.shape[1]}
-        matrices = {"a": matrix(a.corner), "b": matrix(b), "out": matrix(out)}
+        left = (0, 0, 0, b.dtype.itemsize) if a.row_table else matrix(a.corner)
+        matrices = {"a": left, "b": matrix(b), "out": matrix(out)}
         return Call(function, memory.record(MATMUL, **shape, **matrices, **fields))
 
     def lists(self, count: int) -> int:
@@ -181,7 +182,12 @@ def _epilogue(
 
 
 def cell_share(
-    op: Product | FusedMatmul, part: int, rows: slice, cols: slice, memory: Memory
+    op: Product | FusedMatmul,
+    part: int,
+    rows: slice,
+    cols: slice,
+    memory: Memory,
+    row_table: int = 0,
 ) -> Share:
     if isinstance(op, FusedMatmul) and _is_rank_one_update(op):
         return _rank_one_share(op, part, rows, cols, memory)
@@ -191,6 +197,8 @@ def cell_share(
         product.b[:, cols],
         product.out[rows, cols],
     )
+    if row_table:
+        a = a._replace(row_table=row_table + 8 * rows.start)
     bias = None if product.bias is None else product.bias[:, cols]
     epilogue, reads, writes = _epilogue(op, part, rows, cols, memory)
     reads += [a.touched, b] if bias is None else [a.touched, b, bias]
@@ -249,7 +257,9 @@ def _rank_one_share(op: FusedMatmul, part: int, rows: slice, cols: slice, memory
     return Share(part, Call(_kernels(out).rank_one_update, record), [a, b, lr], [out])
 
 
-def product_shares(op: Product | FusedMatmul, parts: int, memory: Memory) -> list[Share]:
+def product_shares(
+    op: Product | FusedMatmul, parts: int, memory: Memory, row_table: int = 0
+) -> list[Share]:
     product = product_of(op)
     if isinstance(product, BatchedMatmul):
         samples = enumerate(split(product.out.shape[0], parts))
@@ -257,4 +267,4 @@ def product_shares(op: Product | FusedMatmul, parts: int, memory: Memory) -> lis
     if product.may_round:
         _bfloat16_kernel(product.out.dtype)  # whether or not this shape uses it
     cells = enumerate(grid(product, parts))
-    return [cell_share(op, part, *cell, memory) for part, cell in cells]
+    return [cell_share(op, part, *cell, memory, row_table) for part, cell in cells]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpnn.backend.cpu.features import FirstLayer, find_first_layer, share_of
+from xpnn.backend.cpu.in_place import find_sole_reader
 from xpnn.backend.cpu.maps import map_share
 from xpnn.backend.cpu.moves import (
     copy_shares,
@@ -75,8 +76,9 @@ LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
 
 
 class CompiledSegment:
-    def __init__(self, operations: list[Operation], parts: int) -> None:
+    def __init__(self, operations: list[Operation], parts: int, is_whole_step: bool) -> None:
         self._operations = operations  # they own the memory that the records point to
+        self._is_whole_step = is_whole_step
         self._parts, self._memory = parts, Memory()
         self._slots: dict[Source, np.ndarray] = {}
         self._unsummed: dict[Buffer, Matmul] = {}
@@ -88,13 +90,31 @@ class CompiledSegment:
 
     def _stages(self) -> Iterator[list[Share]]:
         """Threads' partial sums are added up only when one is needed, so that they share a wait."""
-        first_layer = find_first_layer(self._operations, self._parts)
-        ready = {} if first_layer is None else self._by_features(first_layer)
+        ready = self._input_stages() if self._is_whole_step else {}
         for operation in self._operations:
             if any(value.buffer in self._unsummed for value in operation.reads):
                 yield from self._totals()
             yield from ready.get(operation) or [self._shares(operation)]
         yield from self._totals()
+
+    def _input_stages(self) -> dict[Operation, list[list[Share]]]:
+        """For the operations on the step's input, where they can do better together."""
+        if first_layer := find_first_layer(self._operations, self._parts):
+            return self._by_features(first_layer)
+        if not (pair := find_sole_reader(self._operations)):
+            return {}
+        gather, reader = pair
+        table = address_of(self._memory.allocate(gather.out.shape[0], np.int64))
+        return {
+            gather: [self._gather_shares(gather, table)],
+            reader: [product_shares(reader, self._parts, self._memory, table)],
+        }
+
+    def _gather_shares(self, op: Gather, row_table: int = 0) -> list[Share]:
+        return [
+            gather_share(op, self._slot(op), part, rows, self._memory, row_table=row_table)
+            for part, rows in enumerate(split(op.out.shape[0], self._parts))
+        ]
 
     def _by_features(self, layer: FirstLayer) -> dict[Operation, list[list[Share]]]:
         """Each thread multiplies its own features; then each adds up its own rows of the batch."""
@@ -164,8 +184,7 @@ class CompiledSegment:
     def _shares(self, op: Operation) -> list[Share]:
         parts, memory = self._parts, self._memory
         if isinstance(op, Gather):
-            slices = split(op.out.shape[0], parts)
-            return [gather_share(op, self._slot(op), *pair, memory) for pair in enumerate(slices)]
+            return self._gather_shares(op)
         if isinstance(op, Map):
             slices, cols = split(op.shape[0], parts), slice(0, op.shape[1])
             return [map_share(op, part, rows, cols, memory) for part, rows in enumerate(slices)]
