@@ -10,13 +10,13 @@ from numpy.testing import assert_array_equal
 
 from tests.kernels.test_products import check_product, endings, flags, gaps, parts, sizes
 from tests.support import Rig, both_dtypes, normal
-from xpnn.backend.cpu import products
+from xpnn.backend.cpu import multiply
 
 widths = st.sampled_from([49, 64, 100, 128, 150, 160, 161, 300]) | st.integers(49, 400)
 
 
 def skipping_up_to(most):
-    return patch.object(products, "most_nonzero", lambda *_: most)
+    return patch.object(multiply, "most_nonzero", lambda *_: most)
 
 
 def thinned(array, kept):

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 VECTOR_BYTES = {"haswell": 32, "generic": 16}
-NAMES = "products", "gather", "formulas", "elementary", "moves", "windows", "stacks_and_sums"
-FILES = [f"tests/kernels/test_{name}.py" for name in NAMES]
+NAMES = "products skipping gather formulas elementary moves windows winograd stacks_and_sums"
+FILES = [f"tests/kernels/test_{name}.py" for name in NAMES.split()]
 SCRIPT = """
     import pytest
     from xpnn_kernels.cpu.target import host

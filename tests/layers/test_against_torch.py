@@ -28,6 +28,11 @@ def convolution(random):
     return Conv2D(shape[0], random.choice(SIZES), kernel, pair(random, 1, 3), padding), shape
 
 
+def convolution_by_tiles(random):
+    channels, filters = (random.choice((8, 16, 19, 33)) for _ in range(2))
+    return Conv2D(channels, filters, 3, 1, pair(random, 0, 3)), (channels, *pair(random, 23, 27))
+
+
 def pool(kind, random):
     size = pair(random, 1, 4)
     return kind(size, random.choice([None, pair(random, 1, 4)])), image_for(random, size)
@@ -91,6 +96,7 @@ def nested_users(random):
 
 KINDS = {
     "convolution": convolution,
+    "convolution by tiles": convolution_by_tiles,
     "max pool": lambda random: pool(xpnn.MaxPool2D, random),
     "average pool": lambda random: pool(xpnn.AvgPool2D, random),
     "global pool of images": lambda random: (xpnn.GlobalAvgPool(), image_for(random, (1, 1))),

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.support import assert_close, both_dtypes, fit, mlp, normal, regression
-from xpnn import ActivationLayer
+from tests.support import assert_close, both_dtypes, fit, in_parts, mlp, normal, regression
+from xpnn import ActivationLayer, FCLayer, Network
 
 
 @both_dtypes
@@ -84,3 +84,37 @@ def test_repeated_small_calls_see_every_change(change):
     for each in (net, expected):
         CHANGES[change](each)
     assert_array_equal([net.predict(x) for _ in range(5)], [expected.predict(x)] * 5)
+
+
+LAYOUTS = {
+    "rows": lambda x: x,
+    "columns": np.asfortranarray,
+    "every other row": lambda x: np.repeat(x, 2, axis=0)[::2],
+    "backwards": lambda x: x[::-1].copy()[::-1],
+    "part of wider rows": lambda x: np.hstack([x, np.full_like(x, np.nan)])[:, : x.shape[1]],
+}
+
+
+@both_dtypes
+@pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.parametrize("kept", [0.2, 1])
+def test_rows_are_read_in_place_whatever_their_layout(dtype, parts, kept):
+    net = Network([FCLayer(150, 100), ActivationLayer("tanh")], dtype=dtype, seed=0)
+    x = (normal(901, 150) * (np.random.default_rng(1).random((901, 150)) < kept)).astype(dtype)
+    with in_parts(parts):
+        answers = [net.predict(layout(x)) for layout in (*LAYOUTS.values(), LAYOUTS["rows"])]
+    assert_close(answers[0], np.tanh(x.astype(float) @ net.layers[0].weights), dtype)
+    assert_array_equal(answers, [answers[0]] * len(answers))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("weight", [0, 1, -1])
+@pytest.mark.parametrize("front", [None, "tanh"])
+def test_a_bad_value_is_refused_even_where_the_layers_would_hide_it(bad, weight, front):
+    dense = FCLayer(70, 64)
+    net = Network([*([ActivationLayer(front)] if front else []), dense, ActivationLayer("tanh")])
+    dense.weights[...] = weight
+    x = np.zeros((1000, 70), np.float32)
+    x[777, 66] = bad
+    with pytest.raises(ValueError, match="row 777"):
+        net.predict(x)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from xpnn.backend.arrays import Array, Shape
-from xpnn.backend.cpu.products import are_compiled
+from xpnn.backend.cpu.multiply import are_compiled
 from xpnn.data.feeds import Piece
 from xpnn.data.samples import Samples
 from xpnn.data.validation import require_finite

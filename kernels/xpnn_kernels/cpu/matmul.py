@@ -10,9 +10,7 @@ from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import read_integer, record_reader, run_kernel
 from xpnn_kernels.cpu.records import (
     BLOCK_ROWS,
-    CHOICE,
     MAP,
-    MASK_BITS,
     MATMUL,
     MOST_SKIPPING_VECTORS,
     SKIPPING_VECTORS,
@@ -20,27 +18,17 @@ from xpnn_kernels.cpu.records import (
     STACK_ITEM,
 )
 from xpnn_kernels.cpu.target import host
+from xpnn_kernels.cpu.tiles import even_share
 
 matmul_at, map_at = record_reader(MATMUL), record_reader(MAP)
 stack_at, item_at = record_reader(STACK), record_reader(STACK_ITEM)
-choice_at = record_reader(CHOICE)
 ITEM_BYTES = STACK_ITEM.itemsize
-SAMPLES = 16
-
-Rows = tuple[int, int]
-"""The address of a matrix with contiguous rows, and their stride."""
 
 
 @helper
 def element(matrix: Any, step: int, row: int, col: int) -> int:
     start = matrix.address + step * matrix.step_stride
     return start + row * matrix.row_stride + col * matrix.col_stride
-
-
-@helper
-def even_share(left: int, most: int) -> int:
-    """How many of `left` to take next, so that no thin piece remains: 7 is 4 + 3, not 6 + 1."""
-    return most if left >= 2 * most else left if left <= most else (left + 1) // 2
 
 
 @helper
@@ -67,31 +55,6 @@ def finish(args: Any, step: int, row: int, col: int, rows: int, cols: int) -> No
         run_kernel(args.epilogue.kernel, args.epilogue.record, step)
 
 
-def tiled_panel(dtype: np.dtype, in_pairs: bool) -> Any:
-    """Makes a function for out = start + a @ b, where b is at most a tile wide."""
-    lanes, most = host().lanes(dtype), host().tile_vectors
-    wide_rows, narrow_rows = host().tile_rows(most), host().tile_rows(1)
-    multiply_tile = tiles.tile(dtype, in_pairs)
-
-    @helper
-    def multiply_panel(shape: Any, tables: Any, b: Rows, start: Rows, out: Rows) -> None:
-        (rows, cols, depth), (a, a_rows, a_cols), i = shape, tables, 0
-        most_rows = wide_rows if cols > (most - 1) * lanes else narrow_rows
-        while i < rows:
-            height, repeats = even_share(rows - i, most_rows), 1
-            if height == most_rows:
-                left = rows - i
-                whole = left // wide_rows if most_rows == wide_rows else left // narrow_rows
-                repeats = max(whole - (whole * height < left), 1)
-            multiply_tile(
-                repeats, height, cols, depth, a, a_rows + 8 * i, a_cols, b[0], b[1],
-                start[0] + i * start[1], start[1], out[0] + i * out[1], out[1],
-            )  # fmt: skip
-            i += repeats * height
-
-    return multiply_panel
-
-
 def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None]:
     """A block of b stays in the second-level cache while all of a passes it. Takes a `MATMUL`.
 
@@ -101,7 +64,7 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
     with both a and b packed.
     """
     size, lanes, tile_vectors = dtype.itemsize, host().lanes(dtype), host().tile_vectors
-    multiply_panel, can_skip = tiled_panel(dtype, in_pairs), not in_pairs
+    multiply_panel, can_skip = tiles.tiled_panel(dtype, in_pairs), not in_pairs
     make_masks, skip_through_panel = skipping.mask_maker(dtype), skipping.masked_panel(dtype)
     transpose_square = tiles.square_transpose(dtype, in_pairs)
     copy_panel = bfloat16.pair_rows if in_pairs else tiles.panel_copy(dtype)
@@ -204,30 +167,6 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
                 args.packed_b += args.packed_b_stride
             col += cols
         args.packed_b = first_block
-
-    return run
-
-
-def choose(dtype: np.dtype) -> Callable[[int, int], None]:
-    """Takes a `CHOICE`, and judges from a few runs of a. Either call gives the same bits."""
-    size, lanes, nonzero_bits = dtype.itemsize, host().lanes(dtype), skipping.bit_reader(dtype)
-
-    def run(record: int, step: int) -> None:
-        choice = choice_at(record)
-        args = matmul_at(choice.dense.record)
-        is_along = args.a.col_stride == size
-        lines, length = (args.rows, args.depth) if is_along else (args.depth, args.rows)
-        corner, each, nonzero = element(args.a, step, 0, 0), min(length, MASK_BITS), 0
-        for sample in range(SAMPLES):
-            index = sample * lines // SAMPLES
-            line = corner + (
-                read_integer(args.a_rows + 8 * index) if is_along else index * args.a.col_stride
-            )
-            start = (length - each) * (7 * sample % SAMPLES) // SAMPLES & -lanes
-            nonzero += skipping.bit_count(nonzero_bits(line + start * size, each))
-        is_thin = nonzero * MASK_BITS <= choice.most_nonzero * each * SAMPLES
-        call = choice.thin if is_thin else choice.dense
-        run_kernel(call.kernel, call.record, step)
 
     return run
 

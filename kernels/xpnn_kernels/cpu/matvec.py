@@ -13,10 +13,10 @@ from numba import types
 
 from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import instruction, record_reader, scalar_reader, write_integer
-from xpnn_kernels.cpu.matmul import destination, element, even_share, finish, matmul_at
+from xpnn_kernels.cpu.matmul import destination, element, finish, matmul_at
 from xpnn_kernels.cpu.records import RANK_ONE_UPDATE
 from xpnn_kernels.cpu.target import host
-from xpnn_kernels.cpu.tiles import vector_count
+from xpnn_kernels.cpu.tiles import even_share, vector_count
 from xpnn_kernels.cpu.vectors import I32, I64, Vectors
 
 # Eight independent sums keep two multiply-add units of latency four busy.

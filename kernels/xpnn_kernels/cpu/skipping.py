@@ -15,7 +15,7 @@ from numba import types
 from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import instruction, read_integer, write_integer
 from xpnn_kernels.cpu.records import BLOCK_ROWS, MASK_BITS, MOST_SKIPPING_VECTORS
-from xpnn_kernels.cpu.tiles import vector_count
+from xpnn_kernels.cpu.tiles import Rows, vector_count
 from xpnn_kernels.cpu.vectors import I1, I64, Vectors, call
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -173,7 +173,9 @@ def masked_panel(dtype: np.dtype) -> Any:
         vectors.switch(count, range(1, MOST_SKIPPING_VECTORS + 1), emit)
 
     @helper
-    def multiply_panel(shape: Any, left: Strided, masks: int, b: Any, start: Any, out: Any) -> None:
+    def multiply_panel(
+        shape: Any, left: Strided, masks: int, b: Rows, start: Rows, out: Rows
+    ) -> None:
         (rows, cols, depth), (a, a_rows, across) = shape, left
         for k in range(0, depth, MASK_BITS):
             add_masked_rows(

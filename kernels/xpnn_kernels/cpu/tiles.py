@@ -7,10 +7,20 @@ import numpy as np
 from llvmlite import ir
 
 from xpnn_kernels.cpu import bfloat16
+from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import instruction
 from xpnn_kernels.cpu.records import CACHE_LINE
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.cpu.vectors import I64, Vectors
+
+Rows = tuple[int, int]
+"""The address of a matrix with contiguous rows, and their stride."""
+
+
+@helper
+def even_share(left: int, most: int) -> int:
+    """How many of `left` to take next, so that no thin piece remains: 7 is 4 + 3, not 6 + 1."""
+    return most if left >= 2 * most else left if left <= most else (left + 1) // 2
 
 
 def vector_count(vectors: Vectors, cols: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -20,8 +30,8 @@ def vector_count(vectors: Vectors, cols: ir.Value) -> tuple[ir.Value, ir.Value]:
     return builder.add(whole, I64(1)), vectors.first(vectors.offset(cols, whole, -vectors.lanes))
 
 
-def tile(dtype: np.dtype, in_pairs: bool) -> Any:
-    """out = start + a @ b, for a block small enough that every sum stays in a register.
+def _tile(dtype: np.dtype, in_pairs: bool) -> Any:
+    """out = start + a @ b, for `repeats` blocks of rows, each with all its sums in registers.
 
     Each step loads one row of b and broadcasts one column of a: ten loads feed 24 multiply-adds, so
     arithmetic sets the pace. There is code for each smaller block too, so edges waste no rows.
@@ -105,6 +115,30 @@ def tile(dtype: np.dtype, in_pairs: bool) -> Any:
         vectors.switch(count, range(1, target.tile_vectors + 1), emit_heights)
 
     return multiply_tile
+
+
+def tiled_panel(dtype: np.dtype, in_pairs: bool) -> Any:
+    """Makes a function for out = start + a @ b, where b is at most a tile wide."""
+    lanes, most = host().lanes(dtype), host().tile_vectors
+    wide_rows, narrow_rows = host().tile_rows(most), host().tile_rows(1)
+    multiply_tile = _tile(dtype, in_pairs)
+
+    @helper
+    def multiply_panel(shape: Any, tables: Any, b: Rows, start: Rows, out: Rows) -> None:
+        (rows, cols, depth), (a, a_rows, a_cols), i = shape, tables, 0
+        most_rows = wide_rows if cols > (most - 1) * lanes else narrow_rows
+        while i < rows:
+            left = rows - i
+            height = even_share(left, most_rows)
+            whole = left // wide_rows if most_rows == wide_rows else left // narrow_rows
+            repeats = max(whole - (whole * height < left), 1) if height == most_rows else 1
+            multiply_tile(
+                repeats, height, cols, depth, a, a_rows + 8 * i, a_cols, b[0], b[1],
+                start[0] + i * start[1], start[1], out[0] + i * out[1], out[1],
+            )  # fmt: skip
+            i += repeats * height
+
+    return multiply_panel
 
 
 def panel_copy(dtype: np.dtype) -> Any:

@@ -1,8 +1,12 @@
 """Kernel calls for the operations on images. Each thread takes whole images."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from xpnn.backend.cpu.addresses import address, offsets
 from xpnn.backend.cpu.blocking import Left
-from xpnn.backend.cpu.products import Epilogue, multiply
+from xpnn.backend.cpu.multiply import Epilogue, multiply
 from xpnn.backend.cpu.work import Share, split
 from xpnn.backend.spatial import FoldMatmul, Pool, Unpool
 from xpnn.backend.tensor import Tensor
@@ -10,6 +14,18 @@ from xpnn.backend.views import Window
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import Call, Memory
 from xpnn_kernels.cpu.records import FOLD, POOL
+
+
+class ConvolutionKernels(NamedTuple):
+    fold: int
+    winograd: int
+
+
+def convolution_kernels(dtype: np.dtype) -> ConvolutionKernels:
+    """Both at once, so that a new shape never finds one missing."""
+    return ConvolutionKernels(
+        kernel("windows", "fold", dtype), kernel("winograd", "winograd", dtype)
+    )
 
 
 def _geometry(images: Tensor, window: Window) -> tuple[int, ...]:
@@ -32,7 +48,7 @@ def fold_shares(op: FoldMatmul, parts: int, memory: Memory) -> list[Share]:
     for part, some in enumerate(split(op.out.shape[0], parts)):
         a, out = op.a[some.start * places : some.stop * places], op.out[some]
         record = memory.record(FOLD, images=address(out), geometry=_geometry(out, op.window))
-        epilogue = Epilogue(Call(kernel("windows", "fold", out.dtype), record), 0, whole=("depth",))
+        epilogue = Epilogue(Call(convolution_kernels(out.dtype).fold, record), 0, whole=("depth",))
         # The patches only ever exist a block at a time, so the product is given nowhere to go.
         nowhere = Tensor(out.buffer, (1, 1), (1, 1))
         call = multiply(Left.of(a), op.b, nowhere, part, memory, epilogue=epilogue)

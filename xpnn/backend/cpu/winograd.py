@@ -3,25 +3,19 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from xpnn.backend.cpu.addresses import address
 from xpnn.backend.cpu.blocking import Left
-from xpnn.backend.cpu.products import multiply
+from xpnn.backend.cpu.multiply import multiply
+from xpnn.backend.cpu.spatial import convolution_kernels
 from xpnn.backend.cpu.work import Share, split
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.winograd import Winograd, WinogradGradient, tile_grid
-from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import Call, Memory, address_of
 from xpnn_kernels.cpu.records import CACHE_LINE, WINOGRAD
 from xpnn_kernels.formulas.winograd import PLANES
 
 BLOCK_BYTES = 300_000
 _LEAST_TILES, _MOST_TILES = 24, 96
-
-
-def winograd_kernel(dtype: np.dtype) -> int:
-    return kernel("winograd", "winograd", dtype)
 
 
 def _planes(images: Tensor, tiles: int, part: int, use: str, memory: Memory) -> Tensor:
@@ -55,6 +49,8 @@ def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -
         stacks = before.transpose(0, 2, 1), after, op.out
         fields = {"is_gradient": True}
     a, b, out = (replace(stack[0], step_stride=stack.strides[0]) for stack in stacks)
+    # Only the blocked kernel can add to what is there.
+    product = multiply(Left.of(a)._replace(is_one_row=False), b, out, part, memory)
     record = memory.record(
         WINOGRAD,
         tiles=outputs.shape[0] * math.prod(grid),
@@ -65,10 +61,12 @@ def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -
         spare=spare,
         inputs=_tiled(op.images, op.padding, before),
         outputs=_tiled(outputs, (0, 0), after),
-        product=tuple(multiply(Left.of(a), b, out, part, memory)),
+        product=tuple(product),
         **fields,
     )
-    return Share(part, Call(winograd_kernel(outputs.dtype), record), op.reads, op.writes)
+    return Share(
+        part, Call(convolution_kernels(outputs.dtype).winograd, record), op.reads, op.writes
+    )
 
 
 def winograd_shares(op: Winograd, parts: int, memory: Memory) -> list[Share]:
