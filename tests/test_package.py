@@ -2,7 +2,7 @@ import ast
 
 from tests.support import ROOT, run_python
 
-HEAVY = {"sklearn", "scipy", "torch", "torchvision", "numba", "jax", "cupy", "pandas"}
+HEAVY = {"sklearn", "scipy", "torch", "torchvision", "numba", "jax", "cupy", "pandas", "llvmlite"}
 
 
 def test_importing_loads_nothing_heavy_and_compiles_nothing(tmp_path):
@@ -10,6 +10,16 @@ def test_importing_loads_nothing_heavy_and_compiles_nothing(tmp_path):
     assert not HEAVY & set(done.stdout.split())
     assert not done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_every_public_name_is_there_in_a_new_process():
+    done = run_python("""
+        import xpnn
+        assert set(xpnn.__all__) <= set(dir(xpnn))
+        print(xpnn.datasets.__name__, xpnn.plot.__name__)
+        from xpnn import *
+    """)
+    assert (done.returncode, done.stdout.split()) == (0, ["xpnn.datasets", "xpnn.plot"])
 
 
 def test_the_kernels_do_not_import_the_library():

@@ -1,9 +1,8 @@
 """xpnn: fast training of small and mid-size neural networks."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from xpnn import datasets, plot
 from xpnn.activations import (
     elu,
     elu_deriv,
@@ -45,6 +44,16 @@ from xpnn.network import Network
 from xpnn.optimizers import SGD, Adam, AdamW, RMSprop
 from xpnn.schedules import CosineDecay, OneCycle, StepDecay
 from xpnn.training.history import History
+
+if TYPE_CHECKING:
+    from xpnn import datasets, plot
+    from xpnn.estimators.classical.hebbian import HebbianLearner
+    from xpnn.estimators.classical.linear import LinearRegression
+    from xpnn.estimators.classical.perceptron import Perceptron
+    from xpnn.estimators.classical.som import SelfOrganizingMap
+    from xpnn.estimators.classical.threshold import McCullochPitts
+    from xpnn.estimators.mlp.classifier import MLPClassifier
+    from xpnn.estimators.mlp.regressor import MLPRegressor
 
 # Names whose modules are slow to import, and so are loaded on first use: name, module.
 _LAZY: dict[str, str] = {
@@ -126,8 +135,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "distributed":  # importing it starts MPI, so it is in no list of names
-        return importlib.import_module("xpnn.distributed")
+    # Importing the last of these starts MPI, so it is in no list of names.
+    if name in ("datasets", "plot", "distributed"):
+        return importlib.import_module(f"xpnn.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
@@ -135,4 +145,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *__all__})

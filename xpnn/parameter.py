@@ -1,5 +1,7 @@
 """A layer's trainable array."""
 
+from __future__ import annotations  # or they would import numpy.random
+
 from collections.abc import Callable
 from typing import Any
 

@@ -7,11 +7,8 @@ each file named by a hash of all that shaped it, and each with a checksum.
 
 import contextlib
 import hashlib
-import logging
 import os
-import shutil
 import time
-import uuid
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -40,6 +37,11 @@ def path_for(name: str, description: str, suffix: str) -> Path:
     return folder / _version() / f"{name}_{digest[:32]}{suffix}"
 
 
+def is_empty() -> bool:
+    """Whether nothing at all is stored for this version of the package."""
+    return (folder := cache_folder()) is None or not os.path.exists(folder / _version())
+
+
 def stored_or_built(path: Path, build: Callable[[], bytes], hardware: str) -> bytes:
     code = _read(path)
     if code is None:
@@ -55,7 +57,7 @@ def stored_or_built(path: Path, build: Callable[[], bytes], hardware: str) -> by
 def _hash_of_sources() -> str:
     """A package that was installed without its source cannot vouch for any stored code."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    return hashlib.sha256(b"".join(sources) or uuid.uuid4().bytes).hexdigest()[:_VERSION_DIGITS]
+    return hashlib.sha256(b"".join(sources) or os.urandom(16)).hexdigest()[:_VERSION_DIGITS]
 
 
 _version = cache(_hash_of_sources)
@@ -70,6 +72,8 @@ def _note_use(version: Path) -> None:
 @cache
 def _make_room(version: Path) -> bool:
     """Make its folder, and remove those long out of use. Returns whether it can be written."""
+    import shutil  # only a process that compiles needs it
+
     with contextlib.suppress(OSError):
         version.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         version.mkdir(exist_ok=True, mode=0o700)
@@ -93,7 +97,7 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, code: bytes) -> None:
-    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    draft = path.with_suffix(f".{os.urandom(16).hex()}")
     with contextlib.suppress(OSError):  # with nowhere to write, each process compiles for itself
         try:
             draft.write_bytes(_checksum(path, code) + code)
@@ -104,6 +108,8 @@ def _write(path: Path, code: bytes) -> None:
 
 @cache
 def _announce(hardware: str, can_store: bool) -> None:
+    import logging  # only a process that compiles needs it
+
     sequel = (
         f"later runs load them from {cache_folder()}"
         if can_store

@@ -1,5 +1,7 @@
 """Data as a pass over pieces, each a run of batches."""
 
+from __future__ import annotations  # or they would import numpy.random
+
 import math
 import re
 from abc import ABC, abstractmethod
@@ -25,7 +27,7 @@ class Piece(NamedTuple):
 
 class Feed(ABC):
     @property
-    def origin(self) -> "Feed":
+    def origin(self) -> Feed:
         """The feed that reads the user's data."""
         return self
 
@@ -37,7 +39,7 @@ class Feed(ABC):
     def batches(self, batch_size: int) -> int | None:
         """How many a pass has, if that is known."""
 
-    def split(self, fraction: float, random: np.random.Generator) -> tuple["Feed", "Feed"]:
+    def split(self, fraction: float, random: np.random.Generator) -> tuple[Feed, Feed]:
         """The rows to train on, and the fraction held out."""
         raise ValueError("a stream cannot be split by a fraction; pass another as validation")
 

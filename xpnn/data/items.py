@@ -1,5 +1,7 @@
 """A PyTorch data set, which is read an item at a time."""
 
+from __future__ import annotations  # or they would import numpy.random
+
 import contextlib
 import math
 import sys

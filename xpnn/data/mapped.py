@@ -5,6 +5,8 @@ blocks of neighbouring rows: the blocks are shuffled, a window of them is read, 
 shuffled together. A pass reads each byte once, and checks the values on the way.
 """
 
+from __future__ import annotations  # or they would import numpy.random
+
 import math
 import mmap
 from collections.abc import Iterator
@@ -83,7 +85,7 @@ class MappedFeed(Feed):
     """The first row of each block that belongs to the set."""
 
     @classmethod
-    def of(cls, x: Any, y: Any, sample_weight: Any, reader: Reader) -> "MappedFeed":
+    def of(cls, x: Any, y: Any, sample_weight: Any, reader: Reader) -> MappedFeed:
         arrays = [as_real_array(x, "x")]
         require_rows(arrays[0], "x")
         if y is not None:

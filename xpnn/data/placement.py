@@ -1,5 +1,7 @@
 """Bringing a feed's rows to the device that a network is on."""
 
+from __future__ import annotations  # or they would import numpy.random
+
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -65,7 +67,7 @@ class StreamedFeed(Relay):
     dtype: np.dtype
 
     @cached_property
-    def _conveyor(self) -> "Conveyor":
+    def _conveyor(self) -> Conveyor:
         from xpnn.backend.cuda.transfer import Conveyor
 
         return Conveyor(self.dtype)

@@ -1,5 +1,7 @@
 """A data set in memory."""
 
+from __future__ import annotations  # or they would import numpy.random
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,7 +32,7 @@ class Samples:
     """Their mean over `rows` is one."""
     rows: np.ndarray | None = None
     """The rows that belong to the set; None for all."""
-    portion_of: Callable[[int], "Portion"] | None = None
+    portion_of: Callable[[int], Portion] | None = None
     """Where ranks train together: which rows of a batch of that size are this one's."""
     is_unchecked: bool = False
     """Whether it is left to the step to see that x is finite, while each batch is in cache."""
@@ -46,7 +48,7 @@ class Samples:
     def touches_gpu(self) -> bool:
         return lies_on_gpu(self.x) or lies_on_gpu(self.y)
 
-    def with_matrices(self, change: Callable[[Array], Array]) -> "Samples":
+    def with_matrices(self, change: Callable[[Array], Array]) -> Samples:
         x, y, weights = (m if m is None else change(m) for m in (self.x, self.y, self.weights))
         return replace(self, x=x, y=y, weights=weights)
 
@@ -56,10 +58,10 @@ class Samples:
             return interruptibly(shuffle) if len(self) > _QUICK_SHUFFLE_ROWS else shuffle()
         return np.arange(len(self)) if self.rows is None else self.rows
 
-    def without_targets(self) -> "Samples":
+    def without_targets(self) -> Samples:
         return Samples(self.x, self.x_shape, rows=self.rows)
 
-    def subset(self, rows: np.ndarray) -> "Samples":
+    def subset(self, rows: np.ndarray) -> Samples:
         weights = None if self.weights is None else with_mean_one(self.weights, rows)
         return replace(self, rows=rows, weights=weights)
 

@@ -1,5 +1,7 @@
 """A source of batches: a DataLoader, any other iterable, or a function that returns one."""
 
+from __future__ import annotations  # or they would import numpy.random
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

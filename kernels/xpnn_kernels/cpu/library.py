@@ -6,12 +6,10 @@ import os
 import threading
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-import llvmlite
-import llvmlite.binding as llvm
-
-from xpnn_kernels.cache import path_for, stored_or_built
-from xpnn_kernels.cpu.target import host
+from xpnn_kernels.cache import is_empty, path_for, stored_or_built
+from xpnn_kernels.cpu.target import host, llvm
 from xpnn_kernels.waiting import interruptibly
 
 _addresses: dict[tuple[object, ...], int] = {}
@@ -27,7 +25,7 @@ def kernel(module: str, builder: str, *variant: object) -> int:
             if not _engine().get_function_address(path.stem):
                 build = partial(_compile, module, builder, variant, path.stem)
                 code = stored_or_built(path, partial(interruptibly, build), "processor")
-                _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+                _engine().add_object_file(llvm().ObjectFileRef.from_data(code))
                 _engine().finalize_object()
             _addresses[key] = _engine().get_function_address(path.stem)
     return _addresses[key]
@@ -35,22 +33,24 @@ def kernel(module: str, builder: str, *variant: object) -> int:
 
 def is_cached(module: str, builder: str, *variant: object) -> bool:
     key = (module, builder, *variant)
-    return key in _addresses or os.path.exists(_path(key))
+    return key in _addresses or (not is_empty() and os.path.exists(_path(key)))
 
 
 def _path(key: tuple[object, ...]) -> Path:
+    import llvmlite
+
     return path_for(str(key[1]), f"{host()} {llvmlite.__version__} {key}", ".o")
 
 
 @cache
-def _engine() -> llvm.ExecutionEngine:
+def _engine() -> Any:
     if os.name == "nt":
         system, names = ctypes.CDLL("kernel32"), ("SwitchToThread", "Sleep")
     else:
         system, names = ctypes.CDLL(None), ("sched_yield", "usleep")
     for alias, name in zip(("xpnn_yield", "xpnn_sleep"), names, strict=True):
-        llvm.add_symbol(alias, ctypes.cast(system[name], ctypes.c_void_p).value)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
+        llvm().add_symbol(alias, ctypes.cast(system[name], ctypes.c_void_p).value)
+    engine = llvm().create_mcjit_compiler(llvm().parse_assembly(""), host().machine())
     # Never freed: a daemon thread may be inside a kernel when the interpreter exits.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine

@@ -44,7 +44,7 @@ def _descent(is_peer: bool, folder: Path | None, load: Loader) -> Job:
     (x, y, x_test, y_test), rate = load(folder), 0.1
 
     def ours() -> tuple[np.ndarray, float]:
-        options = {"learning_rate": rate, "max_iter": _DESCENT_STEPS, "tol": None}
+        options: Any = {"learning_rate": rate, "max_iter": _DESCENT_STEPS, "tol": None}
         model = xpnn.LinearRegression(solver="gd", **options).fit(x, y)
         return model.coef_, model.intercept_
 
@@ -65,7 +65,7 @@ def _hebbian(is_peer: bool, folder: Path | None, load: Loader, rule: str, units:
     rate, epochs = 0.02 / float(x.var(axis=0).sum()), 2
 
     def ours() -> np.ndarray:
-        options = {"learning_rate": rate, "epochs": epochs, "init": start, "shuffle": False}
+        options: Any = {"learning_rate": rate, "epochs": epochs, "init": start, "shuffle": False}
         return xpnn.HebbianLearner(units, rule=rule, **options).fit(x).components_
 
     def loop() -> np.ndarray:
@@ -90,7 +90,7 @@ def _map(is_peer: bool, folder: Path | None, load: Loader, side: int, steps: int
     epochs = steps // len(x)
 
     def ours() -> np.ndarray:
-        options = {"epochs": epochs, "final_sigma": 1, "init": start, "shuffle": False}
+        options: Any = {"epochs": epochs, "final_sigma": 1, "init": start, "shuffle": False}
         return xpnn.SelfOrganizingMap(side, side, **options).fit(x).weights_
 
     def theirs() -> np.ndarray:

@@ -154,9 +154,12 @@ def _first_answer(is_peer: bool, folder: Path | None, has_kernels: bool) -> Job:
     script = _THEIR_SCRIPT if is_peer else _OUR_SCRIPT
     script = f"import numpy; x = numpy.load('x.npy'); {script}; numpy.save('y.npy', y)"
 
+    # Both sides get bytecode, as any installed package has, even if this checkout is to have none.
+    usual = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": subject.path("pyc")}
+
     def call() -> None:
         with tempfile.TemporaryDirectory() as empty:
-            environment = os.environ | ({} if has_kernels else {"NUMBA_CACHE_DIR": empty})
+            environment = usual | ({} if has_kernels else {"NUMBA_CACHE_DIR": empty})
             command = [sys.executable, "-c", script]
             subprocess.run(command, cwd=subject.scratch.name, env=environment, check=True)
 
