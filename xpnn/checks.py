@@ -1,11 +1,15 @@
 """Checks on settings. Each returns the value, or raises an error that names it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
+Checks: TypeAlias = Mapping[str, Callable[[str, Any], object]]
+"""For each setting, a check that takes its name and its value."""
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
@@ -20,6 +24,12 @@ def _number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     return float(value)
+
+
+def between(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
+    if not (math.isfinite(number := _number(name, value)) and least <= number <= most):
+        raise ValueError(f"{name} must be a finite number from {least} to {most}, not {value!r}")
+    return number
 
 
 def positive(name: str, value: object) -> float:
@@ -38,6 +48,27 @@ def fraction(name: str, value: object) -> float:
     if not 0 <= (number := _number(name, value)) < 1:
         raise ValueError(f"{name} must be at least 0 and below 1, not {value!r}")
     return number
+
+
+def switch(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def unless(word: str | None, check: Callable[[str, Any], object]) -> Callable[[str, Any], object]:
+    """A check that lets this one value by."""
+
+    def checked(name: str, value: object) -> object:
+        is_word = isinstance(value, str | None) and value == word
+        return value if is_word else check(f"{name}, unless it is {word!r},", value)
+
+    return checked
+
+
+def attributes(owner: object, checks: Checks) -> None:
+    for name, check in checks.items():
+        check(name, getattr(owner, name))
 
 
 def named(kind: str, name: object, known: Mapping[str, T]) -> T:

@@ -134,3 +134,20 @@ def test_ctrl_c_is_heard(endless):
     finally:
         timer.cancel()
         signal.signal(signal.SIGINT, previous)
+
+
+@each_estimator
+def test_every_setting_refuses_nonsense(estimator):
+    for name in estimator.get_params():
+        for value in ("nonsense", np.nan, -np.inf, object()):
+            # scikit-learn's own message about a seed does not name it.
+            with pytest.raises((TypeError, ValueError), match=f"{name}|seed"):
+                answer(clone(estimator).set_params(**{name: value}), X)
+
+
+@pytest.mark.parametrize(
+    "options", [{"rows": 0}, {"learning_rate": 0}, {"learning_rate": 1.5}, {"sigma": 1e-9}], ids=str
+)
+def test_a_setting_out_of_range_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        xpnn.SelfOrganizingMap(**options).fit(X)

@@ -105,7 +105,7 @@ def test_stopping_short_warns():
     ("options", "message"),
     [
         ({"coef_init": [1, 2, 3]}, r"coef_init must have shape \(2,\)"),
-        ({"sample_weight": [1, -1, 1]}, "Negative"),
+        ({"sample_weight": [1, -1, 1]}, "must not be negative"),
         ({"sample_weight": [0, 0, 0]}, "zero"),
     ],
 )

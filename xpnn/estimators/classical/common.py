@@ -71,6 +71,23 @@ def read_weights(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> n
     )
 
 
+def checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(rows, sample_weight)
+    weights = check_array(
+        on_host(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows")
+    if weights.min() < 0:
+        raise ValueError("sample_weight must not be negative")
+    if not weights.any():
+        raise ValueError("sample_weight must hold at least one non-zero number")
+    return weights
+
+
 def require_finite(weights: Array, cause: str) -> None:
     if not get_array_module(weights).isfinite(weights).all():
         raise DivergenceError(f"the weights became NaN or infinite: {cause}")

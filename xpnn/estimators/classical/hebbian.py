@@ -1,16 +1,16 @@
 """Linear units that learn by Hebb's, Oja's or Sanger's rule."""
 
 import warnings
-from numbers import Integral, Real
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from xpnn import checks
 from xpnn.backend.arrays import Array
 from xpnn.estimators.classical import common
 from xpnn_kernels.learning import rules
@@ -35,16 +35,13 @@ class HebbianLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     `epochs=None` takes enough for 100,000 steps. `center` subtracts the mean, as PCA does.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_components": [Interval(Integral, 1, None, closed="left")],
-        "rule": [StrOptions(set(_RULES))],
-        "learning_rate": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
-        "epochs": [Interval(Integral, 1, None, closed="left"), None],
-        "center": ["boolean"],
-        "init": ["array-like", None],
-        "shuffle": ["boolean"],
-        "random_state": ["random_state"],
-        "device": [str],
+    _checks: ClassVar[checks.Checks] = {
+        "n_components": checks.whole_number,
+        "rule": partial(checks.named, known=_RULES),
+        "learning_rate": checks.unless("auto", checks.positive),
+        "epochs": checks.unless(None, checks.whole_number),
+        "center": checks.switch,
+        "shuffle": checks.switch,
     }
 
     def __init__(
@@ -106,7 +103,7 @@ class HebbianLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def _take_in(self, X: Any, is_first: bool) -> np.ndarray:
         """Updates what is known of the data, and returns them centred."""
-        self._validate_params()
+        checks.attributes(self, self._checks)
         X = common.read_samples(self, X, reset=is_first)
         if is_first:
             self._start(X.shape[1])

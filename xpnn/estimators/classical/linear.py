@@ -1,16 +1,15 @@
 """Linear regression."""
 
 import warnings
-from numbers import Integral, Real
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import assert_all_finite
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_sample_weight
 
+from xpnn import checks
 from xpnn.backend.arrays import Array, as_real_array, get_array_module
 from xpnn.errors import DivergenceError
 from xpnn.estimators.classical import common
@@ -30,13 +29,12 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     step that cannot diverge. Sums are in float64.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "fit_intercept": ["boolean"],
-        "solver": [StrOptions({"exact", "gd"})],
-        "learning_rate": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left"), None],
-        "device": [str],
+    _checks: ClassVar[checks.Checks] = {
+        "fit_intercept": checks.switch,
+        "solver": partial(checks.named, known=dict.fromkeys(("exact", "gd"))),
+        "learning_rate": checks.unless("auto", checks.positive),
+        "max_iter": checks.whole_number,
+        "tol": checks.unless(None, checks.not_negative),
     }
 
     def __init__(
@@ -58,11 +56,11 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, coef_init: Any = None) -> Self:
         """Gradient descent starts from `coef_init`, shaped as `coef_`, or else from zeros."""
-        self._validate_params()
+        checks.attributes(self, self._checks)
         X, y = common.read_samples(self, X, y, multi_output=True, y_numeric=True, order=None)
         y = as_real_array(y, "y")
         assert_all_finite(y, input_name="y")
-        shares, shape = _shares(common.on_host(sample_weight), X), (*y.shape[1:], X.shape[1])
+        shares, shape = _shares(sample_weight, X), (*y.shape[1:], X.shape[1])
         start = np.zeros((y[0].size, X.shape[1]))
         if coef_init is not None:
             start[:] = common.read_weights("coef_init", coef_init, shape, np.float64)
@@ -134,10 +132,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
 
 def _shares(sample_weight: Any, X: np.ndarray) -> np.ndarray:
-    weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
-    if not weights.any():
-        raise ValueError("every sample_weight is zero")
-    return weights / weights.sum()
+    weights = common.checked_weights(sample_weight, len(X))
+    return np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum()
 
 
 def _prepare(table: Array, shares: Array, centres: bool) -> tuple[Array, Array]:

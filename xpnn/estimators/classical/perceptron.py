@@ -4,15 +4,14 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.multiclass import check_classification_targets
 
+from xpnn import checks
 from xpnn.backend.arrays import Array, get_array_module
 from xpnn.estimators.classical import common
 from xpnn_kernels.learning import rules
@@ -51,15 +50,13 @@ class Perceptron(ClassifierMixin, BaseEstimator):
     says whether every unit ended with none.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "eta0": [Interval(Real, 0, None, closed="neither")],
-        "fit_intercept": ["boolean"],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left"), None],
-        "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
-        "shuffle": ["boolean"],
-        "random_state": ["random_state"],
-        "device": [str],
+    _checks: ClassVar[checks.Checks] = {
+        "eta0": checks.positive,
+        "fit_intercept": checks.switch,
+        "max_iter": checks.whole_number,
+        "tol": checks.unless(None, checks.not_negative),
+        "n_iter_no_change": checks.whole_number,
+        "shuffle": checks.switch,
     }
 
     def __init__(
@@ -84,7 +81,7 @@ class Perceptron(ClassifierMixin, BaseEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any) -> Self:
-        self._validate_params()
+        checks.attributes(self, self._checks)
         X, y = common.read_samples(self, X, y)
         self._start(X, y)
         if self._train(X, y, self.max_iter) and self.tol is not None:
@@ -97,7 +94,7 @@ class Perceptron(ClassifierMixin, BaseEstimator):
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """One more epoch. The first call needs `classes`, every label that will ever come."""
-        self._validate_params()
+        checks.attributes(self, self._checks)
         is_first = not hasattr(self, "classes_")
         X, y = common.read_samples(self, X, y, reset=is_first)
         classes = common.on_host(classes)

@@ -1,14 +1,14 @@
 """Kohonen's self-organising map."""
 
 from collections.abc import Callable
-from numbers import Integral, Real
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from xpnn import checks
 from xpnn.backend.arrays import Array
 from xpnn.estimators.classical import common
 from xpnn_kernels.cpu.program import aligned_zeros
@@ -35,17 +35,17 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     "samples", or weights of the shape of `weights_`: (rows, cols, features).
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "rows": [Interval(Integral, 1, None, closed="left")],
-        "cols": [Interval(Integral, 1, None, closed="left")],
-        "epochs": [Interval(Integral, 1, None, closed="left"), None],
-        "learning_rate": [Interval(Real, 0, 1, closed="right")],
-        "sigma": [Interval(Real, 1e-6, None, closed="left"), None],
-        "final_sigma": [Interval(Real, 1e-6, None, closed="left")],
-        "init": [StrOptions({"samples"}), "array-like"],
-        "shuffle": ["boolean"],
-        "random_state": ["random_state"],
-        "device": [str],
+    _checks: ClassVar[checks.Checks] = {
+        "rows": checks.whole_number,
+        "cols": checks.whole_number,
+        "epochs": checks.unless(None, checks.whole_number),
+        "learning_rate": lambda name, rate: checks.between(name, checks.positive(name, rate), 0, 1),
+        "sigma": checks.unless(None, partial(checks.between, least=1e-6)),
+        "final_sigma": partial(checks.between, least=1e-6),
+        "init": lambda name, init: (
+            isinstance(init, str) and checks.named(name, init, {"samples": None})
+        ),
+        "shuffle": checks.switch,
     }
 
     def __init__(
@@ -74,7 +74,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self._validate_params()
+        checks.attributes(self, self._checks)
         X = common.read_samples(self, X)
         random = common.generator(self.random_state)
         shape, count = (self.rows, self.cols, X.shape[1]), self.rows * self.cols

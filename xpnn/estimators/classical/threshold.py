@@ -1,13 +1,12 @@
 """The McCulloch-Pitts neuron."""
 
-from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import Interval
 
 from xpnn.backend.arrays import Array
+from xpnn.checks import between
 from xpnn.estimators.classical.common import arrays_on, like, on_host, read_samples, read_weights
 
 
@@ -17,13 +16,6 @@ class McCullochPitts(BaseEstimator):
     Nothing is learnt, so `predict` needs no `fit`. `weights` are all 1 unless given, and
     `inhibitory` lists the columns that have a veto.
     """
-
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "weights": ["array-like", None],
-        "threshold": [Interval(Real, None, None, closed="neither")],
-        "inhibitory": ["array-like"],
-        "device": [str],
-    }
 
     def __init__(
         self,
@@ -54,7 +46,7 @@ class McCullochPitts(BaseEstimator):
             return like(on_host(fires).astype(np.int64), X)
 
     def _wiring(self, inputs: int) -> tuple[np.ndarray, np.ndarray]:
-        self._validate_params()
+        between("threshold", self.threshold)
         weights = np.ones(inputs) if self.weights is None else self.weights
         columns = np.asarray(self.inhibitory)
         if columns.dtype == bool or not np.isin(columns, range(inputs)).all():

@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpnn.data.validation import require_finite
 from xpnn.errors import DivergenceError
-from xpnn.estimators.classical.common import on_host
-from xpnn.estimators.mlp.inputs import checked_weights, first_features, later_features
+from xpnn.estimators.classical.common import checked_weights, on_host
+from xpnn.estimators.mlp.inputs import first_features, later_features
 from xpnn.estimators.mlp.lbfgs import run_lbfgs
 from xpnn.estimators.mlp.model import ScaledModel, glorot_weights
 from xpnn.estimators.mlp.objective import Objective, Rows

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import validate_data
 
 from xpnn.estimators.classical.common import on_host
 
@@ -72,20 +72,3 @@ def later_features(estimator: Any, x: Any, encoder: "FrameEncoder | None") -> An
     dtype = object if encoder.has_categories else "numeric"
     options = {"dtype": dtype, "accept_sparse": "csr", "ensure_all_finite": False}
     return encoder.transform(validate_data(estimator, x, reset=False, **options))
-
-
-def checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(rows, sample_weight)
-    weights = check_array(
-        on_host(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
-    )
-    if weights.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows")
-    if weights.min() < 0:
-        raise ValueError("sample_weight must not be negative")
-    if not weights.any():
-        raise ValueError("sample_weight must hold at least one non-zero number")
-    return weights

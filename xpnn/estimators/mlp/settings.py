@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.checks import fraction, named, not_negative, positive, whole_number
+from xpnn.checks import fraction, named, not_negative, positive, switch, unless, whole_number
 from xpnn_kernels.formulas import activations
 
 ACTIVATIONS: dict[str, str | None] = {
@@ -21,13 +21,14 @@ _CHOICES = {
     "solver": dict.fromkeys(("lbfgs", "sgd", "adam")),
     "learning_rate": dict.fromkeys(("constant", "invscaling", "adaptive")),
 }
-_NUMBERS = {
+_CHECKED: dict[Any, tuple[str, ...]] = {
     not_negative: ("alpha", "power_t", "tol", "momentum"),
     positive: ("learning_rate_init", "epsilon"),
     fraction: ("validation_fraction", "beta_1", "beta_2", "dropout"),
     whole_number: ("max_iter", "max_fun"),
+    switch: ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping", "scale"),
+    unless("auto", whole_number): ("batch_size",),
 }
-_SWITCHES = ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping", "scale")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -73,16 +74,11 @@ def hidden_sizes(settings: Settings) -> list[int]:
 def check_settings(settings: Settings) -> None:
     for name, known in _CHOICES.items():
         named(name, getattr(settings, name), known)
-    for check, names in _NUMBERS.items():
+    for check, names in _CHECKED.items():
         for name in names:
             check(name, getattr(settings, name))
-    for name in _SWITCHES:
-        if not isinstance(value := getattr(settings, name), bool | np.bool_):
-            raise TypeError(f"{name} must be True or False, not {value!r}")
     if settings.momentum > 1:
         raise ValueError(f"momentum must be between 0 and 1, not {settings.momentum!r}")
-    if settings.batch_size != "auto":
-        whole_number("batch_size, unless it is 'auto',", settings.batch_size)
     if settings.n_iter_no_change != math.inf:
         whole_number("n_iter_no_change", settings.n_iter_no_change)
     if settings.dropout and settings.solver == "lbfgs":
