@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xpnn import revision
 from xpnn.backend.arrays import Array, Shape, device_of, is_torch_tensor
 from xpnn.backend.devices import cpu_rounds, is_usable, resolve_device, working_on
 from xpnn.callbacks import Callback, EpochFunction, resolve_callback
@@ -277,7 +276,6 @@ class Network:
         server = self._server
         if server is not None and (output := server.answer(x, self.layers)) is not None:
             return output
-        mark = revision.current
         runner = self._current_runner()
         check = runner.model.check_inputs
         with working_on(self._device):
@@ -288,7 +286,7 @@ class Network:
         if self._device == "cpu" and runner.is_compiled and not runner.model.calls_python:
             if server is None or server.model is not runner.model:
                 server = self._server = Server(runner.model)
-            server.learn(x, output, mark)
+            server.learn(x, output)
         return output
 
     def _destination(self, x: Any, feed: Feed) -> str:

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.support import assert_close, both_dtypes, fit, in_parts, mlp, normal, regression
-from xpnn import ActivationLayer, FCLayer, Network
+from xpnn import ActivationLayer, FCLayer, Network, Residual
 
 
 @both_dtypes
@@ -118,3 +118,16 @@ def test_a_bad_value_is_refused_even_where_the_layers_would_hide_it(bad, weight,
     x[777, 66] = bad
     with pytest.raises(ValueError, match="row 777"):
         net.predict(x)
+
+
+@pytest.mark.parametrize("path", ["layers", "shortcut"])
+@pytest.mark.parametrize("edit", ["append", "pop"])
+def test_repeated_small_calls_see_an_edit_inside_a_block(path, edit):
+    inner, extra = Residual([], shortcut=[]), ActivationLayer("tanh")
+    net, x = Network([Residual([inner])], dtype="float64"), normal(3, 4)
+    if edit == "pop":
+        getattr(inner, path).append(extra)
+    for _ in range(5):
+        net.predict(x)
+    getattr(inner, path).append(extra) if edit == "append" else getattr(inner, path).pop()
+    assert_close(net.predict(x), 2 * x + np.tanh(x) if edit == "append" else 3 * x, "float64")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpnn import revision
 from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.devices import array_module, cpu_rounds
 from xpnn.backend.recorder import Recorder
@@ -17,6 +18,7 @@ from xpnn.layers.base import Backward, BaseLayer, FusedLayer, reachable, record_
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.reshape import Flatten
+from xpnn.layers.residual import Residual
 from xpnn.losses import CustomLoss, Loss
 from xpnn.parameter import Parameter
 from xpnn_kernels.formulas import arithmetic
@@ -54,6 +56,10 @@ class Model:
         self.calls_python = calls_python(layers, loss)
         self.restricts_input = self.layers[0].takes_tokens
         self._surveys: dict[Shape, _Survey] = {}
+        self._revision = revision.current
+        self._blocks = [
+            (layer, layer.sublayers) for layer in walk(layers) if isinstance(layer, Residual)
+        ]
         self._recorded_from = self._snapshot(self.layers)
         # Holding the arrays keeps their ids from being reused.
         self._arrays = [parameter.value for parameter in self.parameters]
@@ -65,8 +71,22 @@ class Model:
             for layer in walk(layers)
         ]
 
+    def is_untouched(self, layers: Sequence[BaseLayer]) -> bool:
+        """A quick look, which does for built-in layers. False may be a false alarm."""
+        if self._revision is not revision.current or layers != self.layers:
+            return False
+        return not self._blocks or all(block.sublayers == inner for block, inner in self._blocks)
+
     def describes(self, layers: Sequence[BaseLayer], loss: Loss | None) -> bool:
-        return loss is self.loss and self._snapshot(layers) == self._recorded_from
+        if loss is not self.loss:
+            return False
+        if not self.calls_python and self.is_untouched(layers):
+            return True
+        mark = revision.current
+        if self._snapshot(layers) != self._recorded_from:
+            return False
+        self._revision = mark
+        return True
 
     @cached_property
     def absorbed_layers(self) -> int:

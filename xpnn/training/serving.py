@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnn import revision
 from xpnn.backend.arena import allocate
 from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.cpu.maps import formula_kernel
@@ -60,17 +59,12 @@ class Server:
         self.model = model
         # Loaded now, so that no shape of input is the cause of a compilation.
         formula_kernel(trace(arithmetic.nan_unless_finite, (Operand(model.dtype, False),)))
-        self._revision: object = None
         self._calls: Counter[tuple[Shape, np.dtype]] = Counter()
         self._lanes: dict[tuple[Shape, np.dtype], _Lane] = {}
 
     def answer(self, x: Any, layers: list[BaseLayer]) -> Array | None:
         """None for anything unusual, which the general path then deals with."""
-        if (
-            type(x) is not np.ndarray
-            or self._revision is not revision.current
-            or layers != self.model.layers
-        ):
+        if type(x) is not np.ndarray or not self.model.is_untouched(layers):
             return None
         key = x.shape, x.dtype
         lane = self._lanes.pop(key, None)  # out of other threads' reach while in use
@@ -83,9 +77,8 @@ class Server:
         self._lanes[key] = lane
         return result
 
-    def learn(self, x: Any, output: Array, mark: object) -> None:
-        """Note a prediction that the general path made, from the model as it was at `mark`."""
-        self._revision = mark
+    def learn(self, x: Any, output: Array) -> None:
+        """Note a prediction that the general path made."""
         if (
             type(x) is not np.ndarray
             or x.dtype not in (np.float32, np.float64)
