@@ -105,6 +105,17 @@ def test_sparse_input_gives_what_dense_does(container, density):
     assert_allclose(thin.predict(container(x)), dense.predict(x), atol=1e-9)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [1, 2, 11, 21, 300, 3000])
+def test_weights_of_one_give_the_scaling_that_none_do(rows, dtype):
+    random = np.random.default_rng(0)
+    filled = random.random((rows, 40)) < np.linspace(0, 1, 40)
+    x = np.hstack([random.standard_cauchy((rows, 40)) * filled, random.poisson(2, (rows, 9))])
+    plain, weighed = (robust_scaling(x, w, np.dtype(dtype), True) for w in (None, np.ones(rows)))
+    for name, value in vars(weighed).items():
+        assert value is getattr(plain, name) or np.allclose(getattr(plain, name), value, 1e-5, 0)
+
+
 @pytest.mark.parametrize("offset", [1, 1e6])
 def test_a_full_column_among_sparse_ones_keeps_its_digits(offset):
     x = sparse.random_array((300, 400), density=0.01, rng=0, dtype=np.float32).toarray()

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 _SAMPLE_ROWS = 2048
 _LONG_ROW, _CACHED_VALUES = 1024, 1 << 17
+_UPPER_SHARE = 0.1 + 1e-7  # so that rounding does not decide a tie
 _NORMAL_TYPICAL = 1.645  # nine in ten normal values lie within this many deviations
 
 # A spread is widened to keep scaled values below these: in any column, as far as that shrinks the
@@ -67,6 +68,15 @@ class Scaling:
         return self.spread / before
 
 
+class _Summary(NamedTuple):
+    """Of each column. The last three are of the values that are not its median."""
+
+    median: np.ndarray
+    typical_distance: np.ndarray
+    mass: np.ndarray
+    counts: np.ndarray
+
+
 def sample_rows(count: int) -> np.ndarray | slice:
     """Enough rows for a quantile, and the same ones each time."""
     if count <= _SAMPLE_ROWS:
@@ -78,6 +88,8 @@ def density(x: Any, scaling: Scaling | None) -> float:
     """About what share of the scaled values are not zero."""
     sample = x[:: 1 + x.shape[0] // 256]
     centre = np.zeros(x.shape[1]) if scaling is None else scaling.centre
+    if not sparse.issparse(sample):
+        return float(np.mean(sample != centre.astype(sample.dtype)))
     return len(_distances(sample, centre)[0]) / (sample.shape[0] * sample.shape[1])
 
 
@@ -88,15 +100,13 @@ def robust_scaling(x: Any, weights: np.ndarray | None, dtype: np.dtype, clips: b
     rows = sample_rows(x.shape[0])
     sample = x[rows].astype(dtype, copy=False)
     row_weights = np.ones(sample.shape[0]) if weights is None else weights[rows]
-    centre = _medians(sample, row_weights)
-    places, columns, distances = _distances(sample, centre)
-    typical, mass = _upper_decile(distances, columns, row_weights[places], x.shape[1])
+    is_plain = weights is None and not sparse.issparse(sample)
+    centre, typical, mass, counts = _sorted(sample) if is_plain else _weighed(sample, row_weights)
     ends = _ends(x)
     reach = _reach(ends, centre, dtype)
     typical = np.where(mass > 0, typical, reach)
 
-    judged = np.bincount(columns, minlength=x.shape[1]) >= _VALUES_TO_JUDGE
-    suspects = np.flatnonzero(judged & (reach / _TAME > typical))
+    suspects = np.flatnonzero((counts >= _VALUES_TO_JUDGE) & (reach / _TAME > typical))
     bounds = _bounds(x, suspects, centre, typical) if clips and len(suspects) else None
     if bounds is not None:
         reach = _reach(np.clip(ends, *bounds), centre, dtype)
@@ -157,6 +167,25 @@ def _size_of(centre: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return _usable(np.where(centre == 0, 1, np.abs(centre)), dtype)
 
 
+def _weighed(sample: Any, weights: np.ndarray) -> _Summary:
+    centre, width = _medians(sample, weights), sample.shape[1]
+    rows, columns, distances = _distances(sample, centre)
+    typical, mass = _upper_decile(distances, columns, weights[rows], width)
+    return _Summary(centre, typical, mass, np.bincount(columns, minlength=width))
+
+
+def _sorted(sample: np.ndarray) -> _Summary:
+    """As `_weighed` with equal weights, and several times as fast."""
+    columns, count = np.array(sample.T, order="C"), len(sample)
+    columns.sort()
+    centre = columns[:, (count - 1) // 2].astype(np.float64)
+    distances = columns - centre[:, None]
+    np.abs(distances, out=distances).sort()
+    counts = np.count_nonzero(distances, axis=1)
+    beyond = (counts * _UPPER_SHARE).astype(int)
+    return _Summary(centre, distances[np.arange(len(centre)), -1 - beyond], counts, counts)
+
+
 def _medians(sample: Any, weights: np.ndarray) -> np.ndarray:
     # Any other column's median is zero, so a sparse matrix grows at most twofold here.
     filled = np.flatnonzero(2 * ((sample != 0).T @ weights) >= weights.sum())
@@ -198,7 +227,7 @@ def _upper_decile(
         return np.zeros(width), mass
     # Positive floats sort as their bits do, so one sort of integers orders every column.
     order = np.argsort(columns.astype(np.int64) << 32 | distances.view(np.int64) >> 31)
-    at = np.searchsorted(np.cumsum(weights[order]), np.cumsum(mass) - mass * (0.1 + 1e-7))
+    at = np.searchsorted(np.cumsum(weights[order]), np.cumsum(mass) - mass * _UPPER_SHARE)
     return distances[order[np.minimum(at, len(order) - 1)]], mass
 
 
