@@ -27,3 +27,15 @@ def test_it_leaves_crowded_cores_at_once_and_comes_back_when_they_are_free():
     assert total_time(staffing, 30, 0.04, 0.01, share_of_core=0.5) < 1.3 * 30 * 0.01
     total_time(staffing, 500, 0.005, 0.01)
     assert total_time(staffing, 500, 0.005, 0.01) < 1.05 * 500 * 0.005
+
+
+@pytest.mark.parametrize("starts_together", [True, False])
+def test_trying_the_slower_way_takes_a_small_part_of_a_long_run(starts_together):
+    staffing, total = Staffing(starts_together), 0
+    for _ in range(5):
+        left = 10_000
+        while left:
+            steps, pace = staffing.cut(left), 1e-4 if staffing.together else 2e-4
+            staffing.note(steps, steps * pace, steps * pace)
+            left, total = left - steps, total + steps * pace
+    assert total < 1.01 * 5

@@ -1,12 +1,16 @@
 """The three products of a convolution, and pooling."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 
-from tests.kernels.fenced import check_kernel, few, sizes
+from tests.kernels.fenced import Stage, check_kernel, few, sizes
 from tests.support import both_dtypes
+from xpnn.backend.convolution import _by_groups, _by_patches
 from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Unpool
 from xpnn.backend.views import Window
 from xpnn_kernels.formulas import activations
@@ -99,3 +103,23 @@ def test_a_maximum_hides_no_nan_or_infinity(dtype, value):
         stage.ops.emit(Pool(stage.given(images), window, True, stage.output(4, 1, 2, 19)))
 
     check_kernel(dtype, record)
+
+
+@both_dtypes
+@given(case=st.tuples(few, few, few, windows, pairs(0, 2), st.integers(2, 5)))
+def test_outputs_computed_in_groups_are_the_same(dtype, case):
+    count, channels, filters, window, padding, group = case
+    spare = 3, (2 * group - 1) * window.stride[1] + 2 * padding[1] * (group * window.stride[1] - 1)
+    shape, window = image_shape(count, channels, window, spare), window._replace(padding=padding)
+
+    def results(way):
+        stage = Stage(dtype)
+        images, kernels = stage.input(*shape), stage.input(*window.size, channels, filters)
+        out = stage.output(count, *window.places(*shape[1:3]), filters)
+        backward = way(stage.ops, images, kernels, stage.input(1, filters), window, out)
+        for gradient in backward(stage.input(*out.shape)):
+            stage.ops.copy(gradient, stage.output(*gradient.shape))
+        stage.rig.run(parts=2)
+        return np.hstack(stage.results)
+
+    assert_array_equal(results(partial(_by_groups, group=group)), results(_by_patches))

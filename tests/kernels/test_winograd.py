@@ -69,7 +69,7 @@ def test_the_outputs_rounding_is_within_three_times_the_plain_sums(channels):
 )
 def test_which_convolutions_use_tiles(images, size, stride, uses_tiles):
     stage, window = Stage("float32"), Window((size, size), (stride, stride), (1, 1))
-    stage.ops.has_winograd = True
+    stage.ops.lanes = 16
     kernels, bias = stage.input(size, size, images[-1], 16), stage.input(16)
     convolution.convolve(stage.ops, stage.input(*images), kernels, bias, window)
     assert any(isinstance(op, Winograd) for op in stage.ops.operations) == uses_tiles

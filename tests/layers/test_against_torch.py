@@ -33,6 +33,14 @@ def convolution_by_tiles(random):
     return Conv2D(channels, filters, 3, 1, pair(random, 0, 3)), (channels, *pair(random, 23, 27))
 
 
+def convolution_by_groups(random):
+    kernel, stride, padding = pair(random, 2, 5), pair(random, 1, 2), pair(random, 0, 2)
+    places = 44, random.choice([24, 27, 30])
+    sides = (np.subtract(places, 1) * stride + kernel - 2 * np.array(padding)).tolist()
+    channels = random.randint(1, 3)
+    return Conv2D(channels, random.randint(1, 5), kernel, stride, padding), (channels, *sides)
+
+
 def pool(kind, random):
     size = pair(random, 1, 4)
     return kind(size, random.choice([None, pair(random, 1, 4)])), image_for(random, size)
@@ -97,6 +105,7 @@ def nested_users(random):
 KINDS = {
     "convolution": convolution,
     "convolution by tiles": convolution_by_tiles,
+    "convolution by groups": convolution_by_groups,
     "max pool": lambda random: pool(xpnn.MaxPool2D, random),
     "average pool": lambda random: pool(xpnn.AvgPool2D, random),
     "global pool of images": lambda random: (xpnn.GlobalAvgPool(), image_for(random, (1, 1))),

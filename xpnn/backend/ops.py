@@ -32,7 +32,9 @@ class Ops(ABC):
     def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool) -> None:
         self.xp, self.dtype, self.training = xp, dtype, training
         self.gradients: dict[Parameter, Value] = {}
-        self.may_round = self.has_winograd = False
+        self.may_round = False
+        self.lanes = 0
+        """How many elements a vector holds, where the CPU's kernels will run."""
         self.checked_input: Value = None
         """The network's input, if its first layer has already seen that it is valid."""
 

@@ -21,6 +21,7 @@ from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
 from xpnn.losses import CustomLoss, Loss
 from xpnn.parameter import Parameter
+from xpnn_kernels.cpu.target import host
 from xpnn_kernels.formulas import arithmetic
 
 
@@ -141,7 +142,7 @@ class Model:
         """The input and each layer's output, and each layer's way back."""
         ops.checked_input = x
         ops.may_round = self.device == "cpu" and cpu_rounds(self.precision, self.dtype)
-        ops.has_winograd = self.device == "cpu"
+        ops.lanes = host().lanes(self.dtype) if self.device == "cpu" else 0
         return record_chain(ops, self.layers, x)
 
     def record_faults(self, ops: Recorder, values: list[Value]) -> Array:

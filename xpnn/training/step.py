@@ -35,7 +35,7 @@ class _Limits(NamedTuple):
     """On a GPU each operation of each step may become a node of one graph."""
 
 
-_ON_CPU = _Limits(4e9, 1 << 15, 2048, 1 << 18, 1 << 30)
+_ON_CPU = _Limits(8e9, 1 << 15, 2048, 1 << 18, 1 << 30)
 _ON_GPU = _Limits(5e11, 1 << 20, 256, 1 << 24, 2048)
 
 

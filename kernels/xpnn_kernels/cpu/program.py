@@ -90,6 +90,10 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's helpers
     os.register_at_fork(after_in_child=lambda: _mailboxes.view(np.uint8).fill(0))
 
 
+def _span(first: int, steps: int) -> int:
+    return first << 32 | first + steps - 1
+
+
 class Program:
     """`phases[phase][part]` lists calls to make in order. A phase's parts may run at once."""
 
@@ -120,16 +124,17 @@ class Program:
         self.run_once = partial(once, ctypes.c_void_p(self._job), None)
 
     def run(self, steps: int, first: int = 0) -> None:
-        span = first << 32 | first + steps - 1
         if self.parts == 1:
-            self._lead(self._job, span)
+            self._lead(self._job, _span(first, steps))
             return
-        together = self._staffing.together
-        if together:
-            self._hire()
-        start, cpu_start = time.perf_counter(), time.thread_time()
-        self._lead(self._team_job if together else self._job, span)
-        self._staffing.note(steps, time.perf_counter() - start, time.thread_time() - cpu_start)
+        while steps:
+            together, count = self._staffing.together, self._staffing.cut(steps)
+            if together:
+                self._hire()
+            start, cpu_start = time.perf_counter(), time.thread_time()
+            self._lead(self._team_job if together else self._job, _span(first, count))
+            self._staffing.note(count, time.perf_counter() - start, time.thread_time() - cpu_start)
+            first, steps = first + count, steps - count
 
     def _hire(self) -> None:
         for part in range(1, self.parts):

@@ -125,7 +125,9 @@ POOL = _record(
 FOLD = _record(window=MAP, images=np.int64, geometry=GEOMETRY)
 """Starts with a MAP, so that it can be a product's epilogue."""
 
-TILED = _record("images", "height", "width", "channels", "top", "left", "planes", "plane_stride")
+TILED = _record(
+    "images", "height", "width", "channels", "top", "left", "planes", "plane_stride", "tile_stride"
+)
 """Contiguous images with channels last, their padding, and scratch memory for a block of tiles."""
 
 WINOGRAD = _record(

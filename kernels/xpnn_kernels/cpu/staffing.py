@@ -30,6 +30,13 @@ class Staffing:
         self._interval = _FIRST_TRIAL_SECONDS
         self._until_trial = _FIRST_TRIAL_SECONDS if together else _WINDOW_SECONDS[False]
 
+    def cut(self, steps: int) -> int:
+        """How many of these to run before asking again. Trying a way should not take long."""
+        if self.together == self._choice and self._pace[not self._choice] < math.inf:
+            return steps
+        pace = self._seconds / self._steps if self._steps else self._pace[self._choice]
+        return min(steps, max(1, math.ceil(_WINDOW_SECONDS[False] / pace)))
+
     def note(self, steps: int, seconds: float, cpu_seconds: float) -> None:
         """Take in a run's length, and how much of it the calling thread had a core for."""
         self._steps += steps

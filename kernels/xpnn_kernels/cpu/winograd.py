@@ -108,7 +108,7 @@ def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
             corner = tiled.images + ((image * height + y) * width + x) * channels * size
             move_tile(
                 channels, corner, y, x, height, width, args.zeros if into_planes else args.spare,
-                tiled.planes + index * channels * size, tiled.plane_stride, args.bias,
+                tiled.planes + index * tiled.tile_stride, tiled.plane_stride, args.bias,
             )  # fmt: skip
             across += 1
             if across == args.across:

@@ -18,7 +18,7 @@ from xpnn_kernels.cpu.records import (
 )
 from xpnn_kernels.cpu.target import host
 
-B_BLOCK_BYTES = 384 * 1024  # leaves room for a and the result in the second-level cache
+B_BLOCK_BYTES = 512 * 1024  # leaves room for a and the result in the second-level cache
 MAX_DEPTH = 1024
 ROWS_TO_REPAY_PACKING = 24
 CROWDING_STRIDE_BYTES = 512

@@ -12,6 +12,7 @@ from xpnn.backend.tensor import Tensor
 from xpnn.backend.winograd import Winograd, WinogradGradient, tile_grid
 from xpnn_kernels.cpu.program import Call, Memory, address_of
 from xpnn_kernels.cpu.records import CACHE_LINE, WINOGRAD
+from xpnn_kernels.cpu.target import host
 from xpnn_kernels.formulas.winograd import PLANES
 
 BLOCK_BYTES = 300_000
@@ -19,19 +20,19 @@ _LEAST_TILES, _MOST_TILES = 24, 96
 
 
 def _planes(images: Tensor, tiles: int, part: int, use: str, memory: Memory) -> Tensor:
-    """Scratch memory, with the planes a line further apart, so that they spread over the cache."""
+    """Scratch memory with rows of whole vectors. An odd line spreads the planes over the cache."""
     channels, size = images.shape[-1], images.dtype.itemsize
-    stride = (-(-tiles * channels * size // CACHE_LINE) + 1) * CACHE_LINE
-    scratch = memory.scratch_array(part, use, PLANES * stride)
-    whole = Tensor.of(scratch.view(images.dtype))
-    return Tensor(whole.buffer, (PLANES, tiles, channels), (stride // size, channels, 1))
+    row = channels + -channels % host().lanes(images.dtype)
+    plane = tiles * row + CACHE_LINE // size
+    scratch = memory.scratch_array(part, use, PLANES * plane * size).view(images.dtype)
+    return Tensor(Tensor.of(scratch).buffer, (PLANES, tiles, channels), (plane, row, 1))
 
 
 def _tiled(images: Tensor, padding: tuple[int, int], planes: Tensor) -> tuple[int, ...]:
     """As a `TILED` record."""
     assert images.is_contiguous
-    plane_stride = planes.strides[0] * planes.dtype.itemsize
-    return address(images), *images.shape[1:], *padding, address(planes), plane_stride
+    strides = (stride * planes.dtype.itemsize for stride in planes.strides[:2])
+    return address(images), *images.shape[1:], *padding, address(planes), *strides
 
 
 def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -> Share:
