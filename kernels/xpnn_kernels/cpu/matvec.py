@@ -87,8 +87,11 @@ def _for_each_width(vectors: Vectors, cols: ir.Value, emit: Callable[[Pieces], N
     vectors.switch(count, range(1, WIDTH + 1), emit_width)
 
 
-def row_combiner(dtype: np.dtype) -> Any:
-    """Makes a function for out = bias + the listed rows of b, each times its element of a."""
+def row_combiner(dtype: np.dtype, is_compressed: bool = False) -> Any:
+    """Makes a function for out = bias + the listed rows of b, each times its element of a.
+
+    A compressed a has elements for the listed rows alone.
+    """
     size, lanes = dtype.itemsize, host().lanes(dtype)
 
     @instruction()
@@ -113,7 +116,8 @@ def row_combiner(dtype: np.dtype) -> Any:
                     builder.store(vectors.load(builder.add(bias, at), mask), total)
             with vectors.loop(count) as index:
                 k = _listed(vectors, found, index)
-                factor = vectors.broadcast(vectors.offset(a, k, a_stride))
+                place = index if is_compressed else k
+                factor = vectors.broadcast(vectors.offset(a, place, a_stride))
                 row = vectors.offset(b, k, b_stride)
                 for total, at, mask in sums:
                     piece = vectors.load(builder.add(row, at), mask)

@@ -153,6 +153,9 @@ RANK_ONE_UPDATE = _record("rows", "cols", "scratch", a=MATRIX, b=MATRIX, out=MAT
 SPARSE = _record("values", "columns", "row_starts", "index_bytes")
 """Compressed sparse rows."""
 
+SPARSE_MATMUL = _record("rows", "cols", "bias", "columns", "row_starts", "out", a=MATRIX, b=MATRIX)
+"""`a` is one row with all the values. `columns` are int32, and `row_starts` int64."""
+
 GATHER = _record(
     "rows",
     "cols",

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from xpnn.backend.arrays import Array, beside, to_host
+from xpnn.backend.cpu.sparse import sparse_affine
 from xpnn.backend.devices import working_on
 from xpnn.backend.operations import Value
 from xpnn.backend.ops import Ops
@@ -26,8 +27,8 @@ from xpnn_kernels.formulas.estimators import clip_and_standardise, standardise
 Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 """Each dense layer's matrix and bias."""
 
-# Below this share of stored values, SciPy's sparse product beats a dense one.
-_SPARSE_ENOUGH = 0.02
+# Below this share of stored values, a sparse product beats a dense one.
+_SPARSE_ENOUGH, _SPARSE_ENOUGH_TO_PREDICT = 0.02, 0.1
 # And below this share of scaled values that are not zero, the engine gains by skipping the zeros.
 _THIN_ENOUGH = 0.15
 _LARGEST_FOLDED_OFFSET = 10  # in spreads
@@ -183,11 +184,11 @@ class ScaledModel:
                     for array in weights[-1]:
                         array /= growth
 
-    def is_very_sparse(self, x: Any) -> bool:
-        """Whether SciPy should do the first layer's products. The engine's are dense."""
+    def is_very_sparse(self, x: Any, share: float = _SPARSE_ENOUGH) -> bool:
+        """Whether the first layer's products should be sparse. A recorded step's are dense."""
         return (
             type(x) is not np.ndarray
-            and x.nnz < _SPARSE_ENOUGH * x.shape[0] * x.shape[1]
+            and x.nnz < share * x.shape[0] * x.shape[1]
             and self.net.device == "cpu"
             and (self.inputs is None or self.inputs.bounds is None)
         )
@@ -211,12 +212,10 @@ class ScaledModel:
             offsets = self.inputs.centre[shifted] / self.inputs.spread[shifted]
             if folds := bool((np.abs(offsets) < _LARGEST_FOLDED_OFFSET).all()):
                 bias = bias - np.einsum("i,ij", offsets, matrix[shifted]).astype(self.dtype)
-        output = self.scaled_sparse(x, centres=not folds) @ matrix
-        output += bias
-        return output
+        return sparse_affine(self.scaled_sparse(x, centres=not folds), matrix, bias)
 
     def outputs(self, x: Any) -> np.ndarray:
-        if not self.is_very_sparse(x):
+        if not self.is_very_sparse(x, _SPARSE_ENOUGH_TO_PREDICT):
             return self.net.predict(x)
         first = self._first_layer(x)
         if self._tail is None and len(self.dense) > 1:
