@@ -90,7 +90,8 @@ def _for_each_width(vectors: Vectors, cols: ir.Value, emit: Callable[[Pieces], N
 def row_combiner(dtype: np.dtype, is_compressed: bool = False) -> Any:
     """Makes a function for out = bias + the listed rows of b, each times its element of a.
 
-    A compressed a has elements for the listed rows alone.
+    A list at 0 means every row, which is quicker. A compressed a has elements for the listed rows
+    alone.
     """
     size, lanes = dtype.itemsize, host().lanes(dtype)
 
@@ -114,14 +115,21 @@ def row_combiner(dtype: np.dtype, is_compressed: bool = False) -> Any:
             with builder.if_then(builder.icmp_signed("!=", bias, I64(0))):
                 for total, at, mask in sums:
                     builder.store(vectors.load(builder.add(bias, at), mask), total)
-            with vectors.loop(count) as index:
-                k = _listed(vectors, found, index)
-                place = index if is_compressed else k
+
+            def add_row(k: ir.Value, place: ir.Value) -> None:
                 factor = vectors.broadcast(vectors.offset(a, place, a_stride))
-                row = vectors.offset(b, k, b_stride)
+                # Loads that add two registers to find their address are a third slower here.
+                row = vectors.opaque(vectors.offset(b, k, b_stride))
                 for total, at, mask in sums:
                     piece = vectors.load(builder.add(row, at), mask)
                     builder.store(vectors.multiply_add(factor, piece, builder.load(total)), total)
+
+            with builder.if_else(builder.icmp_signed("==", found, I64(0))) as (every, listed):
+                with every, vectors.loop(count) as k:
+                    add_row(k, k)
+                with listed, vectors.loop(count) as index:
+                    k = _listed(vectors, found, index)
+                    add_row(k, index if is_compressed else k)
             for total, at, mask in sums:
                 vectors.store(builder.load(total), builder.add(out, at), mask)
 
@@ -150,7 +158,7 @@ def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
         a = element(args.a, step, 0, 0)
         count = find_nonzero(a, args.a.col_stride, args.depth, args.packed_a)
         out, _ = destination(args, step, 0, 0, args.cols)
-        combine(args, step, args.packed_a, count, a, out)
+        combine(args, step, args.packed_a if count < args.depth else 0, count, a, out)
         finish(args, step, 0, 0, 1, args.cols)
 
     return run
