@@ -1,5 +1,7 @@
 """What a layer is written against."""
 
+from __future__ import annotations  # or they would import numpy.random
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import ModuleType

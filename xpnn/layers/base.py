@@ -1,5 +1,7 @@
 """What every layer has, and the two kinds: written in array code, or written against `Ops`."""
 
+from __future__ import annotations  # or they would import numpy.random
+
 import contextlib
 import copy
 import inspect
@@ -85,7 +87,7 @@ class BaseLayer:
         return self._parameters
 
     @property
-    def sublayers(self) -> Sequence["BaseLayer"]:
+    def sublayers(self) -> Sequence[BaseLayer]:
         """The layers that this one records as its parts."""
         return ()
 
@@ -104,7 +106,7 @@ class BaseLayer:
         """With NumPy arrays only, so that it loads where there is no GPU."""
         return with_arrays_on(self.__dict__, "cpu")
 
-    def __copy__(self) -> "BaseLayer":
+    def __copy__(self) -> BaseLayer:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
         return twin

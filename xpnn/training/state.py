@@ -1,5 +1,7 @@
 """What training carries from one `fit` to the next, and copies of it to go back to."""
 
+from __future__ import annotations  # or they would import numpy.random
+
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
