@@ -15,7 +15,7 @@ from xpnn.layers.base import BaseLayer
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
 from xpnn.parameter import Parameter
-from xpnn_kernels.cpu.program import aligned_zeros
+from xpnn_kernels.cpu.program import aligned
 
 Node = dict[str, Any]
 
@@ -102,7 +102,8 @@ class Decoder:
     def _array(self, node: Node) -> np.ndarray:
         shape, dtype = self._tensors.claim(node["id"])
         is_fortran = node["array"] == "F"
-        array = aligned_zeros(shape[::-1], dtype).T if is_fortran else aligned_zeros(shape, dtype)
+        array = aligned(np.empty, shape[::-1] if is_fortran else shape, dtype)
+        array = array.T if is_fortran else array
         self._empty.append((node["id"], array))
         return self._keep(node, array)
 

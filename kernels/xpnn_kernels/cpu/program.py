@@ -24,9 +24,13 @@ c_function = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An array that shares no cache line with any other."""
+    return aligned(np.zeros, shape, dtype)
+
+
+def aligned(make: Any, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array from `np.zeros` or `np.empty` that shares no cache line with any other."""
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 2 * CACHE_LINE, np.uint8)
+    raw = make(size + 2 * CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
 
 
