@@ -20,7 +20,7 @@ from xpnn.training.history import History
 from xpnn.training.inference import score
 from xpnn.training.progress import Progress, make_progress
 from xpnn.training.runner import Runner, is_lost
-from xpnn.training.state import Run, Snapshot, Stream, TrainingState
+from xpnn.training.state import Run, Snapshot, Stream, TrainingState, is_users_schedule
 
 if TYPE_CHECKING:
     from xpnn.network import Network
@@ -115,9 +115,16 @@ class Fit:
         with contextlib.closing(make_progress(self.verbose, last, batches)) as progress:
             if done and batches:
                 progress.on_steps(done * batches)
-            for epoch in range(done + 1, last + 1):
-                if self.is_stopped:
-                    break
+            epoch, may_join = done, self._may_join_epochs()
+            while epoch < last and not self.is_stopped:
+                if may_join and done < epoch < last - 2:
+                    losses = self._joined_epochs(last - epoch - 1)
+                    may_join = len(losses) > 1
+                    progress.on_steps(len(losses) * (batches or 0))
+                    for loss in losses:
+                        progress.on_epoch(epoch := epoch + 1, {"loss": loss})
+                    continue
+                epoch += 1
                 scores = self._epoch(epoch, epoch == last, progress)
                 for name, value in scores.items():
                     self.history[name].append(value)
@@ -125,6 +132,47 @@ class Fit:
                 for callback in self.callbacks:
                     answer = callback.on_epoch_end(self.net, self.history)
                     self.is_stopped |= answer is True or answer is np.True_
+
+    def _may_join_epochs(self) -> bool:
+        """Whether they are short and of equal batches, with nothing to do between them."""
+        if type(self.data) is not ArrayFeed or self.device != "cpu":
+            return False
+        batches, rest = divmod(len(self.data.samples), self.batch_size)
+        return (
+            batches < _STEPS_BETWEEN_SNAPSHOTS
+            and not (batches and rest)
+            and not (self.callbacks or self.metrics or self.validation)
+            and not is_users_schedule(self.state.optimizer.lr)
+            and not self.net._current_runner().model.calls_python
+        )
+
+    def _joined_epochs(self, most: int) -> list[float]:
+        """Several in one run of steps. If any diverges all are undone, for `_epoch` to report."""
+        assert isinstance(self.data, ArrayFeed)
+        samples, clock, before = self.data.samples, self.state.clock, self._take_snapshot()
+        numbers = range(clock.epochs, clock.epochs + most)
+        orders = (samples.order(self._shuffler(number)) for number in numbers)
+        try:
+            self._is_in_step = True
+            with np.errstate(all="ignore"):
+                size = min(self.batch_size, len(samples))
+                losses = self._runner.train_epochs(samples, orders, size)
+            if math.isfinite(sum(losses)) and before.have_stayed_finite():
+                clock.epochs, clock.batches, self._fallback = clock.epochs + len(losses), 0, None
+                self.history.loss.extend(losses)
+            else:
+                losses = []
+                before.restore()
+                self._take_snapshot()  # that one's clock is the network's now
+            self._is_in_step = False
+            return losses
+        except BaseException:
+            self._go_back(self._fallback.snapshot if self._fallback else before, is_failure=False)
+            raise
+
+    def _shuffler(self, epoch: int) -> "np.random.Generator | None":
+        order_matters = self.course[0] != 1 or self._runner.model.calls_python
+        return self.state.random(Stream.SHUFFLE, epoch) if self.shuffle and order_matters else None
 
     def _epoch(self, epoch: int, is_last: bool, progress: Progress) -> dict[str, float]:
         """An epoch that fails is undone, so a bad batch or a blow-up leaves no trace."""
@@ -210,11 +258,8 @@ class Fit:
         clock = self.state.clock
         if clock.course != self.course or (clock.batches and not resume.starts_anew(self.data)):
             clock.course, clock.batches, clock.loss = self.course, 0, 0.0
-        order_matters = self.course[0] != 1 or runner.model.calls_python
-        shuffles = self.shuffle and order_matters
-        random = self.state.random(Stream.SHUFFLE, clock.epochs) if shuffles else None
         to_skip, rows = clock.batches, 0
-        for piece in self.data.pieces(self.batch_size, random):
+        for piece in self.data.pieces(self.batch_size, self._shuffler(clock.epochs)):
             rows += len(piece.order)
             if to_skip:
                 skipped = min(to_skip, math.ceil(len(piece.order) / piece.batch_size))

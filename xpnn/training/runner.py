@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -101,8 +102,6 @@ class Runner:
         """
         samples, order, batch_size = piece
         self._spend_patience(math.inf)
-        optimizer = self._state.optimizer
-        update = Update(optimizer.rule, optimizer.clip_norm is not None, optimizer.l2 > 0)
         whole = len(order) - len(order) % batch_size
         clock = self._state.clock
         longest = _STEPS_A_RUN_IN_PYTHON if self.model.calls_python else len(order)
@@ -110,7 +109,7 @@ class Runner:
             if not batches.size:
                 continue
             rows, start = batches.shape[1], 0
-            with self._step(Layout.of(samples, rows, update), samples) as step:
+            with self._step(self._training_layout(samples, rows), samples) as step:
                 while start < len(batches):
                     indices = batches[start : start + min(step.capacity, longest, pause())]
                     clock.loss = clock.loss + rows * self._take_steps(step, indices)
@@ -118,6 +117,23 @@ class Runner:
                     on_steps(len(indices))
                     if is_lost(clock.loss):
                         return
+
+    def train_epochs(
+        self, samples: Samples, orders: Iterator[np.ndarray], batch_size: int
+    ) -> list[float]:
+        """As many epochs of equal batches as one run of steps holds. Returns the loss of each."""
+        batches = len(samples) // batch_size
+        with self._step(self._training_layout(samples, batch_size), samples) as step:
+            if not (taken := list(islice(orders, step.capacity // batches))):
+                return []
+            self._take_steps(step, np.concatenate(taken).reshape(-1, batch_size))
+            losses = step.losses[: len(taken) * batches].reshape(len(taken), -1)
+            return (batch_size * losses.sum(axis=1, dtype=np.float64) / len(samples)).tolist()
+
+    def _training_layout(self, samples: Samples, rows: int) -> Layout:
+        optimizer = self._state.optimizer
+        update = Update(optimizer.rule, optimizer.clip_norm is not None, optimizer.l2 > 0)
+        return Layout.of(samples, rows, update)
 
     def _take_steps(self, step: Step, indices: np.ndarray) -> Array:
         state, count = self._state, len(indices)
