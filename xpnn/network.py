@@ -31,6 +31,7 @@ from xpnn.training.history import History
 from xpnn.training.loop import Fit
 from xpnn.training.model import Model, calls_python, parameters_of
 from xpnn.training.runner import Runner
+from xpnn.training.scoring import Scorer
 from xpnn.training.serving import Server
 from xpnn.training.state import Stream, TrainingState, move
 
@@ -81,11 +82,12 @@ class Network:
         self._was_loaded = was_loaded
         self._runner: Runner | None = None
         self._server: Server | None = None
+        self._scorer: Scorer | None = None
         self._fitting = threading.Lock()
         self._fit: Fit | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        passing = ("_runner", "_server", "_fitting", "_fit")
+        passing = ("_runner", "_server", "_scorer", "_fitting", "_fit")
         return {k: v for k, v in self.__dict__.items() if k not in passing}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -130,7 +132,7 @@ class Network:
             raise RuntimeError("a network cannot change its device in the middle of fit")
         self._join_layers()
         self._settle_on(target, device == "auto")
-        self._runner = self._server = None
+        self._runner = self._server = self._scorer = None
         return self
 
     def _settle_on(self, device: str, is_auto: bool) -> None:
@@ -304,19 +306,31 @@ class Network:
         sample_weight: Any = None,
     ) -> float:
         """The mean loss, or else "accuracy", "r2" or your own `metric(y, predictions)`."""
+        if metric == "loss":
+            return self._mean_loss(x, y, sample_weight)
+        runner = self._current_runner()
+        name, function = resolve_metric(metric)
+        if sample_weight is not None:
+            raise ValueError(f"sample_weight applies to the loss only, not to {name}")
+        check = runner.model.check_inputs
+        with working_on(self._device):
+            feed = self._placed(make_feed(x, y, None, dtype=self._dtype, check=check, needs_y=True))
+            return inference.score(runner, feed, {name: function}, with_loss=False)[name]
+
+    def _mean_loss(self, x: Any, y: Any, sample_weight: Any) -> float:
+        scorer = self._scorer if sample_weight is None else None
+        if scorer is not None and (loss := scorer.answer(x, y, self.layers, self.loss)) is not None:
+            return loss
         runner = self._current_runner()
         with working_on(self._device):
-            if metric == "loss":
-                feed = self._feed_for_loss(runner.model, x, y, sample_weight)
-                return inference.score(runner, self._placed(feed), {}, with_loss=True)["loss"]
-            name, function = resolve_metric(metric)
-            if sample_weight is not None:
-                raise ValueError(f"sample_weight applies to the loss only, not to {name}")
-            check = runner.model.check_inputs
-            feed = make_feed(x, y, None, dtype=self._dtype, check=check, needs_y=True)
-            return inference.score(runner, self._placed(feed), {name: function}, with_loss=False)[
-                name
-            ]
+            feed = self._placed(self._feed_for_loss(runner.model, x, y, sample_weight))
+            loss = inference.score(runner, feed, {}, with_loss=True)["loss"]
+        is_plain = not (runner.model.calls_python or runner.model.restricts_input)
+        if self._device == "cpu" and runner.is_compiled and is_plain and sample_weight is None:
+            if scorer is None or scorer.runner is not runner:
+                scorer = self._scorer = Scorer(runner)
+            scorer.learn(x, y)
+        return loss
 
     def save(self, path: PathLike, *, training_state: bool = True) -> None:
         """Write one safetensors file, atomically, for `xpnn.load`.

@@ -160,6 +160,11 @@ class Runner:
             self._batch_sizes[x_shape] = max(1, min(rows, elements // widths))
         return self._batch_sizes[x_shape]
 
+    def padded(self, rows: int, x_shape: Shape) -> int:
+        """The rows of a batch for these. A user's layer may look across it, so sees no padding."""
+        most = self._inference_rows(x_shape)
+        return min(rows if self.model.calls_python else _rounded_up(rows), most)
+
     def infer(self, samples: Samples, order: np.ndarray, outputs: Array | None = None) -> float:
         """Fill `outputs`, if given. Returns the loss summed over the rows, or 0 with no y."""
         batch_size = self._inference_rows(samples.x_shape)
@@ -168,8 +173,7 @@ class Runner:
         total, done = 0.0, 0
         while done < len(order):
             real = min(batch_size, len(order) - done)
-            # A user's layer may look across the batch, so it is never shown padding.
-            rows = real if self.model.calls_python else min(_rounded_up(real), batch_size)
+            rows = self.padded(real, samples.x_shape)
             layout = Layout.of(samples, rows, keeps_outputs=outputs is not None)
             with self._step(layout, samples) as step:
                 while count := min((len(order) - done) // real, step.capacity):
