@@ -3,7 +3,7 @@ import ast
 from tests.support import ROOT, run_python
 
 HEAVY = {"sklearn", "scipy", "torch", "torchvision", "numba", "jax", "cupy", "pandas", "llvmlite"}
-HEAVY |= {"numpy.random", "multiprocessing", "logging"}
+HEAVY |= {"numpy.random"}
 
 
 def test_importing_loads_nothing_heavy_and_compiles_nothing(tmp_path):

@@ -1,7 +1,7 @@
 """The loss of a few rows at a time, where Python's overhead is most of the cost."""
 
 import math
-from collections import Counter
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,9 @@ import numpy as np
 from xpnn.data.samples import Samples
 from xpnn.layers.base import BaseLayer
 from xpnn.training.runner import Runner
+from xpnn.training.serving import Lanes
 from xpnn.training.step import Layout, Step
 
-_CALLS_BEFORE_RECORDING = 3
-_MOST_SHAPES = 8
 _MOST_BYTES = 1 << 16  # of x; copying more would cost what the checks do
 
 
@@ -52,15 +51,14 @@ class Scorer:
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self._calls: Counter[object] = Counter()
-        self._lanes: dict[object, _Lane] = {}
+        self._lanes: Lanes[_Lane] = Lanes()
 
     def answer(self, x: Any, y: Any, layers: list[BaseLayer], loss: object) -> float | None:
         """None for anything unusual, which the general path then deals with."""
         model, key = self.runner.model, _key(x, y)
         if loss is not model.loss or not model.is_untouched(layers):
             return None
-        lane = self._lanes.pop(key, None)  # out of other threads' reach while in use
+        lane = self._lanes.pop(key, None)
         if lane is None:
             return None
         result = lane.loss(x, y)
@@ -75,13 +73,10 @@ class Scorer:
             or not (x.dtype in (np.float32, np.float64) and y.dtype.kind in "biuf")
             or x.nbytes > _MOST_BYTES
             or self.runner.padded(len(x), x.shape[1:]) < len(x)
-            or (key not in self._calls and len(self._calls) >= _MOST_SHAPES)
         ):
             return
-        self._calls[key] += 1
-        if self._calls[key] >= _CALLS_BEFORE_RECORDING and key not in self._lanes:
-            self._lanes[key] = _Lane(self.runner, x, y)
+        self._lanes.count(key, lambda: _Lane(self.runner, x, y))
 
 
-def _key(x: Any, y: Any) -> object:
+def _key(x: Any, y: Any) -> Hashable:
     return (x.shape, x.dtype, y.shape, y.dtype) if type(x) is type(y) is np.ndarray else None

@@ -1,8 +1,8 @@
 """Predicting a few rows at a time, where Python's overhead is most of the cost."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,22 @@ from xpnn_kernels.formulas import arithmetic
 _MOST_WORK = 2_000_000  # multiply-adds; more is worth a second thread
 _CALLS_BEFORE_RECORDING = 3
 _MOST_SHAPES = 32
+
+
+Lane = TypeVar("Lane")
+
+
+class Lanes(dict[Hashable, Lane]):
+    """A recorded call for each shape that comes often. Pop one to keep other threads from it."""
+
+    def __init__(self) -> None:
+        self._calls: Counter[Hashable] = Counter()
+
+    def count(self, key: Hashable, record: Callable[[], Lane]) -> None:
+        if key in self._calls or len(self._calls) < _MOST_SHAPES:
+            self._calls[key] += 1
+            if self._calls[key] >= _CALLS_BEFORE_RECORDING and key not in self:
+                self[key] = record()
 
 
 class _Lane(NamedTuple):
@@ -59,15 +75,14 @@ class Server:
         self.model = model
         # Loaded now, so that no shape of input is the cause of a compilation.
         formula_kernel(trace(arithmetic.nan_unless_finite, (Operand(model.dtype, False),)))
-        self._calls: Counter[tuple[Shape, np.dtype]] = Counter()
-        self._lanes: dict[tuple[Shape, np.dtype], _Lane] = {}
+        self._lanes: Lanes[_Lane] = Lanes()
 
     def answer(self, x: Any, layers: list[BaseLayer]) -> Array | None:
         """None for anything unusual, which the general path then deals with."""
         if type(x) is not np.ndarray or not self.model.is_untouched(layers):
             return None
         key = x.shape, x.dtype
-        lane = self._lanes.pop(key, None)  # out of other threads' reach while in use
+        lane = self._lanes.pop(key, None)
         if lane is None:
             return None
         staged, run, faults, output, _ = lane
@@ -86,8 +101,4 @@ class Server:
             or len(x) * self.model.work(x.shape[1:]) > _MOST_WORK
         ):
             return
-        key = x.shape, x.dtype
-        if key in self._calls or len(self._calls) < _MOST_SHAPES:
-            self._calls[key] += 1
-            if self._calls[key] >= _CALLS_BEFORE_RECORDING and key not in self._lanes:
-                self._lanes[key] = _record(self.model, x, output.shape)
+        self._lanes.count((x.shape, x.dtype), lambda: _record(self.model, x, output.shape))
