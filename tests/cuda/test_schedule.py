@@ -150,7 +150,11 @@ def entries_of(workload):
     def stop(model, operations, compiled):
         raise Recorded(operations)
 
-    with mock.patch("xpnn.training.step._plan", stop), pytest.raises(Recorded) as caught:
+    with (
+        mock.patch("xpnn.training.step._plan", stop),
+        mock.patch("xpnn.training.model.host", lambda: mock.Mock(lanes=lambda _: 0)),  # as on a GPU
+        pytest.raises(Recorded) as caught,
+    ):
         XpnnTrainer(make_problem(workload), "cpu").train(1)
     tuning = stages.tuning_for(REAL)
     return schedule(lower(drop_unused(*caught.value.args), tuning), REAL, tuning.threads)
