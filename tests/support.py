@@ -230,7 +230,7 @@ class Rig:
         plan.run(self.ops.steps)
         for memory, fixed, before in self._fenced:
             assert memory[fixed].tobytes() == before, "an input or a fence was written"
-        for operation in self.ops.operations:
+        for operation in self.ops.operations + plan.operations:
             for buffer in (value.buffer for value in operation.writes):
                 if buffer.is_temporary and buffer.storage is not None:
                     buffer.storage.view(np.uint8).fill(0xFF)

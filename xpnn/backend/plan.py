@@ -7,6 +7,7 @@ from typing import Protocol
 from xpnn.backend.arena import allocate
 from xpnn.backend.arrays import Array
 from xpnn.backend.cpu.segment import CompiledSegment, has_kernel, useful_threads
+from xpnn.backend.cpu.widening import widen
 from xpnn.backend.fusion import drop_unused, fuse
 from xpnn.backend.lookups import regroup_lookups
 from xpnn.backend.operations import Gather, Operation, Source
@@ -73,7 +74,7 @@ class Plan(BasePlan):
 
     def __init__(self, operations: list[Operation], compiled: bool) -> None:
         operations = drop_unused(regroup_lookups(operations) if compiled else operations)
-        self.operations = fuse(operations) if compiled else operations
+        self.operations = widen(fuse(operations)) if compiled else operations
         super().__init__(operations, allocate(self.operations, reuses=compiled))
         self._useful_threads = useful_threads(operations) if compiled else 1
         self.can_use_threads = self._useful_threads > 1
