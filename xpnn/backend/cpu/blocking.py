@@ -28,11 +28,15 @@ LEAST_SHARED_VECTOR_WORK = 32768
 
 # Rough costs in cycles, only for comparing ways to split a product.
 LINE_FROM_ANOTHER_CORE = 8
+LINE_WRITTEN_BY_TWO_CORES = 100
 EXTRA_WAITS = 2000
 
 
-def grid(product: Product, parts: int) -> list[tuple[slice, slice]]:
-    """Split by rows, unless splitting columns too saves more traffic than its waits cost."""
+def grid(product: Product, parts: int, outputs: int = 1) -> list[tuple[slice, slice]]:
+    """Split by rows, unless splitting columns too saves more traffic than it costs.
+
+    `outputs` counts the arrays written. Where their rows are ragged, threads share cache lines.
+    """
     (rows, cols), depth = product.out.shape, product.depth
     size = product.out.dtype.itemsize
     line, lanes = CACHE_LINE // size, host().lanes(product.out.dtype)
@@ -43,7 +47,9 @@ def grid(product: Product, parts: int) -> list[tuple[slice, slice]]:
         arithmetic = depth * height * width / (2 * lanes)
         is_cached = product.repeats_b and depth * width <= B_BLOCK_BYTES // size and height >= 3
         traffic = depth * (height + (0 if is_cached else width)) / line * LINE_FROM_ANOTHER_CORE
-        return arithmetic + traffic + (EXTRA_WAITS if col_parts > 1 else 0)
+        shared_lines = 2 * height * outputs if cols % line else 0
+        splitting = EXTRA_WAITS + shared_lines * LINE_WRITTEN_BY_TWO_CORES
+        return arithmetic + traffic + (splitting if col_parts > 1 else 0)
 
     is_one_sample = rows == 1 or (depth == 1 and product.a.strides[-1] != 1)
     if is_one_sample and product.work < LEAST_SHARED_VECTOR_WORK:

@@ -83,7 +83,9 @@ def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: M
 def depth_share(product: Product, part: int, depth: slice, out: Tensor, memory: Memory) -> Share:
     """The part of the product's sum that comes from a slice of its depth."""
     a, b = Left.of(product.a, depth=depth, in_pairs=repays_rounding(product)), product.b[depth]
-    return Share(part, multiply(a, b, out, part, memory, whole=product), [a.touched, b], [out])
+    bias = None if depth.start else product.bias
+    reads = [a.touched, b] if bias is None else [a.touched, b, bias]
+    return Share(part, multiply(a, b, out, part, memory, bias, whole=product), reads, [out])
 
 
 def _is_rank_one_update(op: FusedMatmul) -> bool:
@@ -129,5 +131,7 @@ def product_shares(
         bfloat16_kernel(product.out.dtype)
     if isinstance(product, PatchMatmul):
         convolution_kernels(product.out.dtype)
-    cells = enumerate(grid(product, parts))
+    cells = enumerate(
+        grid(product, parts, len(op.epilogue.outputs) if isinstance(op, FusedMatmul) else 1)
+    )
     return [cell_share(op, part, *cell, memory, row_table) for part, cell in cells]

@@ -1,9 +1,9 @@
 """A run of operations as one compiled program."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from xpnn.backend.cpu.moves import (
     scatter_share,
     scatter_shares,
 )
+from xpnn.backend.cpu.partial_sums import PartialSums, splits_by_depth
 from xpnn.backend.cpu.products import cell_share, depth_share, product_shares
 from xpnn.backend.cpu.spatial import fold_shares, pool_shares
 from xpnn.backend.cpu.winograd import winograd_share, winograd_shares
@@ -29,7 +30,6 @@ from xpnn.backend.operations import (
     HostCall,
     Lookup,
     Map,
-    Matmul,
     Operation,
     Product,
     ScatterAdd,
@@ -37,10 +37,10 @@ from xpnn.backend.operations import (
     SumColumns,
 )
 from xpnn.backend.spatial import FoldMatmul, Pool, Unpool
-from xpnn.backend.tensor import Buffer, Tensor
+from xpnn.backend.tensor import Tensor
 from xpnn.backend.winograd import Winograd, WinogradGradient
 from xpnn_kernels.cpu.program import MAX_PARTS, Memory, Program, address_of
-from xpnn_kernels.cpu.records import CACHE_LINE, MATRIX, SPARSE
+from xpnn_kernels.cpu.records import MATRIX, SPARSE
 
 # With fewer multiply-adds than this in a step, a second thread costs more than it saves.
 WORK_FOR_TWO_THREADS = 800_000
@@ -80,8 +80,11 @@ class CompiledSegment:
         self._operations = operations  # they own the memory that the records point to
         self._is_whole_step = is_whole_step
         self._parts, self._memory = parts, Memory()
+        self._trained = {
+            v.buffer for op in operations for v in op.writes if not v.buffer.is_temporary
+        }
         self._slots: dict[Source, np.ndarray] = {}
-        self._unsummed: dict[Buffer, Matmul] = {}
+        self._sums = PartialSums(parts, self._memory, self._shares)
         self.phases = into_phases(self._stages(), parts)
         self.program = Program(
             self.phases, self._memory, sum(op.work for op in operations) >= _WORK_SURE_TO_GAIN
@@ -89,15 +92,14 @@ class CompiledSegment:
         self.run = self.program.run
 
     def _stages(self) -> Iterator[list[Share]]:
-        """Threads' partial sums are added up only when one is needed, so that they share a wait."""
         ready = self._input_stages() if self._is_whole_step else {}
         for operation in self._operations:
-            if any(value.buffer in self._unsummed for value in operation.reads):
-                yield from self._totals()
-            yield from ready.get(operation) or [self._shares(operation)]
-        yield from self._totals()
+            if self._sums.stand_before(operation):
+                yield from self._sums.finish()
+            yield ready[operation]() if operation in ready else self._shares(operation)
+        yield from self._sums.finish()
 
-    def _input_stages(self) -> dict[Operation, list[list[Share]]]:
+    def _input_stages(self) -> dict[Operation, Callable[[], list[Share]]]:
         """For the operations on the step's input, where they can do better together."""
         if first_layer := find_first_layer(self._operations, self._parts):
             return self._by_features(first_layer)
@@ -106,8 +108,8 @@ class CompiledSegment:
         gather, reader = pair
         table = address_of(self._memory.allocate(gather.out.shape[0], np.int64))
         return {
-            gather: [self._gather_shares(gather, table)],
-            reader: [product_shares(reader, self._parts, self._memory, table)],
+            gather: partial(self._gather_shares, gather, table),
+            reader: partial(product_shares, reader, self._parts, self._memory, table),
         }
 
     def _gather_shares(self, op: Gather, row_table: int = 0) -> list[Share]:
@@ -116,38 +118,40 @@ class CompiledSegment:
             for part, rows in enumerate(split(op.out.shape[0], self._parts))
         ]
 
-    def _by_features(self, layer: FirstLayer) -> dict[Operation, list[list[Share]]]:
-        """Each thread multiplies its own features; then each adds up its own rows of the batch."""
-        memory, product = self._memory, product_of(layer.forward)
-        out, (height, width) = product.out, product.out.shape
-        stages: dict[Operation, list[list[Share]]] = defaultdict(lambda: [[]])
-        for part, features, sums in self._pieces_of_sum(product.depth, out):
-            count = features.stop - features.start
-            slabs = [
-                Tensor.of(memory.allocate(height * count, out.dtype)).reshape(height, count)
-                for _ in layer.preparation
-            ]
-            for whole, op in share_of(layer, features, slabs, sums).items():
-                rows, cols = (slice(0, size) for size in op.writes[0].shape)
-                if isinstance(op, Gather):
-                    share = gather_share(op, self._slot(op), part, rows, memory, features.start)
-                elif isinstance(op, Map):
-                    share = map_share(op, part, rows, cols, memory)
-                else:
-                    assert isinstance(op, Product | FusedMatmul)
-                    share = cell_share(op, part, rows, cols, memory)
-                stages[whole][0].append(share)
+    def _by_features(self, layer: FirstLayer) -> dict[Operation, Callable[[], list[Share]]]:
+        """Each thread gathers, multiplies and updates its own features."""
+        memory, (rows, depth) = self._memory, product_of(layer.forward).a.shape
+        slices, out = split(depth, self._parts), product_of(layer.forward).out
 
-        total = self._unsummed.pop(out.buffer)
-        spans = (
-            slice(rows.start * width, rows.stop * width) for rows in split(height, self._parts)
-        )
-        stages[layer.forward].append(
-            [cell_share(total, part, slice(0, 1), span, memory) for part, span in enumerate(spans)]
-        )
-        if isinstance(layer.forward, FusedMatmul):
-            stages[layer.forward].append(self._shares(layer.forward.epilogue))
-        return stages
+        def slab(features: slice) -> Tensor:
+            elements = rows * (features.stop - features.start)
+            return Tensor.of(memory.allocate(elements, out.dtype)).reshape(rows, -1)
+
+        slabs = [[slab(features) for _ in layer.preparation] for features in slices]
+
+        def shares(whole: Operation) -> list[Share]:
+            is_forward = whole is layer.forward
+            sums = self._sums.places(out, len(slices)) if is_forward else [out] * len(slices)
+            if is_forward and isinstance(whole, FusedMatmul):
+                self._sums.then(whole.epilogue)
+            return [
+                self._whole_share(
+                    share_of(layer, features, slabs[part], sums[part])[whole], part, features.start
+                )
+                for part, features in enumerate(slices)
+            ]
+
+        every = *layer.preparation, layer.forward, layer.gradient
+        return {whole: partial(shares, whole) for whole in every}
+
+    def _whole_share(self, op: Operation, part: int, first_col: int) -> Share:
+        rows, cols = (slice(0, size) for size in op.writes[0].shape)
+        if isinstance(op, Gather):
+            return gather_share(op, self._slot(op), part, rows, self._memory, first_col)
+        if isinstance(op, Map):
+            return map_share(op, part, rows, cols, self._memory)
+        assert isinstance(op, Product | FusedMatmul)
+        return cell_share(op, part, rows, cols, self._memory)
 
     def _slot(self, op: Gather) -> int:
         """The address at which `rebind` describes the gather's data."""
@@ -157,29 +161,15 @@ class CompiledSegment:
             )
         return address_of(self._slots[op.source])
 
-    def _totals(self) -> Iterator[list[Share]]:
-        while self._unsummed:
-            yield product_shares(self._unsummed.popitem()[1], self._parts, self._memory)
-
-    def _partial_sums(self, out: Tensor, count: int) -> list[Tensor]:
-        """Somewhere to put each of `count` parts of `out`."""
-        if count == 1:
-            return [out]
-        stride = out.size + -out.size % (CACHE_LINE // out.dtype.itemsize)
-        sums = Tensor.of(self._memory.allocate(count * stride, out.dtype)).reshape(count, stride)
-        ones = self._memory.allocate(count, out.dtype)
-        ones.fill(1)
-        self._unsummed[out.buffer] = Matmul(
-            Tensor.of(ones[None]), sums[:, : out.size], None, out.reshape(1, -1)
-        )
-        return [sums[part, : out.size].reshape(*out.shape) for part in range(count)]
-
-    def _pieces_of_sum(self, terms: int, out: Tensor) -> list[tuple[int, slice, Tensor]]:
-        """Each thread, its terms, and where it puts their sum."""
-        slices = split(terms, self._parts)
-        return list(
-            zip(range(len(slices)), slices, self._partial_sums(out, len(slices)), strict=True)
-        )
+    def _product_shares(self, op: Product | FusedMatmul) -> list[Share]:
+        product = product_of(op)
+        is_trained = product.b.buffer in self._trained
+        if self._parts == 1 or not (is_deep(product) or splits_by_depth(product, is_trained)):
+            return product_shares(op, self._parts, self._memory)
+        pieces = self._sums.pieces(product.depth, product.out)
+        if isinstance(op, FusedMatmul):
+            self._sums.then(op.epilogue)
+        return [depth_share(product, *piece, self._memory) for piece in pieces]
 
     def _shares(self, op: Operation) -> list[Share]:
         parts, memory = self._parts, self._memory
@@ -191,7 +181,7 @@ class CompiledSegment:
         if isinstance(op, SumColumns):
             each = math.ceil(op.shape[0] / (parts * _LONGEST_SUM))
             slices, cols = split(op.shape[0], parts * each), slice(0, op.shape[1])
-            sums = zip(*(self._partial_sums(out, len(slices)) for out in op.outputs), strict=True)
+            sums = zip(*(self._sums.places(out, len(slices)) for out in op.outputs), strict=True)
             return [
                 map_share(replace(op, outputs=outputs), piece // each, rows, cols, memory)
                 for piece, (rows, outputs) in enumerate(zip(slices, sums, strict=True))
@@ -199,21 +189,17 @@ class CompiledSegment:
         if isinstance(op, ScatterAdd) and 2 * parts * op.out.size <= op.rows.size:
             return [
                 scatter_share(ScatterAdd(op.rows[some], op.tokens[some], out), part, memory)
-                for part, some, out in self._pieces_of_sum(op.rows.shape[0], op.out)
+                for part, some, out in self._sums.pieces(op.rows.shape[0], op.out)
             ]
         if isinstance(op, WinogradGradient):
             return [
                 winograd_share(
                     replace(op, images=op.images[some], error=op.error[some], out=out), part, memory
                 )
-                for part, some, out in self._pieces_of_sum(op.images.shape[0], op.out)
-            ]
-        if isinstance(op, Product) and is_deep(op):
-            return [
-                depth_share(op, *piece, memory) for piece in self._pieces_of_sum(op.depth, op.out)
+                for part, some, out in self._sums.pieces(op.images.shape[0], op.out)
             ]
         if isinstance(op, Product | FusedMatmul):
-            return product_shares(op, parts, memory)
+            return self._product_shares(op)
         return LOWERINGS[type(op)](op, parts, memory)
 
     def rebind(self) -> None:
