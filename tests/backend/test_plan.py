@@ -1,6 +1,7 @@
 """Whole steps: the compiled plan against the reference operations, and what a step allocates."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -62,14 +63,31 @@ def test_compiled_training_equals_the_reference(
 
 
 @pytest.mark.parametrize("parts", [2, 3, 5])
-@pytest.mark.parametrize(("sizes", "batch_size"), [((40, 129, 70, 7), 33), ((300, 520, 5), 4)])
+@pytest.mark.parametrize(
+    ("sizes", "batch_size"),
+    [
+        ((40, 129, 70, 7), 33),
+        ((300, 520, 5), 4),
+        ((9, 200, 130, 130, 3), 7),
+        ((20, 130, 130, 130, 2), 400),
+    ],
+)
 def test_many_steps_on_many_threads_have_no_race(parts, sizes, batch_size):
-    x, y = regression(400, sizes[0], sizes[-1])
-    alone, together = mlp(*sizes, dropout=0.2), mlp(*sizes, dropout=0.2)
-    for net, count in ((alone, 1), (together, parts)):
-        with in_parts(count):
-            fit(net, x, y, 5, batch_size)
-    assert_same_weights(together, alone)
+    """A team gives the bits of one thread doing its parts in turn. Parts only reorder the sums."""
+
+    def trained(count, together):
+        net = mlp(*sizes, dropout=0.2, dtype="float64")
+        staffing = mock.Mock(together=together, cut=lambda steps: steps)
+        with (
+            in_parts(count),
+            mock.patch("xpnn_kernels.cpu.program.Staffing", return_value=staffing),
+        ):
+            fit(net, *regression(400, sizes[0], sizes[-1]), 5, batch_size)
+        return net
+
+    team = trained(parts, together=True)
+    assert_same_weights(team, trained(parts, together=False))
+    assert_close(weights_of(team), weights_of(trained(1, together=False)), "float64", roundings=1e4)
 
 
 @pytest.mark.parametrize("parts", [1, 3])

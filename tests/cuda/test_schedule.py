@@ -150,9 +150,10 @@ def entries_of(workload):
     def stop(model, operations, compiled):
         raise Recorded(operations)
 
+    no_vectors = mock.Mock(lanes=lambda _: 0)  # so that it records as it does for a GPU
     with (
         mock.patch("xpnn.training.step._plan", stop),
-        mock.patch("xpnn.training.model.host", lambda: mock.Mock(lanes=lambda _: 0)),  # as on a GPU
+        mock.patch("xpnn.training.model.host", return_value=no_vectors),
         pytest.raises(Recorded) as caught,
     ):
         XpnnTrainer(make_problem(workload), "cpu").train(1)
