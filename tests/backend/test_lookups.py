@@ -43,3 +43,10 @@ def products_work(rows):
 
 def test_the_products_do_not_grow_with_the_tokens():
     assert products_work(1) < products_work(20) == products_work(200)
+
+
+@pytest.mark.parametrize("counts", [(40, 9), (9, 40), (9, 9), (9, 300)], ids=str)
+def test_two_tables_that_share_their_tokens(torch, counts):
+    paths = ([Embedding(count, 7), FCLayer(7, 70)] for count in counts)
+    x = np.random.default_rng(0).integers(9, size=(13, 17))
+    check_compiled(torch, [Residual(*paths)], x, "float64", parts=2)

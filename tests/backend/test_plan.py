@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from tests.support import (
     ACTIVATIONS,
@@ -145,3 +146,18 @@ def test_the_data_set_is_never_copied(source, order):
         net.predict(x)
 
     assert peak_bytes(work) < x.nbytes / 4
+
+
+@pytest.mark.parametrize("batch_size", [8, 300])
+@pytest.mark.parametrize(
+    "form",
+    [sparse.csr_array, np.asfortranarray, lambda x: x.astype("f2"), lambda x: x.astype(">f4")],
+    ids=["sparse", "columns", "halves", "big-endian"],
+)
+def test_threads_give_the_same_bits_for_any_form_of_the_data(form, batch_size):
+    x, y = (array.astype("f2").astype("f4") for array in regression(600, 400, 5))
+    nets = [mlp(400, 128, 5, activation="relu") for _ in range(2)]
+    with in_parts(2):
+        for net, data in zip(nets, (x, form(x)), strict=True):
+            fit(net, data, y, 1, batch_size)
+    assert_same_weights(*nets)

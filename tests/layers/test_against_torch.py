@@ -4,10 +4,11 @@ from random import Random
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import xpnn
 from tests.layers.twins import check_alone, check_compiled, scrambled
-from tests.support import DeclaredDense, Spy, both_dtypes, normal
+from tests.support import DeclaredDense, Spy, assert_close, both_dtypes, normal
 from xpnn import ActivationLayer, BatchNorm, Conv2D, FCLayer, LayerNorm, Residual
 
 SIZES = (1, 2, 3, 5, 7, 16, 19, 33)
@@ -194,3 +195,16 @@ def test_a_tied_maximum_gives_its_gradient_to_one_pixel(torch, stride):
     x = normal(3, 19, 7, 6).round()
     check_alone(torch, xpnn.MaxPool2D(3, stride), x)
     check_compiled(torch, [xpnn.MaxPool2D(3, stride)], x, "float32", parts=1)
+
+
+@both_dtypes
+@pytest.mark.parametrize("padding", [0, 1, 3])
+def test_a_blank_background_is_exactly_the_bias(torch, dtype, padding):
+    """With a bias of zero, a ReLU's gradient there would follow the sign of any rounding."""
+    x = normal(6, 24, 21, 22) * (np.random.default_rng(0).random((6, 1, 21, 22)) < 0.05)
+    net = xpnn.Network([layer := Conv2D(24, 9, 3, padding=padding)], dtype=dtype, seed=0)
+    layer.bias[0] = 1
+    arrays = (torch.tensor(array, dtype=torch.float64) for array in (x, layer.weights, layer.bias))
+    expected = torch.nn.functional.conv2d(*arrays, padding=padding).numpy()
+    assert_array_equal(net.predict(x) == 0, expected == 0)
+    assert_close(net.predict(x), expected, dtype)

@@ -131,3 +131,12 @@ def test_repeated_small_calls_see_an_edit_inside_a_block(path, edit):
         net.predict(x)
     getattr(inner, path).append(extra) if edit == "append" else getattr(inner, path).pop()
     assert_close(net.predict(x), 2 * x + np.tanh(x) if edit == "append" else 3 * x, "float64")
+
+
+def test_repeated_small_calls_see_a_layer_move_to_the_shortcut():
+    block, x = Residual([ActivationLayer("relu"), ActivationLayer("tanh")]), normal(3, 4)
+    net = Network([block], dtype="float64")
+    for _ in range(5):
+        net.predict(x)
+    block.shortcut.append(block.layers.pop())
+    assert_close(net.predict(x), np.maximum(x, 0) + np.tanh(x), "float64")

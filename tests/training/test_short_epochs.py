@@ -1,10 +1,13 @@
 """Short epochs run several at a time, with the results that they give one by one."""
 
+import itertools
+import sys
+
 import numpy as np
 import pytest
 
 import xpnn
-from tests.support import assert_same_weights, both_dtypes
+from tests.support import assert_same_weights, both_dtypes, mlp, regression
 from xpnn.training.runner import Runner
 
 X, Y = np.random.default_rng(0).normal(size=(2, 24, 3))
@@ -61,3 +64,35 @@ def test_ctrl_c_leaves_a_training_that_can_go_on(monkeypatch):
     options = {"batch_size": 1, "until_epoch": 300, "verbose": False}
     assert net.fit(X, Y, **options).loss == whole.fit(X, Y, **options).loss
     assert_same_weights(net, whole)
+
+
+def test_ctrl_c_at_any_line_of_an_epoch_loses_no_history():
+    def train(net):
+        return net.fit(*regression(64), batch_size=16, until_epoch=8, verbose=False).loss
+
+    def interrupted(net, line):
+        lines = itertools.count()
+
+        def trace(frame, event, _):
+            if event == "line" and next(lines) == line:
+                raise KeyboardInterrupt
+            return (
+                trace if frame.f_code.co_name in ("_epochs", "_epoch", "_joined_epochs") else None
+            )
+
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            with np.errstate():  # which puts back any state that a cut-off block leaves
+                train(net)
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.settrace(before)
+        return False
+
+    expected, line = train(mlp()), 0
+    while interrupted(net := mlp(), line):
+        assert train(net) == expected, line
+        line += 1
+    assert line > 50

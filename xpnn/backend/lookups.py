@@ -33,7 +33,8 @@ class _Regrouping:
 
     def instead_of(self, op: Operation) -> list[Operation]:
         if isinstance(op, ScatterAdd) and op.tokens == self._tokens:
-            if product := self._from_errors.get(op.rows):
+            product = self._from_errors.get(op.rows)
+            if product and op.out.shape[0] == self._table.shape[0]:  # two tables may share tokens
                 return [replace(product, a=self._sums[product.a], out=op.out)]
         elif isinstance(op, Matmul):
             if op.a == self._rows:

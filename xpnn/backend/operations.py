@@ -161,8 +161,17 @@ class Product(Operation):
             out += array(self.bias)
 
 
+@dataclass(eq=False)
 class Matmul(Product):
     """Of two matrices, each contiguous along one axis."""
+
+    def __post_init__(self) -> None:
+        # Kernels trust this.
+        assert (self.a.shape[0], *self.b.shape) == (
+            self.out.shape[0],
+            self.depth,
+            self.out.shape[1],
+        )
 
 
 class BatchedMatmul(Product):

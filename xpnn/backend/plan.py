@@ -84,10 +84,11 @@ class Plan(BasePlan):
     def prepare(self, data: dict[Source, Array], thread_limit: int) -> None:
         threads = min(thread_limit, self._useful_threads)
         if threads != self._threads:
-            kinds = groupby(self.operations, lambda op: self._compiled and has_kernel(op))
-            runs = [(compiled, list(run)) for compiled, run in kinds]
+            runs = groupby(self.operations, lambda op: self._compiled and has_kernel(op))
             self._segments = [
-                CompiledSegment(run, threads, len(runs) == 1) if compiled else ReferenceSegment(run)
+                CompiledSegment(list(run), threads, self.operations)
+                if compiled
+                else ReferenceSegment(list(run))
                 for compiled, run in runs
             ]
             self._threads = threads

@@ -86,6 +86,8 @@ class Fit:
             self._epochs()
         except BaseException:
             state.clock.loss = float(state.clock.loss)
+            for curve in history.curves.values():  # an epoch may be undone at its very end
+                del curve[state.clock.epochs - self.epochs_before_history :]
             state.run = earlier if state.clock.steps == first_step else resume.record(self)
             raise
         self.has_ended = True
@@ -126,8 +128,6 @@ class Fit:
                     continue
                 epoch += 1
                 scores = self._epoch(epoch, epoch == last, progress)
-                for name, value in scores.items():
-                    self.history[name].append(value)
                 progress.on_epoch(epoch, scores)
                 for callback in self.callbacks:
                     answer = callback.on_epoch_end(self.net, self.history)
@@ -204,6 +204,8 @@ class Fit:
             if settles:
                 self._fallback = None
             scores = {"loss": loss, **self._scores(runner)}
+            for name, value in scores.items():
+                self.history[name].append(value)
             clock.epochs, clock.batches, clock.loss = clock.epochs + 1, 0, 0.0
             self._is_in_step = False
             return scores

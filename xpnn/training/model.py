@@ -59,7 +59,7 @@ class Model:
         self._surveys: dict[Shape, _Survey] = {}
         self._revision = revision.current
         self._blocks = [
-            (layer, layer.sublayers) for layer in walk(layers) if isinstance(layer, Residual)
+            (layer, layer.fixed_settings()) for layer in walk(layers) if isinstance(layer, Residual)
         ]
         self._recorded_from = self._snapshot(self.layers)
         # Holding the arrays keeps their ids from being reused.
@@ -76,7 +76,9 @@ class Model:
         """A quick look, which does for built-in layers. False may be a false alarm."""
         if self._revision is not revision.current or layers != self.layers:
             return False
-        return not self._blocks or all(block.sublayers == inner for block, inner in self._blocks)
+        return not self._blocks or all(
+            block.fixed_settings() == inner for block, inner in self._blocks
+        )
 
     def describes(self, layers: Sequence[BaseLayer], loss: Loss | None) -> bool:
         if loss is not self.loss:
@@ -138,11 +140,13 @@ class Model:
         flattens = any(isinstance(layer, Flatten) for layer in self.layers)
         return (1, *last) if is_squeezed and not flattens else last
 
-    def forward(self, ops: Recorder, x: Value) -> tuple[list[Value], list[Backward]]:
+    def forward(
+        self, ops: Recorder, x: Value, compiled: bool = True
+    ) -> tuple[list[Value], list[Backward]]:
         """The input and each layer's output, and each layer's way back."""
         ops.checked_input = x
         ops.may_round = self.device == "cpu" and cpu_rounds(self.precision, self.dtype)
-        ops.lanes = host().lanes(self.dtype) if self.device == "cpu" else 0
+        ops.lanes = host().lanes(self.dtype) if compiled and self.device == "cpu" else 0
         return record_chain(ops, self.layers, x)
 
     def record_faults(self, ops: Recorder, values: list[Value]) -> Array:

@@ -63,7 +63,7 @@ def _record(model: Model, like: np.ndarray, output_shape: Shape) -> _Lane:
     ops.copy(values[-1], ops.view(output).reshape(*values[-1].shape))
     operations = fuse(drop_unused(ops.operations))
     allocate(operations, reuses=True)
-    segment = CompiledSegment(operations, parts=1, is_whole_step=True)
+    segment = CompiledSegment(operations, parts=1, step=operations)
     segment.rebind()
     return _Lane(staged, segment.program.run_once, faults.reshape(-1).data, output, segment)
 

@@ -116,7 +116,7 @@ class Step:
         self._sources = [Source(*column) for column in layout.columns]
         x, *targets = (ops.gather(source, indices) for source in self._sources)
         x = x.reshape(x.shape[0], *model.input_shape(layout.x_shape))
-        values, backwards = model.forward(ops, x)
+        values, backwards = model.forward(ops, x, compiled)
         if layout.checks_x:
             self.faults = model.record_faults(ops, values)
         if layout.keeps_outputs:

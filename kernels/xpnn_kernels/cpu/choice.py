@@ -16,7 +16,7 @@ choice_at = record_reader(CHOICE)
 
 
 def choose(dtype: np.dtype) -> Callable[[int, int], None]:
-    """Takes a `CHOICE`, and judges from a few runs of a. Either call gives the same bits."""
+    """Takes a `CHOICE`, and samples a. For a finite b, both calls give the same bits."""
     size, lanes, nonzero_bits = dtype.itemsize, host().lanes(dtype), skipping.bit_reader(dtype)
 
     def run(record: int, step: int) -> None:

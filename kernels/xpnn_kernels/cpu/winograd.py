@@ -11,9 +11,11 @@ import numpy as np
 from llvmlite import ir
 
 from xpnn_kernels.cpu.compiler import helper
-from xpnn_kernels.cpu.machine import instruction, record_reader, run_kernel
+from xpnn_kernels.cpu.machine import instruction, record_reader, run_kernel, scalar_reader
 from xpnn_kernels.cpu.matmul import matmul_at
-from xpnn_kernels.cpu.records import WINOGRAD
+from xpnn_kernels.cpu.records import MASK_BITS, WINOGRAD
+from xpnn_kernels.cpu.runs import run_mover
+from xpnn_kernels.cpu.skipping import bit_reader
 from xpnn_kernels.cpu.vectors import I64, Vectors
 from xpnn_kernels.formulas.winograd import INPUTS, OUTPUTS, PAIRS, PLANES, SIDE, STEP
 
@@ -119,11 +121,48 @@ def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
     return move_tiles
 
 
+def _blank_restorer(dtype: np.dtype) -> Any:
+    """Makes a function that sets each output whose patch is all zeros to exactly the bias.
+
+    Rounding leaves noise from the rest of the tile there. If the bias is zero, as it is at first, a
+    ReLU would go by the sign of that noise.
+    """
+    size, read = dtype.itemsize, scalar_reader(dtype)
+    nonzero_bits, copy_run = bit_reader(dtype), run_mover(dtype, adds=False)
+
+    @helper
+    def is_blank(tiled: Any, image: int, y: int, x: int) -> bool:
+        first = max(x, 0)
+        length = (min(x + 3, tiled.width) - first) * tiled.channels
+        for row in range(max(y, 0), min(y + 3, tiled.height)):
+            start = ((image * tiled.height + row) * tiled.width + first) * tiled.channels
+            for k in range(0, length, MASK_BITS):
+                if nonzero_bits(tiled.images + (start + k) * size, length - k):
+                    return False
+        return True
+
+    @helper
+    def restore_blanks(args: Any) -> None:
+        inputs, outputs, zeros = args.inputs, args.outputs, 0
+        for channel in range(outputs.channels):
+            zeros += read(args.bias + channel * size) == 0
+        pixel = outputs.images
+        for image in range(args.tiles // (args.down * args.across) if zeros else 0):
+            for y in range(outputs.height):
+                for x in range(outputs.width):
+                    if is_blank(inputs, image, y - inputs.top, x - inputs.left):
+                        copy_run(outputs.channels, args.bias, pixel)
+                    pixel += outputs.channels * size
+
+    return restore_blanks
+
+
 def winograd(dtype: np.dtype) -> Callable[[int, int], None]:
     """The convolution, or else the gradient of its changed kernels. Takes a `WINOGRAD`."""
     take_inputs = _tile_mover(dtype, INPUTS, into_planes=True)
     take_errors = _tile_mover(dtype, OUTPUTS.T, into_planes=True)
     give_outputs = _tile_mover(dtype, OUTPUTS, into_planes=False)
+    restore_blanks = _blank_restorer(dtype)
 
     def run(record: int, step: int) -> None:
         args = winograd_at(record)
@@ -141,5 +180,7 @@ def winograd(dtype: np.dtype) -> Callable[[int, int], None]:
             if not args.is_gradient:
                 give_outputs(args, args.outputs, first, count)
             first += count
+        if args.bias and args.bias != args.zeros:
+            restore_blanks(args)
 
     return run

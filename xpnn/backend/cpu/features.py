@@ -25,12 +25,13 @@ class FirstLayer(NamedTuple):
     preparation: list[Gather | Map]
     forward: Matmul | FusedMatmul
     gradient: Matmul | FusedMatmul
+    is_sparse: bool
 
 
 def find_first_layer(operations: list[Operation], parts: int) -> FirstLayer | None:
     """Where it is worth splitting by features."""
     gather = operations[0]
-    if parts == 1 or not isinstance(gather, Gather) or gather.source.is_sparse:
+    if parts == 1 or not isinstance(gather, Gather):
         return None
     preparation: list[Gather | Map] = [gather]
     while True:
@@ -49,7 +50,8 @@ def find_first_layer(operations: list[Operation], parts: int) -> FirstLayer | No
         and depth >= max(rows, 2 * product.out.shape[1], _LEAST_FEATURES_EACH * parts)
         and product.b.size >= _LEAST_WEIGHTS
     )
-    return FirstLayer(preparation, forward, gradient) if is_worth_it else None
+    layer = FirstLayer(preparation, forward, gradient, gather.source.is_sparse)
+    return layer if is_worth_it else None
 
 
 def _narrowed(op: Map, rows: slice, cols: slice, own: dict[Tensor, Tensor]) -> Map:

@@ -76,13 +76,13 @@ LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
 
 
 class CompiledSegment:
-    def __init__(self, operations: list[Operation], parts: int, is_whole_step: bool) -> None:
+    def __init__(self, operations: list[Operation], parts: int, step: list[Operation]) -> None:
+        """`step` is all of the step's operations, of which these are a run."""
         self._operations = operations  # they own the memory that the records point to
-        self._is_whole_step = is_whole_step
+        self._is_whole_step = len(operations) == len(step)
+        self._first_layer = find_first_layer(step, parts)
         self._parts, self._memory = parts, Memory()
-        self._trained = {
-            v.buffer for op in operations for v in op.writes if not v.buffer.is_temporary
-        }
+        self._trained = {v.buffer for op in step for v in op.writes if not v.buffer.is_temporary}
         self._slots: dict[Source, np.ndarray] = {}
         self._sums = PartialSums(parts, self._memory, self._shares)
         self.phases = into_phases(self._stages(), parts)
@@ -101,8 +101,8 @@ class CompiledSegment:
 
     def _input_stages(self) -> dict[Operation, Callable[[], list[Share]]]:
         """For the operations on the step's input, where they can do better together."""
-        if first_layer := find_first_layer(self._operations, self._parts):
-            return self._by_features(first_layer)
+        if (layer := self._first_layer) and not layer.is_sparse:
+            return self._by_features(layer)
         if not (pair := find_sole_reader(self._operations)):
             return {}
         gather, reader = pair
@@ -163,8 +163,15 @@ class CompiledSegment:
 
     def _product_shares(self, op: Product | FusedMatmul) -> list[Share]:
         product = product_of(op)
-        is_trained = product.b.buffer in self._trained
-        if self._parts == 1 or not (is_deep(product) or splits_by_depth(product, is_trained)):
+        if (layer := self._first_layer) and op in (layer.forward, layer.gradient):
+            by_depth = (
+                op is layer.forward
+            )  # the sums of `_by_features`, for data that it cannot read
+        else:
+            by_depth = is_deep(product) or splits_by_depth(
+                product, product.b.buffer in self._trained
+            )
+        if self._parts == 1 or not by_depth:
             return product_shares(op, self._parts, self._memory)
         pieces = self._sums.pieces(product.depth, product.out)
         if isinstance(op, FusedMatmul):
