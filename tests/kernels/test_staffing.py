@@ -39,3 +39,10 @@ def test_trying_the_slower_way_takes_a_small_part_of_a_long_run(starts_together)
             staffing.note(steps, steps * pace, steps * pace)
             left, total = left - steps, total + steps * pace
     assert total < 1.01 * 5
+
+
+def test_a_team_that_lost_narrowly_is_soon_tried_again():
+    """BLAS's threads spin for a tenth of a second after a user's own NumPy call."""
+    staffing = Staffing(together=False)
+    total_time(staffing, 100, 0.0011, 0.001)
+    assert total_time(staffing, 500, 0.0005, 0.001) < 1.35 * 500 * 0.0005

@@ -7,7 +7,7 @@ _WINDOW_SECONDS = {True: 0.02, False: 0.004}
 _SHORTEST_WINDOW_SECONDS = 0.002
 _FIRST_TRIAL_SECONDS = 0.04
 _LONGEST_WAIT_SECONDS = 4.0
-_WINDOWS_BETWEEN_TRIALS = 25
+_SHARE_FOR_TRIALS = 0.04
 _MARGIN = 0.95
 _CLEAR_LOSS = 1.3
 _CROWDED = 0.8
@@ -57,7 +57,8 @@ class Staffing:
             self._interval = self._until_trial = _FIRST_TRIAL_SECONDS
         elif was_trial:
             longer = min(2 * self._interval, _LONGEST_WAIT_SECONDS)
-            self._interval = self._until_trial = max(longer, _WINDOWS_BETWEEN_TRIALS * window)
+            lost = window - self._steps * self._pace[choice]
+            self._interval = self._until_trial = max(longer, lost / _SHARE_FOR_TRIALS)
         else:
             is_untried = self._pace[False] == math.inf
             self._until_trial = 0 if is_crowded and is_untried else self._until_trial - window
