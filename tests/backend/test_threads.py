@@ -108,14 +108,3 @@ def test_the_callers_subnormal_numbers_survive_training():
     fit(mlp(), *regression())
     smallest = np.array([1], np.int32).view(np.float32)
     assert (smallest * np.float32(2)).view(np.int32) == 2
-
-
-@needs_affinity
-def test_a_helper_is_kept_off_one_core_and_the_caller_is_left_alone(helpers, monkeypatch):
-    cores, calls = os.sched_getaffinity(0), []
-    monkeypatch.setattr(os, "sched_setaffinity", lambda *arguments: calls.append(arguments))
-    assert helpers() == len(calls)
-    for thread, allowed in calls:
-        assert thread not in (0, threading.get_native_id())
-        assert allowed < cores
-        assert len(allowed) == len(cores) - 1

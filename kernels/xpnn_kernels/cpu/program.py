@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Hashable, Sequence
@@ -95,14 +94,6 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's helpers
     os.register_at_fork(after_in_child=lambda: _mailboxes.view(np.uint8).fill(0))
 
 
-def _keep_off_this_core(helper: threading.Thread) -> None:
-    """Linux often starts a thread on its parent's core, and leaves it there for tens of ms."""
-    if sys.platform == "linux" and helper.native_id:
-        others = os.sched_getaffinity(0) - {ctypes.pythonapi.sched_getcpu()}
-        with contextlib.suppress(OSError):  # there is no other core, or the helper has left
-            os.sched_setaffinity(helper.native_id, others)
-
-
 def _span(first: int, steps: int) -> int:
     return first << 32 | first + steps - 1
 
@@ -153,9 +144,7 @@ class Program:
         for part in range(1, self.parts):
             if not _staffed[part]:
                 mailbox = address_of(_mailboxes[part:])
-                helper = threading.Thread(
-                    target=self._serve, args=(mailbox, part), name="xpnn", daemon=True
-                )
                 with contextlib.suppress(RuntimeError):  # no thread to be had: its part gets done
-                    helper.start()
-                    _keep_off_this_core(helper)
+                    threading.Thread(
+                        target=self._serve, args=(mailbox, part), name="xpnn", daemon=True
+                    ).start()
