@@ -15,6 +15,9 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}
 helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 """Marks a function that only kernels call."""
 
+large_helper = numba.njit(inline="always", **_OPTIONS)
+"""For one with a single caller. Numba would compile its code again for each function above it."""
+
 
 def object_code(function: Callable[[Any, Any], None], symbol: str) -> bytes:
     """Compile `function(record_address, step)` as the C function `symbol`."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpnn_kernels.cpu import bfloat16, skipping, tiles
-from xpnn_kernels.cpu.compiler import helper
+from xpnn_kernels.cpu.compiler import helper, large_helper
 from xpnn_kernels.cpu.machine import read_integer, record_reader, run_kernel
 from xpnn_kernels.cpu.records import (
     BLOCK_ROWS,
@@ -86,7 +86,7 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
             return left * lanes
         return even_share(left, SKIPPING_VECTORS if args.masks else tile_vectors) * lanes
 
-    @helper
+    @large_helper
     def pack_b(args: Any, corner: int, depth: int, cols: int) -> None:
         b, col = args.b, 0
         while col < cols:
@@ -109,7 +109,7 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
                         )
             col += width
 
-    @helper
+    @large_helper
     def multiply_block(
         args: Any, step: int, row: int, col: int, k: int, rows: int, cols: int, depth: int
     ) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from xpnn_kernels.cpu.compiler import helper
+from xpnn_kernels.cpu.compiler import helper, large_helper
 from xpnn_kernels.cpu.machine import instruction, record_reader, scalar_reader, write_integer
 from xpnn_kernels.cpu.matmul import destination, element, finish, matmul_at
 from xpnn_kernels.cpu.records import RANK_ONE_UPDATE
@@ -135,7 +135,7 @@ def row_combiner(dtype: np.dtype, is_compressed: bool = False) -> Any:
 
         _for_each_width(vectors, cols, emit)
 
-    @helper
+    @large_helper
     def combine(args: Any, step: int, found: int, count: int, a: int, out: int) -> None:
         a_stride, col = args.a.col_stride, 0
         while col < args.cols:

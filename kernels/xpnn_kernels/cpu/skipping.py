@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from xpnn_kernels.cpu.compiler import helper
+from xpnn_kernels.cpu.compiler import helper, large_helper
 from xpnn_kernels.cpu.machine import instruction, read_integer, write_integer
 from xpnn_kernels.cpu.records import BLOCK_ROWS, MASK_BITS, MOST_SKIPPING_VECTORS
 from xpnn_kernels.cpu.tiles import Rows, vector_count
@@ -172,7 +172,7 @@ def masked_panel(dtype: np.dtype) -> Any:
 
         vectors.switch(count, range(1, MOST_SKIPPING_VECTORS + 1), emit)
 
-    @helper
+    @large_helper
     def multiply_panel(
         shape: Any, left: Strided, masks: int, b: Rows, start: Rows, out: Rows
     ) -> None:

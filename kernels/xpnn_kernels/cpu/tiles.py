@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from xpnn_kernels.cpu import bfloat16
-from xpnn_kernels.cpu.compiler import helper
+from xpnn_kernels.cpu.compiler import helper, large_helper
 from xpnn_kernels.cpu.machine import instruction
 from xpnn_kernels.cpu.records import CACHE_LINE
 from xpnn_kernels.cpu.target import host
@@ -123,7 +123,7 @@ def tiled_panel(dtype: np.dtype, in_pairs: bool) -> Any:
     wide_rows, narrow_rows = host().tile_rows(most), host().tile_rows(1)
     multiply_tile = _tile(dtype, in_pairs)
 
-    @helper
+    @large_helper
     def multiply_panel(shape: Any, tables: Any, b: Rows, start: Rows, out: Rows) -> None:
         (rows, cols, depth), (a, a_rows, a_cols), i = shape, tables, 0
         most_rows = wide_rows if cols > (most - 1) * lanes else narrow_rows

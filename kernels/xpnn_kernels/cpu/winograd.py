@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from xpnn_kernels.cpu.compiler import helper
+from xpnn_kernels.cpu.compiler import helper, large_helper
 from xpnn_kernels.cpu.machine import instruction, record_reader, run_kernel, scalar_reader
 from xpnn_kernels.cpu.matmul import matmul_at
 from xpnn_kernels.cpu.records import MASK_BITS, WINOGRAD
@@ -100,7 +100,7 @@ def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
 
         vectors.along_row(channels, piece)
 
-    @helper
+    @large_helper
     def move_tiles(args: Any, tiled: Any, first: int, count: int) -> None:
         height, width, channels = tiled.height, tiled.width, tiled.channels
         image, place = divmod(first, args.down * args.across)
