@@ -40,8 +40,8 @@ def _memory_of(values: tuple[Tensor, ...]) -> set[int]:
 class PartialSums:
     """They are added up only when one is needed, so that many share a wait."""
 
-    def __init__(self, parts: int, memory: Memory, shares_of: Callable[[Map], list[Share]]) -> None:
-        self._parts, self._memory, self._shares_of = parts, memory, shares_of
+    def __init__(self, parts: int, memory: Memory) -> None:
+        self._parts, self._memory = parts, memory
         self._totals: list[tuple[Matmul, Tensor]] = []
         self._epilogues: list[Map] = []
         self._read: set[int] = set()
@@ -73,7 +73,7 @@ class PartialSums:
         touched, written = _memory_of(op.reads + op.writes), _memory_of(op.writes)
         return bool(touched & self._written or written & self._read)
 
-    def finish(self) -> Iterator[list[Share]]:
+    def finish(self, shares_of: Callable[[Map], list[Share]]) -> Iterator[list[Share]]:
         """Each thread adds up its own rows of a result, and goes on to their epilogue."""
         for total, out in self._totals:
             width = out.size // out.shape[0]
@@ -85,6 +85,6 @@ class PartialSums:
                 cell_share(total, part, slice(0, 1), span, self._memory)
                 for part, span in enumerate(spans)
             ]
-        yield from map(self._shares_of, self._epilogues)
+        yield from map(shares_of, self._epilogues)
         for waiting in (self._totals, self._epilogues, self._read, self._written):
             waiting.clear()

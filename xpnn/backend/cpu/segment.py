@@ -84,7 +84,7 @@ class CompiledSegment:
         self._parts, self._memory = parts, Memory()
         self._trained = {v.buffer for op in step for v in op.writes if not v.buffer.is_temporary}
         self._slots: dict[Source, np.ndarray] = {}
-        self._sums = PartialSums(parts, self._memory, self._shares)
+        self._sums = PartialSums(parts, self._memory)
         self.phases = into_phases(self._stages(), parts)
         self.program = Program(
             self.phases, self._memory, sum(op.work for op in operations) >= _WORK_SURE_TO_GAIN
@@ -95,9 +95,9 @@ class CompiledSegment:
         ready = self._input_stages() if self._is_whole_step else {}
         for operation in self._operations:
             if self._sums.stand_before(operation):
-                yield from self._sums.finish()
+                yield from self._sums.finish(self._shares)
             yield ready[operation]() if operation in ready else self._shares(operation)
-        yield from self._sums.finish()
+        yield from self._sums.finish(self._shares)
 
     def _input_stages(self) -> dict[Operation, Callable[[], list[Share]]]:
         """For the operations on the step's input, where they can do better together."""
