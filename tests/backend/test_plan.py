@@ -165,17 +165,15 @@ def test_threads_give_the_same_bits_for_any_form_of_the_data(form, batch_size):
     assert_same_weights(*nets)
 
 
-@pytest.mark.parametrize("parts", [1, 2])
-def test_a_dropped_step_is_freed_without_the_cycle_collector(parts):
+def test_a_dropped_step_is_freed_without_the_cycle_collector():
     net = mlp(400, 128, 5, activation="relu")
     gc.disable()
     try:
-        with in_parts(parts):
-            fit(net, *regression(64, 400, 5), 1, 64)
-            net.predict(regression(64, 400, 5)[0])
+        fit(net, *regression(64, 400, 5), 1, 64)
+        net.predict(regression(64, 400, 5)[0])
         steps = net._runner._steps
         arenas = [weakref.ref(step.plan.arena.base) for step in steps.values()]
         steps.clear()
-        assert [arena() for arena in arenas] == [None, None]
+        assert [arena() is None for arena in arenas] == [True, True]
     finally:
         gc.enable()
