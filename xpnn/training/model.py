@@ -165,7 +165,7 @@ class Model:
     def _survey(self, given: Shape) -> _Survey:
         if (survey := self._surveys.get(given)) is None:
             ops = Recorder(array_module(self.device), self.dtype, training=False)
-            values, _ = self.forward(ops, ops.empty((1, *self.input_shape(given))))
+            values, _ = self.forward(ops, ops.empty((1, *self.input_shape(given))), compiled=False)
             work = sum(operation.work for operation in ops.operations)
             shapes = [value.shape[1:] for value in values]
             survey = self._surveys[given] = _Survey(shapes, work, len(ops.operations))
