@@ -166,12 +166,8 @@ class Matmul(Product):
     """Of two matrices, each contiguous along one axis."""
 
     def __post_init__(self) -> None:
-        # Kernels trust this.
-        assert (self.a.shape[0], *self.b.shape) == (
-            self.out.shape[0],
-            self.depth,
-            self.out.shape[1],
-        )
+        rows, cols = self.out.shape
+        assert (self.a.shape[0], *self.b.shape) == (rows, self.depth, cols)  # kernels trust this
 
 
 class BatchedMatmul(Product):

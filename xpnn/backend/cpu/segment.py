@@ -161,18 +161,16 @@ class CompiledSegment:
             )
         return address_of(self._slots[op.source])
 
+    def _is_split_by_depth(self, op: Product | FusedMatmul) -> bool:
+        layer, product = self._first_layer, product_of(op)
+        if layer and op in (layer.forward, layer.gradient):
+            return op is layer.forward  # as `_by_features` sums, for data that it cannot read
+        return is_deep(product) or splits_by_depth(product, product.b.buffer in self._trained)
+
     def _product_shares(self, op: Product | FusedMatmul) -> list[Share]:
-        product = product_of(op)
-        if (layer := self._first_layer) and op in (layer.forward, layer.gradient):
-            by_depth = (
-                op is layer.forward
-            )  # the sums of `_by_features`, for data that it cannot read
-        else:
-            by_depth = is_deep(product) or splits_by_depth(
-                product, product.b.buffer in self._trained
-            )
-        if self._parts == 1 or not by_depth:
+        if self._parts == 1 or not self._is_split_by_depth(op):
             return product_shares(op, self._parts, self._memory)
+        product = product_of(op)
         pieces = self._sums.pieces(product.depth, product.out)
         if isinstance(op, FusedMatmul):
             self._sums.then(op.epilogue)
