@@ -1,6 +1,7 @@
 """What the engine's tests share. All use of the engine's insides to run kernels is here."""
 
 import contextlib
+import errno
 import os
 import subprocess
 import sys
@@ -23,6 +24,13 @@ DTYPES = ["float32", "float64"]
 ELEMENTWISE = ["relu", "leaky_relu", "tanh", "sigmoid", "elu", "swish", "gelu", "softplus"]
 ACTIVATIONS = [*ELEMENTWISE, "softmax"]
 LOSSES = ["mse", "mae", "huber", "poisson", "cross_entropy", "binary_cross_entropy"]
+
+WITHOUT_BLAS = """
+    import threadpoolctl
+    for kind in threadpoolctl.LibController.__subclasses__():
+        kind.filename_prefixes = ()
+"""
+"""Code that comes first in a process where threadpoolctl must find no library, as on a Mac."""
 
 both_dtypes = pytest.mark.parametrize("dtype", DTYPES)
 both_paths = pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "reference"])
@@ -163,6 +171,20 @@ def run_python(code, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+@contextlib.contextmanager
+def held_open(path):
+    """A reader that keeps the file from being replaced. Other systems are made to obey it too."""
+    replace = os.replace
+
+    def refuse(source, target):
+        if not reader.closed and os.path.abspath(target) == os.path.abspath(path):
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(source, target)
+
+    with open(path, "rb") as reader, mock.patch("os.replace", refuse):
+        yield reader
 
 
 @contextlib.contextmanager

@@ -1,14 +1,16 @@
 """Code that runs between epochs."""
 
+import contextlib
 import math
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xpnn.checks import named, not_negative, positive, whole_number
-from xpnn.io.atomic import PathLike, require_writable, write_atomically
+from xpnn.io.atomic import Bytes, FileInUseError, PathLike, require_writable, write_atomically
 from xpnn.training.history import History
 from xpnn.training.state import Weights
 
@@ -126,8 +128,11 @@ class EarlyStopping(Callback):
 class Checkpoint(Callback):
     """Save the whole training state to `path`, atomically, after each epoch and at the end.
 
-    With `every_steps` or `every_seconds` it saves that often instead, inside an epoch too.
+    With `every_steps` or `every_seconds` it saves that often instead, inside an epoch too. While
+    another program keeps `path` from being replaced, it warns and saves to `path + ".pending"`.
     """
+
+    _is_held = False
 
     def __init__(
         self, path: PathLike, *, every_steps: int | None = None, every_seconds: float | None = None
@@ -143,12 +148,14 @@ class Checkpoint(Callback):
         net._serialise()  # a layer that cannot be saved is found now, too
         self._target = os.path.abspath(os.path.expanduser(self.path))
         self._saved_at = net.steps_done, time.monotonic()
+        self._is_held = False
 
     def on_epoch_end(self, net: "Network", history: History) -> None:
         if not (self.every_steps or self.every_seconds) or self.is_due(net.steps_done):
             self.save(net)
 
     def on_train_end(self, net: "Network", history: History) -> None:
+        self._is_held = False  # the last save is worth another wait, and another warning
         self.save(net)
 
     def is_due(self, steps: int) -> bool:
@@ -164,5 +171,27 @@ class Checkpoint(Callback):
 
     def save(self, net: "Network") -> None:
         """Each checkpoint is written by this."""
-        write_atomically(self._target, *net._serialise(with_run=True))
+        parts, pending = net._serialise(with_run=True), f"{self._target}.pending"
+        try:
+            write_atomically(self._target, *parts, wait=not self._is_held)
+        except FileInUseError:
+            self._save_aside(pending, parts, net.steps_done)
+        else:
+            self._is_held = False
+            with contextlib.suppress(OSError):
+                os.unlink(pending)
         self._saved_at = net.steps_done, time.monotonic()
+
+    def _save_aside(self, pending: str, parts: list[Bytes], step: int) -> None:
+        was_held, self._is_held = self._is_held, True
+        start = (
+            f"{self._target} keeps an older checkpoint, because it cannot be replaced; another "
+            f"program may have it open. The checkpoint of step {step}"
+        )
+        try:
+            write_atomically(pending, *parts, wait=not was_held)
+        except OSError as error:
+            warnings.warn(f"{start} is not saved: {error}", stacklevel=3)
+        else:
+            if not was_held:
+                warnings.warn(f"{start}, and any until it is free, goes to {pending}", stacklevel=3)

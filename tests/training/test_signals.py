@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -48,7 +47,8 @@ def job(path, *callbacks):
 def child(code, *arguments):
     code = f"from tests.training.test_signals import *\n{textwrap.dedent(code)}"
     command = [sys.executable, "-u", "-c", code, *map(str, arguments)]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, bufsize=0) as process:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
         try:
             yield process
         finally:
@@ -56,8 +56,32 @@ def child(code, *arguments):
 
 
 def next_line(process):
-    assert select.select([process.stdout], [], [], PATIENCE)[0], "the process hangs"
-    return process.stdout.readline().decode().strip()
+    (watchdog := threading.Timer(PATIENCE, process.kill)).start()
+    try:
+        line = process.stdout.readline()
+    finally:
+        watchdog.cancel()
+    assert line, "the process hung, or ended early"
+    return line.decode().strip()
+
+
+def hear_ctrl_c():
+    """In the child. Windows sends Ctrl-C only to a whole console, so there it comes by pipe."""
+
+    def relay():
+        while os.read(0, 1):
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if os.name == "nt":
+        threading.Thread(target=relay, daemon=True).start()
+
+
+def press_ctrl_c(process):
+    if os.name == "nt":
+        process.stdin.write(b"c")
+    else:
+        process.send_signal(signal.SIGINT)
 
 
 def test_killed_again_and_again_it_ends_with_the_same_bits(tmp_path):
@@ -68,7 +92,7 @@ def test_killed_again_and_again_it_ends_with_the_same_bits(tmp_path):
         with child(code, tmp_path / "net") as process:
             assert [next_line(process), next_line(process)] == ["epoch"] * 2
             time.sleep(delay)
-        assert process.returncode == -signal.SIGKILL
+        assert process.returncode == (1 if os.name == "nt" else -signal.SIGKILL)
         steps.append(xpnn.load(tmp_path / "net").steps_done)
         if steps[-1] > unbroken.steps_done - 60:  # a busy machine was late with the signal
             break
@@ -79,6 +103,7 @@ def test_killed_again_and_again_it_ends_with_the_same_bits(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["net", "unbroken"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no RLIMIT_FSIZE")
 def test_a_disk_that_fills_leaves_the_last_checkpoint_whole(tmp_path):
     unbroken, _ = job(tmp_path / "unbroken")
     code = """
@@ -114,7 +139,6 @@ def first_steps(net, x, y, steps, batch_size):
 @pytest.mark.parametrize("layer", ["", "Spy"])
 def test_ctrl_c_ends_a_long_epoch_and_a_long_prediction(layer, tmp_path):
     code = """
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         net, (x, y) = network(512), regression(1_000_000)
         net.layers += [Spy()] if sys.argv[2] else []
         fit(network(512), x[:128], y[:128], 1, 64), network(512).predict(x[:999])
@@ -125,6 +149,7 @@ def test_ctrl_c_ends_a_long_epoch_and_a_long_prediction(layer, tmp_path):
             return 1e-3
 
         loop._SECONDS_BETWEEN_SNAPSHOTS, loop._SHARE_FOR_SNAPSHOTS = 0, 1
+        hear_ctrl_c()
         try:
             fit(net, x, y, 1, 64, shuffle=False, optimizer=Adam(rate))
         except KeyboardInterrupt:
@@ -140,12 +165,12 @@ def test_ctrl_c_ends_a_long_epoch_and_a_long_prediction(layer, tmp_path):
     """
     with child(code, tmp_path / "net", layer) as process:
         assert next_line(process) == "training"
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         while (line := next_line(process)) == "training":
             pass
         assert next_line(process) == "predicting"
         time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         assert next_line(process) == "True True"
         assert process.wait(PATIENCE) == 0
     steps = int(line.removeprefix("stopped"))

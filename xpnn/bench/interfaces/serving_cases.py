@@ -16,6 +16,7 @@ import numpy as np
 import xpnn
 from xpnn.backend.threads import thread_limit
 from xpnn.bench.interfaces.case import Case, Job
+from xpnn.io import disk
 
 Widths = tuple[int, ...]
 
@@ -104,8 +105,9 @@ def _save_safely(state: Any, path: str) -> None:
     with open(f"{path}.partial", "wb") as file:
         torch.save(state, file)
         file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)
+        disk.sync(file.fileno())
+    disk.rename(file.name, path)
+    disk.sync_folder_of(path)
 
 
 def _file(is_peer: bool, folder: Path | None, widths: Widths, action: str) -> Job:
