@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests.support import (
+    WITHOUT_BLAS,
     assert_same_weights,
     fit,
     in_parts,
@@ -47,6 +48,32 @@ def test_threadpoolctl_limits_the_threads(helpers):
     with threadpool_limits(1):
         assert not helpers()
     assert helpers()
+
+
+def test_limits_arrive_where_threadpoolctl_sees_no_blas():
+    code = f"""{WITHOUT_BLAS}
+    import joblib, numpy
+    assert not threadpoolctl.threadpool_info()
+    joblib.cpu_count = lambda: 8
+    import xpnn
+    from xpnn.backend.threads import thread_limit
+
+    with threadpoolctl.threadpool_limits(3):
+        print(thread_limit())
+        with threadpoolctl.threadpool_limits(1, "blas"):
+            print(thread_limit())
+        with threadpoolctl.threadpool_limits(1, "openmp"):
+            print(thread_limit())
+    print(thread_limit())
+    """
+    done = run_python(code, OMP_NUM_THREADS="", VECLIB_MAXIMUM_THREADS=6)
+    assert done.stdout.split() == ["3", "1", "3", "6"]
+
+
+def test_xpnn_stands_in_only_for_a_blas_that_is_not_seen():
+    kinds = {pool["internal_api"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+    assert kinds
+    assert "xpnn" not in kinds or kinds == {"xpnn"}
 
 
 @pytest.mark.parametrize(

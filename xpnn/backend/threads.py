@@ -4,6 +4,9 @@ import os
 from collections.abc import Callable
 from functools import cache
 
+import numpy  # noqa: F401  (it loads the libraries that are sought here)
+import threadpoolctl
+
 
 @cache
 def _cores(affinity: int) -> int:
@@ -13,12 +16,42 @@ def _cores(affinity: int) -> int:
     return joblib.cpu_count()
 
 
-@cache
-def _blas_limits() -> list[Callable[[], int]]:
-    from threadpoolctl import ThreadpoolController
+def _count_in(variable: str) -> int | None:
+    """A list has a count for each level of nesting, of which the outermost applies."""
+    outermost = os.environ.get(variable, "").partition(",")[0].strip()
+    return int(outermost) if outermost.isdecimal() else None
 
-    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [library.get_num_threads for library in libraries]
+
+class _OwnLimit(threadpoolctl.LibController):
+    """Takes the place of a BLAS that threadpoolctl cannot see, such as Apple's Accelerate.
+
+    threadpoolctl makes a controller only for a loaded library, so this one names NumPy's.
+    """
+
+    user_api, internal_api = "blas", "xpnn"
+    filename_prefixes = ("_multiarray_umath",)
+    _limit = _count_in("VECLIB_MAXIMUM_THREADS") or os.cpu_count() or 1
+
+    def get_num_threads(self) -> int:
+        return _OwnLimit._limit
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _OwnLimit._limit = num_threads if num_threads > 0 else os.cpu_count() or 1
+
+    def get_version(self) -> None:
+        return None
+
+
+def _find_blas_limits() -> list[Callable[[], int]]:
+    libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+    if libraries:
+        return [library.get_num_threads for library in libraries]
+    threadpoolctl.register(_OwnLimit)
+    return [lambda: _OwnLimit._limit]
+
+
+# Found on import, since `threadpool_limits` reaches only what was registered before its call.
+_BLAS_LIMITS = _find_blas_limits()
 
 
 def thread_limit() -> int:
@@ -27,8 +60,5 @@ def thread_limit() -> int:
     The last is how `threadpoolctl` and joblib's workers reach xpnn.
     """
     affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    limits = [_cores(affinity), *(limit() for limit in _blas_limits())]
-    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if outermost.isdecimal():
-        limits.append(int(outermost))
+    limits = [_cores(affinity), _count_in("OMP_NUM_THREADS"), *(limit() for limit in _BLAS_LIMITS)]
     return min(limit for limit in limits if limit)
