@@ -14,7 +14,7 @@ from xpnn.bench.distributed.launch import LOCAL_ONLY, local_launcher
 
 @pytest.fixture(scope="session")
 def mpiexec():
-    """Runs code on so many ranks. A job that hangs fails the test."""
+    """Runs code, or the script at a path, on so many ranks. A job that hangs fails the test."""
     try:
         local_launcher(1)
     except FileNotFoundError as error:
@@ -23,7 +23,8 @@ def mpiexec():
         unavailable("mpi4py is not installed")
 
     def run(ranks, code, *arguments, succeeds=True):
-        command = [*local_launcher(ranks), "-c", textwrap.dedent(code), *map(str, arguments)]
+        program = ["-c", textwrap.dedent(code)] if isinstance(code, str) else [code]
+        command = [*local_launcher(ranks), *program, *map(str, arguments)]
         with subprocess.Popen(
             command,
             cwd=ROOT,

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import xpnn
-from tests.support import weights_of
+from tests.support import WITHOUT_BLAS, weights_of
 
 START = """
     import os, signal, sys
@@ -126,6 +126,61 @@ def test_a_run_of_steps_stays_compiled_with_one_all_reduce_and_a_share_of_the_co
             assert len(step.plan._segments) == 1
             assert sum(isinstance(op, AllReduce) for op in step.plan.operations) == 1
     """)
+
+
+def test_ranks_divide_the_cores_with_no_affinity_and_no_blas_to_limit(mpiexec):
+    """As on a Mac."""
+    code = f"""{WITHOUT_BLAS}
+    import joblib, os
+    vars(os).pop("sched_getaffinity", None), os.environ.pop("OMP_NUM_THREADS", None)
+    joblib.cpu_count = os.cpu_count = lambda: 6
+    {START}
+    from xpnn.backend.threads import thread_limit
+
+    inside = []
+    fit(make(), X, Y, callbacks=[lambda *_: inside.append(thread_limit())])
+    assert (inside, thread_limit()) == ([3, 3], 6)
+    """
+    mpiexec(2, code)
+
+
+WITH_WORKERS = """
+import multiprocessing, sys
+from concurrent.futures import ProcessPoolExecutor
+import numpy as np
+from xpnn import FCLayer, distributed
+
+PLACE = distributed.rank(), distributed.size()
+net, x = distributed.Network([FCLayer(2, 2)], "mse", compiled=False), np.eye(2)
+
+
+def work():
+    try:
+        net.fit(x, x, 1, verbose=False)
+        outcome = "trained"
+    except RuntimeError as error:
+        outcome = str(error)
+    return PLACE, "mpi4py.MPI" in sys.modules, outcome
+
+
+if __name__ == "__main__":
+    # Python 3.14's server imports the script. Earlier ones import only what they are told to.
+    multiprocessing.set_forkserver_preload(["__main__", "xpnn.distributed"])
+    for method in ("forkserver", "spawn", "fork"):
+        with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+            place, has_mpi, outcome = pool.submit(work).result()
+        assert (place, has_mpi) == (PLACE, method == "fork")
+        assert ("trained" if PLACE[1] == 1 else "is no rank") in outcome
+    net.fit(x, x, 1, verbose=False)
+    sys.stdout.write(f"rank {PLACE[0]} is done\\n")
+"""
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_workers_import_the_script_without_joining_the_job(mpiexec, tmp_path, ranks):
+    (path := tmp_path / "train.py").write_text(WITH_WORKERS)
+    output = mpiexec(ranks, path)
+    assert all(output.count(f"rank {rank} is done") == 1 for rank in range(ranks))
 
 
 def test_one_rank_is_a_plain_network(script):

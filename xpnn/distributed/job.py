@@ -2,12 +2,13 @@
 
 import atexit
 import ctypes
+import multiprocessing
 import os
 import sys
 import time
 import traceback
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -16,6 +17,42 @@ from xpnn.backend.threads import thread_limit
 
 _POLL_SECONDS = 0.001
 _SECONDS_FOR_OUTPUT = 0.2
+_PLACE_VARIABLE = "_XPNN_PLACE"  # how a rank tells its workers
+
+
+class Place(NamedTuple):
+    rank: int
+    size: int
+    rank_on_machine: int
+
+
+def is_worker() -> bool:
+    """A worker, such as a DataLoader's, imports its parent's script but is no rank.
+
+    So does the server that forks workers, though its name is that of a main process.
+    """
+    is_server = any("from multiprocessing.forkserver import" in part for part in sys.orig_argv)
+    return is_server or multiprocessing.current_process().name != "MainProcess"
+
+
+def _inherited_place() -> Place | None:
+    """That of the rank whose worker this is. A second start of MPI there would end the job."""
+    process, *numbers = os.environ.get(_PLACE_VARIABLE, "").split(",")
+    if numbers and process != str(os.getpid()) and is_worker():
+        return Place(*map(int, numbers))
+    return None
+
+
+def place() -> Place:
+    return _inherited_place() or job().place
+
+
+def require_rank() -> None:
+    if _inherited_place():
+        raise RuntimeError(
+            "a worker process is no rank, and cannot take part in a distributed fit; call fit "
+            "under `if __name__ == '__main__':`, or use xpnn.Network in the worker"
+        )
 
 
 @cache
@@ -37,7 +74,8 @@ class Job:
         self.rank: int = self._world.rank
         self.size: int = self._world.size
         machine = self._world.Split_type(mpi.COMM_TYPE_SHARED)
-        self.rank_on_machine: int = machine.rank
+        self.place = Place(self.rank, self.size, machine.rank)
+        os.environ[_PLACE_VARIABLE] = ",".join(map(str, (self._pid, *self.place)))
         own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         self._rivals = sum(bool(own & cores) for cores in machine.allgather(own))
         self._nccl: dict[int, Any] = {}

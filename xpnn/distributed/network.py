@@ -17,7 +17,7 @@ from xpnn.data.feeds import Feed
 from xpnn.data.streams import is_list_of_batches
 from xpnn.distributed import feeds
 from xpnn.distributed.callbacks import Agreement, for_ranks
-from xpnn.distributed.job import job
+from xpnn.distributed.job import job, place, require_rank
 from xpnn.errors import DivergenceError
 from xpnn.io.atomic import PathLike
 from xpnn.layers.base import BaseLayer
@@ -35,7 +35,7 @@ def _own_card(device: str) -> str:
     """The ranks on a machine take its cards in turn."""
     if device not in ("auto", "cuda") or not cards.count():
         return device
-    card = f"cuda:{job().rank_on_machine % cards.count()}"
+    card = f"cuda:{place().rank_on_machine % cards.count()}"
     return "cpu" if device == "auto" and not is_usable(card) else card
 
 
@@ -73,8 +73,9 @@ class Network(xpnn.Network):
     def fit(self, *arguments: Any, **keywords: Any) -> History:
         """Takes the arguments of `xpnn.Network.fit`."""
         call = _FIT.bind(self, *arguments, **keywords)
-        if job().size == 1:
+        if place().size == 1:
             return xpnn.Network.fit(*call.args, **call.kwargs)
+        require_rank()
         call.apply_defaults()
         if not _one_at_a_time.acquire(blocking=False):
             raise RuntimeError("a rank can be in only one distributed fit at a time")
