@@ -1,4 +1,5 @@
 import gzip
+import os
 import struct
 import subprocess
 import sys
@@ -110,6 +111,17 @@ def test_download_without_torchvision_names_the_cure(monkeypatch):
     monkeypatch.setitem(sys.modules, "torchvision", None)
     with pytest.raises(ImportError, match="pip install torchvision"):
         datasets.load_mnist()
+
+
+@pytest.mark.parametrize(("suffix", "encode"), [("", bytes), (".gz", gzip.compress)])
+@pytest.mark.parametrize("mark", ["-", "."])
+@pytest.mark.parametrize("folder_mark", [None, "-", "."])
+def test_the_names_and_folders_of_mirrors_are_found(tmp_path, suffix, encode, mark, folder_mark):
+    write_idx_files(tmp_path / "plain", suffix, encode)
+    for path in list((tmp_path / "plain").iterdir()):
+        folder = path.stem.replace("-idx", f"{folder_mark}idx") if folder_mark else ""
+        os.renames(path, tmp_path / "mirror" / folder / path.name.replace("-idx", f"{mark}idx"))
+    assert_holds_the_images(datasets.load_mnist(tmp_path / "mirror"))
 
 
 def test_missing_file_is_named(tmp_path):

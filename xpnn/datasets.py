@@ -1,6 +1,7 @@
 """Small standard data sets, as NumPy arrays split for training and testing."""
 
 import gzip
+import itertools
 import math
 import os
 import struct
@@ -141,11 +142,15 @@ def _download(torchvision_name: str) -> Path:
 
 
 def _find_idx_file(name: str, places: tuple[Path, Path]) -> Path:
-    for place in places:
-        for path in (place / name, place / f"{name}.gz"):
-            if path.is_file():
-                return path
-    raise FileNotFoundError(f"Found neither {name} nor {name}.gz in {places[0]} or {places[1]}")
+    """Mirrors spell it in two ways, and some archives unpack each file into a folder."""
+    dotted = name.replace("-idx", ".idx")
+    names = [spelling + suffix for spelling in (name, dotted) for suffix in ("", ".gz")]
+    for place, folder, file in itertools.product(places, ("", *names), names):
+        if (path := place / folder / file).is_file():
+            return path
+    raise FileNotFoundError(
+        f"Found neither {name} nor {dotted}, with or without .gz, in {places[0]} or {places[1]}"
+    )
 
 
 def _read_labelled_images(images_path: Path, labels_path: Path) -> tuple[np.ndarray, np.ndarray]:
