@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from xpnn.backend.dataframes import library_of, to_numpy
+
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
 
@@ -87,6 +89,8 @@ def as_real_array(value: Any, name: str) -> Array:
         raise TypeError(f"{name} cannot be sparse; pass {name}.toarray()")
     elif hasattr(value, "isna"):  # pandas, whose own missing value is not a number
         value = np.ascontiguousarray(value.to_numpy(na_value=np.nan) if _gaps(value) else value)
+    elif library_of(value) is not None:
+        value = np.ascontiguousarray(to_numpy(value))
     elif isinstance(value, np.ma.MaskedArray) and value.mask.any():
         value = np.ma.filled(value.astype(np.float64), np.nan)
     try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array, check_random_state, check_X_y
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xpnn.backend.arrays import (
@@ -20,6 +20,7 @@ from xpnn.backend.arrays import (
     is_torch_tensor,
     to_host,
 )
+from xpnn.backend.dataframes import column_names, is_frame, library_of, to_numpy
 from xpnn.backend.devices import array_module, resolve_device, working_on
 from xpnn.errors import DivergenceError
 
@@ -42,6 +43,8 @@ def on_host(value: Any) -> Any:
     """Turns what scikit-learn would refuse or misread into NumPy, and leaves the rest."""
     if is_torch_tensor(value) or isinstance(value, np.ma.MaskedArray):
         return as_real_array(value, "the data")
+    if library_of(value) in ("polars", "pyarrow"):
+        return to_numpy(value)
     return to_host(value)
 
 
@@ -50,10 +53,34 @@ def like(result: np.ndarray, X: Any) -> Array:
     return beside(result, X) if result.dtype.kind in "biuf" else result
 
 
+def require_columns(estimator: BaseEstimator, frame: Any, names: tuple[str, ...] | None) -> None:
+    """scikit-learn's check of the columns, and the same where their labels are not text."""
+    found = column_names(frame)
+    if found == names:
+        return
+    validate_data(estimator, frame, reset=False, skip_check_array=True)
+    if names is not None:
+        raise ValueError(
+            "the columns must have the same names, in the same order, as in fit: "
+            f"expected {list(names)}, but got {list(found)}"
+        )
+
+
 def read_samples(estimator: BaseEstimator, X: Any, y: Any = "no_validation", **options: Any) -> Any:
     """X, or X and y, checked by scikit-learn. X is float32 or float64, in C order."""
     options = {"dtype": FLOATS, "order": "C", **options}
-    return validate_data(estimator, on_host(X), on_host(y), **options)
+    reset = options.pop("reset", True)
+    if reset:
+        estimator._columns = column_names(X) if is_frame(X) else None
+    if not is_frame(X):
+        return validate_data(estimator, on_host(X), on_host(y), reset=reset, **options)
+    if reset:
+        validate_data(estimator, X, y, skip_check_array=True)
+    else:
+        require_columns(estimator, X, getattr(estimator, "_columns", None))
+    if isinstance(y, str):
+        return check_array(on_host(X), input_name="X", estimator=estimator, **options)
+    return check_X_y(on_host(X), on_host(y), estimator=estimator, **options)
 
 
 def read_new_samples(estimator: BaseEstimator, X: Any) -> np.ndarray:

@@ -26,7 +26,7 @@ from xpnn.estimators.mlp.stochastic import Pace, StochasticRun
 from xpnn.network import Network
 
 if TYPE_CHECKING:
-    from xpnn.estimators.mlp.frames import FrameEncoder
+    from xpnn.tables.encoder import TableEncoder
 
 
 class Data(NamedTuple):
@@ -68,7 +68,7 @@ def _raw_list(name: str) -> Any:
 
 class BaseMLP(Settings, BaseEstimator, ABC):
     _model: ScaledModel | None = None
-    _encoder: "FrameEncoder | None" = None
+    _encoder: "TableEncoder | None" = None
     _view: RawView
     n_iter_: int
     loss_: float

@@ -1,35 +1,31 @@
-"""Checking X and sample weights, with no cost where they are already plain arrays."""
+"""From X to the matrix that the network takes, with no copy where it is one already."""
 
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from xpnn.estimators.classical.common import on_host
-
-if TYPE_CHECKING:
-    from xpnn.estimators.mlp.frames import FrameEncoder
+from xpnn.backend.dataframes import column_names, is_frame
+from xpnn.estimators.classical.common import on_host, require_columns
+from xpnn.tables.encoder import TableEncoder
 
 
 def _is_table(x: Any) -> bool:
-    """A DataFrame, unless it is empty or only a sparse matrix with names."""
-    pandas = sys.modules.get("pandas")
-    return (
-        pandas is not None
-        and isinstance(x, pandas.DataFrame)
-        and not x.empty
-        and not hasattr(x, "sparse")
-    )
+    """A frame, unless it is empty or only a sparse matrix with names."""
+    return is_frame(x) and bool(column_names(x)) and len(x) > 0 and not hasattr(x, "sparse")
 
 
-def _matrix(estimator: Any, x: Any, reset: bool) -> Any:
-    x = on_host(x)
+def _array(estimator: Any, x: Any, reset: bool, has_encoder: bool = True) -> Any:
+    """Checked by scikit-learn. Gaps, infinity and text are left to the encoder."""
+    x = x if is_frame(x) else on_host(x)
+    if isinstance(x, list | tuple) and (array := np.asarray(x)).dtype.kind in "OU":
+        x = np.array(x, object) if array.dtype.kind == "U" else array
     # The engine converts integers a batch at a time, so they need no copy.
-    is_whole = type(x) is np.ndarray and x.dtype.kind in "biu"
-    dtype = None if is_whole else (np.float64, np.float32)
-    x = validate_data(estimator, x, reset=reset, accept_sparse="csr", dtype=dtype)
+    kept = "biuOUT" if has_encoder else "biu"
+    dtype = None if type(x) is np.ndarray and x.dtype.kind in kept else (np.float64, np.float32)
+    options = {"accept_sparse": "csr", "dtype": dtype, "ensure_all_finite": not has_encoder}
+    x = validate_data(estimator, x, reset=reset, **options)
     return sparse.csr_array(x) if sparse.issparse(x) else x
 
 
@@ -38,37 +34,49 @@ def _in_rows(x: Any) -> Any:
     return x if sparse.issparse(x) else np.ascontiguousarray(x)
 
 
-def first_features(estimator: Any, x: Any) -> tuple[Any, "FrameEncoder | None"]:
-    """X as a matrix, and what encodes later ones. Notes the columns on the estimator."""
-    if not _is_table(x):
-        return _in_rows(_matrix(estimator, x, reset=True)), None
-    from xpnn.estimators.mlp.frames import FrameEncoder  # needs pandas, which is optional
-
-    validate_data(estimator, x, reset=True, skip_check_array=True)
-    encoder = FrameEncoder(x)
-    return _in_rows(encoder.transform(x)), encoder
-
-
 def _is_plain(estimator: Any, x: Any) -> bool:
-    is_csr = type(x) in (sparse.csr_array, sparse.csr_matrix)
     return (
-        (is_csr or type(x) is np.ndarray)
+        type(x) in (np.ndarray, sparse.csr_array, sparse.csr_matrix)
         and x.dtype in (np.float32, np.float64)
         and x.shape[1:] == (estimator.n_features_in_,)
         and x.shape[0] > 0
         and not hasattr(estimator, "feature_names_in_")
-        and (not is_csr or bool(np.isfinite(x.data).all()))
     )
 
 
-def later_features(estimator: Any, x: Any, encoder: "FrameEncoder | None") -> Any:
-    """X as a matrix with the first one's columns. The engine refuses what is not finite."""
-    if encoder is None:
-        return x if _is_plain(estimator, x) else _matrix(estimator, x, reset=False)
+def _like_the_first(estimator: Any, x: Any, encoder: TableEncoder) -> Any:
+    """X, which scikit-learn's rules oblige to have the same columns in the same order."""
+    if _is_plain(estimator, x):
+        return x
+    if not _is_table(x):
+        return _array(estimator, x, reset=False)
+    require_columns(estimator, x, encoder.schema.names)
+    return x
+
+
+def first_features(estimator: Any, x: Any, is_stream: bool = False) -> tuple[Any, TableEncoder]:
+    """X as a matrix, and what encodes later ones. Notes the columns on the estimator."""
     if _is_table(x):
-        if x.columns.tolist() != encoder.labels:
-            validate_data(estimator, x, reset=False, skip_check_array=True)
-        return encoder.transform(x)
-    dtype = object if encoder.has_categories else "numeric"
-    options = {"dtype": dtype, "accept_sparse": "csr", "ensure_all_finite": False}
-    return encoder.transform(validate_data(estimator, x, reset=False, **options))
+        validate_data(estimator, x, reset=True, skip_check_array=True)
+    else:
+        x = _array(estimator, x, reset=True)
+    matrix, encoder = TableEncoder.fit(x, is_stream)
+    return _in_rows(matrix), encoder
+
+
+def later_features(estimator: Any, x: Any, encoder: TableEncoder | None) -> Any:
+    """X as a matrix with the columns of training. With no encoder, it must hold only numbers."""
+    if encoder is not None:
+        return encoder.transform(_like_the_first(estimator, x, encoder))
+    if type(x) is np.ndarray and _is_plain(estimator, x):
+        return x  # the engine refuses what is not finite
+    return _array(estimator, x, reset=False, has_encoder=False)
+
+
+def more_features(
+    estimator: Any, x: Any, encoder: TableEncoder | None
+) -> tuple[Any, TableEncoder | None]:
+    """More rows to train on. Their new categories and gap flags are the matrix's last columns."""
+    if encoder is None:
+        return later_features(estimator, x, None), None
+    return encoder.grow(_like_the_first(estimator, x, encoder))

@@ -7,10 +7,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
+from xpnn.estimators.classical.common import on_host
+from xpnn.tables.spelling import is_null
+
 
 def label_array(y: Any) -> np.ndarray:
     """A vector of labels, or a matrix of zeros and ones."""
-    labels = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    labels = y.toarray() if sparse.issparse(y) else np.asarray(on_host(y))
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
         given = np.array(y, object)
         labels = labels if all(isinstance(label, str) for label in given.flat) else given
@@ -29,18 +32,12 @@ def label_array(y: Any) -> np.ndarray:
     return labels
 
 
-def _is_missing(label: Any) -> bool:
-    """NaN, NaT and pandas' NA are the values that do not equal themselves."""
-    is_same = label == label
-    return label is None or not (is_same is True or is_same is np.True_)
-
-
 def distinct(labels: np.ndarray) -> np.ndarray:
     """The classes, in order."""
     if labels.ndim == 2:
         return np.arange(labels.shape[1])
     found = list(set(labels.tolist())) if labels.dtype == object else np.unique(labels)
-    if any(map(_is_missing, found)):
+    if any(map(is_null, found)):
         raise ValueError("y has missing labels; drop those rows")
     if not isinstance(found, list):
         return found

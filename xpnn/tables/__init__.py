@@ -1,0 +1,1 @@
+"""One encoder from any frame to named, typed columns."""

@@ -1,0 +1,158 @@
+"""From a table, as it comes, to a matrix of numbers."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from xpnn.tables.categories import Categories
+from xpnn.tables.schema import Schema, Typed
+
+GAP = -1
+"""In place of a category's code: the flag for a numeric column's gaps."""
+
+_MOST_DENSE_CATEGORIES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class TableEncoder:
+    """The numeric columns with their gaps filled, and then columns of zeros and ones."""
+
+    schema: Schema
+    indicators: tuple[tuple[int, int], ...] = ()
+    """For each column of zeros and ones, the place of the table's column and a code, or GAP."""
+
+    @classmethod
+    def fit(cls, x: Any, is_chunk: bool = False) -> tuple[Any, "TableEncoder"]:
+        """The matrix and its encoder, from a frame, an array or a CSR matrix."""
+        schema, typed = Schema.infer(x, is_chunk)
+        return cls(schema)._extended(schema, typed)
+
+    def grow(self, x: Any) -> tuple[Any, "TableEncoder"]:
+        """As `fit`, for more rows. What first appears in them gets columns at the end."""
+        return self._extended(*self.schema.grown(x))
+
+    def transform(self, x: Any) -> Any:
+        """An array of numbers that needs no change is returned as it is."""
+        return self._matrix(self.schema.read(x))
+
+    def names(self) -> list[str]:
+        """Of the matrix's columns."""
+        schema = self.schema
+        names = [schema.name(place) for place in schema.numeric.tolist()]
+        for place, code in self.indicators:
+            text = None if code == GAP else schema.categories[place].spellings[code]
+            names.append(schema.name(place) + (" is missing" if text is None else f"={text}"))
+        return names
+
+    def describe(self) -> dict[str, Any]:
+        """Plain values and arrays, from which `from_description` makes the same encoder."""
+        schema = self.schema
+        return {
+            "names": schema.names,
+            "width": schema.width,
+            "dtype": schema.dtype.name,
+            "numeric": schema.numeric.copy(),
+            "medians": schema.medians.copy(),
+            "categories": [{"place": at, **asdict(c)} for at, c in schema.categories.items()],
+            "indicators": np.array(self.indicators, np.int64).reshape(-1, 2),
+        }
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> "TableEncoder":
+        names = description["names"]
+        schema = Schema(
+            None if names is None else tuple(names),
+            description["width"],
+            np.dtype(description["dtype"]),
+            np.array(description["numeric"], int),
+            np.array(description["medians"], np.float64),
+            {
+                c["place"]: Categories(
+                    tuple(c["spellings"]), c["is_declared"], c["is_text"], tuple(c["spare"])
+                )
+                for c in description["categories"]
+            },
+        )
+        return cls(schema, tuple((int(at), int(code)) for at, code in description["indicators"]))
+
+    @cached_property
+    def _flags(self) -> dict[int, int]:
+        """From a column of the numbers to the place of its flag among the indicators."""
+        pairs = enumerate(self.indicators)
+        return {self.schema.slots[place]: index for index, (place, code) in pairs if code == GAP}
+
+    @cached_property
+    def _one_hot(self) -> dict[int, np.ndarray]:
+        """For each column with categories, the place of each among the indicators."""
+        found: dict[int, list[int]] = {}
+        for index, (place, code) in enumerate(self.indicators):
+            if code != GAP:
+                found.setdefault(place, []).append(index)
+        return {place: np.array(indices) for place, indices in found.items()}
+
+    def _extended(self, schema: Schema, typed: Typed) -> tuple[Any, "TableEncoder"]:
+        new = [
+            (int(schema.numeric[slot]), GAP)
+            for slot in typed.gapped.tolist()
+            if slot not in self._flags and (slot not in typed.words or _gaps(typed, [slot]).any())
+        ]
+        for place, categories in schema.categories.items():
+            known = len(self._one_hot.get(place, ()))
+            new += [(place, code) for code in range(known, len(categories.spellings))]
+        is_same = schema is self.schema and not new
+        encoder = self if is_same else TableEncoder(schema, (*self.indicators, *new))
+        return encoder._matrix(typed), encoder
+
+    def _matrix(self, typed: Typed) -> Any:
+        numbers, width = self._filled(typed), len(self.indicators)
+        if not width:
+            return numbers
+        (height, first), dtype = numbers.shape, self.schema.dtype
+        rows, columns = self._ones(typed)
+        if sparse.issparse(numbers) or width - len(self._flags) > _MOST_DENSE_CATEGORIES:
+            places = rows.astype(np.int32), columns.astype(np.int32)
+            ones = sparse.csr_array((np.ones(len(rows), dtype), places), (height, width))
+            return sparse.hstack([sparse.csr_array(numbers, dtype=dtype), ones], format="csr")
+        matrix = np.zeros((height, first + width), dtype)
+        matrix[:, :first] = numbers
+        matrix.reshape(-1)[rows * (first + width) + (columns + first)] = 1
+        return matrix
+
+    def _filled(self, typed: Typed) -> Any:
+        numbers = typed.numbers
+        if not len(typed.gapped):
+            return numbers
+        fills = np.nan_to_num(self.schema.medians).astype(numbers.dtype)
+        if not sparse.issparse(numbers):
+            return np.where(np.isnan(numbers), fills, numbers)
+        values = np.where(np.isnan(numbers.data), fills[numbers.indices], numbers.data)
+        return sparse.csr_array((values, numbers.indices, numbers.indptr), numbers.shape)
+
+    def _ones(self, typed: Typed) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the indicator of each 1."""
+        rows, columns = [np.zeros(0, int)], [np.zeros(0, int)]
+        if slots := [slot for slot in typed.gapped.tolist() if slot in self._flags]:
+            found, which = _gaps(typed, slots).nonzero()
+            rows.append(found)
+            columns.append(np.array([self._flags[slot] for slot in slots])[which])
+        for place, indices in self._one_hot.items():
+            codes = typed.codes[place]
+            rows.append((codes >= 0).nonzero()[0])
+            columns.append(indices[codes[rows[-1]]])
+        return np.concatenate(rows), np.concatenate(columns)
+
+
+def _gaps(typed: Typed, slots: list[int]) -> Any:
+    """For each row, whether it has a gap in each of these columns of the numbers."""
+    numbers = typed.numbers[:, slots]
+    if sparse.issparse(numbers):
+        parts = np.isnan(numbers.data), numbers.indices, numbers.indptr
+        return sparse.csr_array(parts, numbers.shape)
+    gaps = np.isnan(numbers)
+    for index, slot in enumerate(slots):
+        if slot in typed.words:
+            gaps[:, index] &= ~typed.words[slot]
+    return gaps

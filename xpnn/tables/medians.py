@@ -1,0 +1,42 @@
+"""The values that fill gaps."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+_SAMPLE_ROWS = 2048
+
+
+def sample_rows(count: int) -> np.ndarray | slice:
+    """Enough rows for a quantile, and the same ones each time."""
+    if count <= _SAMPLE_ROWS:
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(count, _SAMPLE_ROWS, replace=False))
+
+
+def medians(numbers: Any, gapped: np.ndarray) -> np.ndarray:
+    """Of each column, or NaN where it has only gaps. `gapped` lists the columns that have any."""
+    found = _medians(numbers[sample_rows(numbers.shape[0])])
+    if len(gapped):  # a sample could miss their few values
+        found[gapped] = _medians(numbers[:, gapped])
+    return found
+
+
+def _medians(numbers: Any) -> np.ndarray:
+    rows, width = numbers.shape
+    if sparse.issparse(numbers):  # where most values are zero, so is the median
+        nonzero = np.bincount(numbers.indices, minlength=width)
+        gaps = np.bincount(numbers.indices[np.isnan(numbers.data)], minlength=width)
+        filled, found = np.flatnonzero(2 * nonzero >= rows + gaps), np.zeros(width)
+        found[filled] = _medians(numbers[:, filled].toarray())
+        return found
+    # NumPy's sort is several times as fast as its nanmedian, and puts NaN last.
+    columns = np.array(numbers.T, np.result_type(numbers, np.float32), order="C")
+    columns.sort()
+    if np.isnan(columns[:, -1]).any():
+        counts, each = rows - np.isnan(columns).sum(axis=1), np.arange(width)
+        low, high = columns[each, (counts - 1) // 2], columns[each, counts // 2]
+    else:
+        low, high = columns[:, (rows - 1) // 2], columns[:, rows // 2]
+    return low.astype(np.float64) / 2 + high.astype(np.float64) / 2
