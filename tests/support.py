@@ -159,6 +159,23 @@ class DeclaredDense(BaseLayer):
         return output_error @ self.weights.T
 
 
+class Holder(BaseLayer):
+    """Calls the layers that it holds, one after another."""
+
+    def __init__(self, layers):
+        self.inner = layers
+
+    def forward(self, x):
+        for layer in self.inner:
+            x = layer.forward(x)
+        return x
+
+    def backward(self, output_error, lr=None):
+        for layer in reversed(self.inner):
+            output_error = layer.backward(output_error, lr)
+        return output_error
+
+
 def run_python(code, **environment):
     """Run `code` in a new process, which must succeed."""
     done = subprocess.run(

@@ -1,7 +1,7 @@
 """Checks on settings. Each returns the value, or raises an error that names it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar
 
@@ -69,6 +69,19 @@ def unless(word: str | None, check: Callable[[str, Any], object]) -> Callable[[s
 def attributes(owner: object, checks: Checks) -> None:
     for name, check in checks.items():
         check(name, getattr(owner, name))
+
+
+def is_built_in(owner: object) -> bool:
+    """Whether its class is xpnn's own, and not a user's subclass."""
+    return type(owner).__module__.startswith("xpnn.")
+
+
+def require_setting(owner: object, name: str, settings: Sequence[str]) -> None:
+    """Refuse to set an attribute that nothing would read, as a misspelt one is."""
+    if name not in settings:
+        raise AttributeError(
+            f"{type(owner).__name__} has no setting {name!r}; it has {', '.join(settings)}"
+        )
 
 
 def named(kind: str, name: object, known: Mapping[str, T]) -> T:

@@ -8,7 +8,9 @@ import numpy as np
 
 from xpnn.backend.arrays import Array, as_real_array, device_of, to_device, to_host
 from xpnn.backend.devices import working_on
-from xpnn.layers.base import BaseLayer, shaped
+from xpnn.layers.adapter import shaped
+from xpnn.layers.base import BaseLayer, FusedLayer
+from xpnn.layers.tree import reachable
 from xpnn.training.state import TrainingState, move
 
 _MOST_ELEMENTS = 256
@@ -16,7 +18,7 @@ _STEP = 1e-6
 
 
 def check_gradients(layer: BaseLayer, x: Any, tolerance: float = 1e-5) -> bool:
-    """Return True if the gradients of the input and each declared parameter are right.
+    """Return True if the gradients of the input and of each parameter in it are right.
 
     Otherwise raise `AssertionError`, naming the worst element. The work is done on a copy of the
     layer, in float64, and on up to 256 elements of each array. `tolerance` is relative to the
@@ -37,9 +39,13 @@ def _check(layer: BaseLayer, x: np.ndarray, device: str, tolerance: float) -> No
             move([twin], TrainingState(0), device)
         return to_host(twin.forward(to_device(x.copy(), device)))
 
-    parameters = layer.named_parameters()
-    for parameter in parameters.values():
-        parameter.join(x.dtype, lambda: random)
+    family = reachable([layer])
+    for member in family:
+        vars(member).update(training=member.training or member._is_in_network, trainable=True)
+        if isinstance(member, FusedLayer):
+            member.seed_alone(np.random.default_rng)
+        for parameter in member._parameters.values():
+            parameter.join(x.dtype, lambda: random)
     output = run(layer)
     pull = random.normal(size=np.shape(output))
     noise = 1e-9 * max(1, np.abs(output * pull).sum())  # what rounding leaves in a difference
@@ -54,9 +60,12 @@ def _check(layer: BaseLayer, x: np.ndarray, device: str, tolerance: float) -> No
     claimed = {"the input": (x, twin.backward(to_device(pull.copy(), device), 0.0))}
     if layer.takes_tokens:
         claimed.clear()
-    for name, parameter in parameters.items():
-        if parameter.trainable:
-            claimed[name] = parameter.value, twin.gradients.get(name)
+    for index, (member, its_twin) in enumerate(zip(family, reachable([twin]), strict=True)):
+        for name, parameter in member._parameters.items():
+            # One that it holds may be left out on purpose.
+            if parameter.trainable and (member is layer or name in its_twin.gradients):
+                label = f"{name} in its layer {index}, {member!r}," if index else name
+                claimed[label] = parameter.value, its_twin.gradients.get(name)
 
     for name, (array, gradient) in claimed.items():
         gradient = shaped(

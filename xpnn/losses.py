@@ -20,7 +20,7 @@ from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value, as_matrix
 from xpnn.checks import named, whole_number
 from xpnn.data.validation import require, require_between, require_indices
-from xpnn.layers.base import shaped
+from xpnn.layers.adapter import shaped
 from xpnn_kernels.formulas import Formula, arithmetic
 from xpnn_kernels.formulas import losses as formulas
 

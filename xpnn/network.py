@@ -4,9 +4,9 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
-from functools import partial
+from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,33 +14,36 @@ from numpy.typing import DTypeLike
 from xpnn.backend.arrays import Array, Shape, device_of, is_torch_tensor
 from xpnn.backend.devices import cpu_rounds, is_usable, resolve_device, working_on
 from xpnn.callbacks import Callback, EpochFunction, resolve_callback
-from xpnn.checks import named, whole_number
-from xpnn.data.feeds import ArrayFeed, Feed
+from xpnn.checks import is_built_in, named, require_setting, whole_number
+from xpnn.data.columns import Columns
+from xpnn.data.feeds import ArrayFeed, Feed, Match, Reader
 from xpnn.data.inputs import make_feed
 from xpnn.data.placement import placed
 from xpnn.data.streams import is_list_of_batches
 from xpnn.io.atomic import Bytes, PathLike, write_atomically
-from xpnn.io.model_file import serialise
-from xpnn.layers.base import BaseLayer, FusedLayer, reachable, walk
+from xpnn.io.model_file import Contents, pickled_form, serialise, unpickled
+from xpnn.io.vocabulary import require_few_layers
+from xpnn.layers.base import BaseLayer
 from xpnn.losses import LOSSES, Loss, LossFunction, resolve_loss
 from xpnn.metrics import MetricFunction, resolve_metric
 from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
+from xpnn.parameter import DTYPES
+from xpnn.stored import Stored
 from xpnn.summary import summarise
-from xpnn.training import forks, inference, resume
+from xpnn.training import forks, inference, joining, resume
 from xpnn.training.history import History
 from xpnn.training.loop import Fit
-from xpnn.training.model import Model, calls_python, parameters_of
+from xpnn.training.model import Model, calls_python
 from xpnn.training.runner import Runner
 from xpnn.training.scoring import Scorer
 from xpnn.training.serving import Server
 from xpnn.training.state import Stream, TrainingState, move
 
-_DTYPES = {name: np.dtype(name) for name in ("float32", "float64")}
 _EPOCHS = 10
 _PRECISIONS = {name: name for name in ("full", "tf32", "bfloat16")}
 
 
-class Network:
+class Network(Stored):
     """Layers applied in order, and the loss to train them by.
 
     `seed` decides the first weights, the shuffling and the dropout. `compiled=False` runs every
@@ -49,6 +52,13 @@ class Network:
     `device="auto"` is a usable GPU, unless the network holds Python code of the user's, which may
     be written for NumPy alone.
     """
+
+    _SETTINGS: tuple[str, ...] = ("layers", "loss", "columns")
+    _internals: ClassVar[tuple[str, ...]] = (
+        *("layers", "loss", "columns", "_state", "_dtype", "_precision", "_compiled"),
+        *("_device", "_device_is_auto", "_is_seeded", "_was_loaded"),
+        *("_runner", "_server", "_scorer", "_fitting", "_fit"),
+    )
 
     def __init__(
         self,
@@ -62,14 +72,16 @@ class Network:
         compiled: bool = True,
     ) -> None:
         self._device, self._device_is_auto = resolve_device(device), device == "auto"
-        self._dtype = named("dtype", getattr(dtype, "__name__", str(dtype)), _DTYPES)
+        self._dtype = named("dtype", getattr(dtype, "__name__", str(dtype)), DTYPES)
         self._precision = named("precision", precision, _PRECISIONS)
         self._compiled = compiled
+        self.layers, self.columns = list(layers), Columns()
+        """The names that a table's columns are matched to."""
+        self._is_seeded = seed is not None
         seed = int.from_bytes(os.urandom(8)) >> 1 if seed is None else seed
         self._state = TrainingState(whole_number("seed", seed, least=0))
         self._start_afresh(was_loaded=False)
         self.loss = None if loss is None else resolve_loss(loss)
-        self.layers = list(layers)
         self._join_layers()
         on_cpu = self._device == "cpu"
         if precision != "full" and not (
@@ -77,6 +89,11 @@ class Network:
         ):
             path = "this CPU" if self._dtype == np.float32 else self._dtype
             warnings.warn(f"{path} has no {precision}; using full {self._dtype}", stacklevel=2)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and is_built_in(self) and not hasattr(type(self), name):
+            require_setting(self, name, self._SETTINGS)
+        super().__setattr__(name, value)
 
     def _start_afresh(self, was_loaded: bool) -> None:
         self._was_loaded = was_loaded
@@ -86,22 +103,37 @@ class Network:
         self._fitting = threading.Lock()
         self._fit: Fit | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        passing = ("_runner", "_server", "_scorer", "_fitting", "_fit")
-        return {k: v for k, v in self.__dict__.items() if k not in passing}
+    def _contents(self) -> Contents:
+        settings = self._dtype, self._precision, self._compiled
+        return Contents(self.layers, self.loss, self._state, *settings, self.columns)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._start_afresh(was_loaded=True)
+    @classmethod
+    def _holding(cls, contents: Contents, device: str) -> "Network":
+        """From a file."""
+        settings = {name: vars(contents)[name] for name in ("dtype", "precision", "compiled")}
+        net = cls(
+            contents.layers, contents.loss, device=device, seed=contents.state.seed, **settings
+        )
+        net._state, net.columns = contents.state, contents.columns
+        net._start_afresh(was_loaded=True)
+        net._settle_on(net._device, net._device_is_auto)
+        return net
+
+    def _describe(self) -> dict[str, Any]:
+        place = {"device": self._device, "device_is_auto": self._device_is_auto}
+        with working_on(self._device):
+            return pickled_form(self._contents()) | place | {"is_seeded": self._is_seeded}
+
+    def _restore(self, form: dict[str, Any]) -> None:
+        contents = unpickled(form)
+        self.layers, self.loss, self.columns = contents.layers, contents.loss, contents.columns
+        self._state, self._dtype = contents.state, contents.dtype
+        self._precision, self._compiled = contents.precision, contents.compiled
         # Its arrays come on the host, and go back to the GPU on first use, if there is one here.
-        if not is_usable(self._device):
-            self._device = "cpu"
-
-    def _adopt(self, state: TrainingState) -> None:
-        """Take up the training state from a file."""
-        self._state = state
+        self._device = form["device"] if is_usable(form["device"]) else "cpu"
+        self._device_is_auto, self._is_seeded = form["device_is_auto"], form["is_seeded"]
         self._start_afresh(was_loaded=True)
-        self._settle_on(self._device, self._device_is_auto)
+        joining.claim(self, form["parameters"])
 
     @property
     def device(self) -> str:
@@ -143,7 +175,7 @@ class Network:
         self._device, self._device_is_auto = device, is_auto
 
     def add_layer(self, layer: BaseLayer) -> None:
-        _check_layers([*self.layers, layer])
+        joining.check(self, [*self.layers, layer])
         self.layers.append(layer)
         self._join_layers()
 
@@ -152,13 +184,7 @@ class Network:
         self.loss = resolve_loss(loss, loss_deriv)
 
     def _join_layers(self) -> None:
-        _check_layers(self.layers)
-        for number, parameter in enumerate(parameters_of(self.layers)):
-            parameter.join(self._dtype, partial(self._state.random, Stream.WEIGHTS, number))
-        if calls_python(self.layers, None):
-            for number, layer in enumerate(reachable(self.layers)):
-                if isinstance(layer, FusedLayer):
-                    layer.seed_alone(partial(self._state.random, Stream.HELD_LAYERS, number))
+        joining.join(self, self._state, self._is_seeded)
         self._settle_on(self._device, self._device_is_auto)
 
     def _current_runner(self) -> Runner:
@@ -180,18 +206,32 @@ class Network:
     def _placed(self, feed: Feed, is_reused: bool = False) -> Feed:
         return placed(feed, self._device, self._dtype, is_reused)
 
+    def _feed(self, model: Model, x: Any, y: Any = None, needs_y: bool = False) -> Feed:
+        reader = Reader(self._dtype, model.check_inputs, needs_y, self.columns.matched)
+        return make_feed(x, y, None, reader)
+
     def _feed_for_loss(
-        self, model: Model, x: Any, y: Any = None, sample_weight: Any = None
+        self,
+        model: Model,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        match: Match | None = None,
     ) -> Feed:
         if model.loss is None:
             raise ValueError(
                 "the network has no loss; pass loss= or call set_loss, with one of "
                 + ", ".join(map(repr, LOSSES))
             )
-        check = model.check_inputs_and_targets
-        return make_feed(x, y, sample_weight, dtype=self._dtype, check=check, needs_y=True)
+        reader = Reader(
+            self._dtype, model.check_inputs_and_targets, True, match or self.columns.matched
+        )
+        return make_feed(x, y, sample_weight, reader)
 
-    def _hold_out(self, model: Model, data: Feed, validation: Any) -> tuple[Feed, Feed | None]:
+    def _hold_out(
+        self, model: Model, columns: Columns, data: Feed, validation: Any
+    ) -> tuple[Feed, Feed | None]:
         if validation is None:
             return data, None
         if isinstance(validation, Real):
@@ -203,7 +243,7 @@ class Network:
         if not 1 <= len(parts) <= 3:
             raise ValueError("validation must be (x, y), (x, y, sample_weight) or a fraction")
         try:
-            held_out = self._feed_for_loss(model, *parts)
+            held_out = self._feed_for_loss(model, *parts, match=columns.matched)
             held_out.require_rereading("validation")
             return data, self._placed(held_out, is_reused=True)
         except ValueError as error:
@@ -248,17 +288,18 @@ class Network:
             callbacks = [callbacks]
         hooks = [resolve_callback(callback) for callback in callbacks or ()]
         model = self._current_runner().model
-        device = model.device
+        device, columns = model.device, replace(self.columns)
         with working_on(device):
-            whole = self._placed(self._feed_for_loss(model, x, y, sample_weight), is_reused=True)
+            whole = self._feed_for_loss(model, x, y, sample_weight, match=columns.learning)
+            whole = self._placed(whole, is_reused=True)
             passes = epochs if until_epoch is None else until_epoch - self.epochs_done
             if passes > 1 or measures:
                 whole.require_rereading(f"{passes} epochs" if passes > 1 else "metrics")
-            data, held_out = self._hold_out(model, whole, validation)
+            data, held_out = self._hold_out(model, columns, whole, validation)
             if not self._fitting.acquire(blocking=False):
                 raise RuntimeError("this network is already being trained by another call to fit")
             try:
-                self._state.optimizer = chosen
+                self._state.optimizer, self.columns = chosen, columns
                 settings = epochs, batch_size, shuffle, measures, hooks, verbose, device
                 self._fit = Fit(self, self._state, data, held_out, *settings, until_epoch)
                 return self._fit.run()
@@ -279,11 +320,8 @@ class Network:
         if server is not None and (output := server.answer(x, self.layers)) is not None:
             return output
         runner = self._current_runner()
-        check = runner.model.check_inputs
         with working_on(self._device):
-            feed = inference.unchecked_feed(runner, x) or make_feed(
-                x, None, None, dtype=self._dtype, check=check, needs_y=False
-            )
+            feed = inference.unchecked_feed(runner, x) or self._feed(runner.model, x)
             output = inference.predict(runner, self._placed(feed), self._destination(x, feed))
         if self._device == "cpu" and runner.is_compiled and not runner.model.calls_python:
             if server is None or server.model is not runner.model:
@@ -312,9 +350,8 @@ class Network:
         name, function = resolve_metric(metric)
         if sample_weight is not None:
             raise ValueError(f"sample_weight applies to the loss only, not to {name}")
-        check = runner.model.check_inputs
         with working_on(self._device):
-            feed = self._placed(make_feed(x, y, None, dtype=self._dtype, check=check, needs_y=True))
+            feed = self._placed(self._feed(runner.model, x, y, needs_y=True))
             return inference.score(runner, feed, {name: function}, with_loss=False)[name]
 
     def _mean_loss(self, x: Any, y: Any, sample_weight: Any) -> float:
@@ -323,9 +360,9 @@ class Network:
             return loss
         runner = self._current_runner()
         with working_on(self._device):
-            feed = self._placed(self._feed_for_loss(runner.model, x, y, sample_weight))
-            loss = inference.score(runner, feed, {}, with_loss=True)["loss"]
-        is_plain = not (runner.model.calls_python or runner.model.restricts_input)
+            feed = self._feed_for_loss(runner.model, x, y, sample_weight)
+            loss = inference.score(runner, self._placed(feed), {}, with_loss=True)["loss"]
+        is_plain = not (runner.model.calls_python or runner.model.checks_input)
         if self._device == "cpu" and runner.is_compiled and is_plain and sample_weight is None:
             if scorer is None or scorer.runner is not runner:
                 scorer = self._scorer = Scorer(runner)
@@ -347,7 +384,11 @@ class Network:
         self._require_rest()
         fit = self._fit
         run = resume.record(fit) if fit is not None and with_run else self._state.run
-        return serialise(self, training_state, run)
+        require_few_layers(self.layers)
+        if self.layers:
+            self._current_runner()  # gives any new layer its weights
+        with working_on(self._device):
+            return serialise(self._contents(), training_state, run)
 
     def export_onnx(self, path: PathLike, input_shape: Sequence[int | None] | None = None) -> None:
         """Write `predict` as an ONNX model, from "input" to "output", for any size of batch.
@@ -373,16 +414,3 @@ class Network:
     def __repr__(self) -> str:
         loss = None if self.loss is None else resolve_loss(self.loss).name
         return f"Network({self.layers!r}, loss={loss!r})"
-
-
-def _check_layers(layers: list[BaseLayer]) -> None:
-    for index, layer in enumerate(layers):
-        if not isinstance(layer, BaseLayer):
-            raise TypeError(f"layer {index} must be an instance of xpnn.BaseLayer, not {layer!r}")
-    places: dict[int, int] = {}
-    for index, layer in enumerate(walk(layers)):
-        if layer.keeps_batch and places.setdefault(id(layer), index) != index:
-            raise ValueError(
-                f"layers {places[id(layer)]} and {index} are the same {layer!r}, which can "
-                "remember only one input; make one for each place"
-            )

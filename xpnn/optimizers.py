@@ -5,12 +5,12 @@ An optimizer is only settings. Its state belongs to the network, so one can serv
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpnn.checks import fraction, named, not_negative, positive
+from xpnn.checks import fraction, is_built_in, named, not_negative, positive, require_setting
 from xpnn.schedules import Schedule
 from xpnn_kernels.formulas import Formula, updates
 
@@ -42,6 +42,11 @@ class Optimizer(ABC):
         not_negative("l2", self.l2)
         if self.clip_norm is not None:
             positive("clip_norm", self.clip_norm)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.__dataclass_fields__ and is_built_in(self):
+            require_setting(self, name, [field.name for field in fields(self)])
+        super().__setattr__(name, value)
 
     def penalty(self, rows: int) -> float:
         """The `l2` to use for a batch of this many rows."""

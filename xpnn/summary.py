@@ -3,8 +3,9 @@
 import math
 
 from xpnn.backend.arrays import Shape
+from xpnn.layers.tree import parameters_of
 from xpnn.losses import CustomLoss
-from xpnn.training.model import Model, parameters_of
+from xpnn.training.model import Model
 
 _IN_PYTHON = "runs in Python, and splits the compiled step"
 
@@ -19,7 +20,8 @@ def summarise(model: Model, input_shape: Shape | None, device: str) -> str:
     rows = [("", "Layer", "Output", "Parameters", "")]
     for index, (layer, output) in enumerate(zip(model.layers, outputs, strict=True)):
         count = sum(math.prod(parameter.shape) for parameter in parameters_of([layer]))
-        note = _IN_PYTHON if layer.runs_in_python else ""
+        notes = {"frozen": id(layer) in model.frozen, _IN_PYTHON: layer.runs_in_python}
+        note = "; ".join(text for text, applies in notes.items() if applies)
         rows.append((str(index), repr(layer), output, f"{count:,}", note))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [

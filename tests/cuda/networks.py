@@ -9,7 +9,7 @@ import xpnn
 from tests.support import ACTIVATIONS, fit, normal, targets_for
 from xpnn import ActivationLayer, FCLayer
 from xpnn.backend.arrays import to_host
-from xpnn.training.model import parameters_of
+from xpnn.layers.tree import parameters_of
 
 
 class Case(NamedTuple):

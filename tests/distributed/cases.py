@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import xpnn
-from tests.support import DeclaredDense, fit, in_parts, normal, regression
+from tests.support import DeclaredDense, Holder, fit, in_parts, normal, regression
 from xpnn import ActivationLayer, Dropout, FCLayer
-from xpnn.training.model import parameters_of
+from xpnn.layers.tree import parameters_of
 
 # With batches of 16, the last has one row: fewer than there are ranks.
 X, Y = regression(49)
@@ -57,6 +57,12 @@ def a_layer_used_twice_and_a_users_layer(kind):
     return train(dense(kind, twice, own, twice), optimizer=xpnn.SGD(0.05))
 
 
+def held_and_frozen_layers(kind):
+    net = dense(kind, Holder([FCLayer(7, 7), FCLayer(7, 7)]), xpnn.BatchNorm(7))
+    net.layers[2].inner[1].trainable = net.layers[3].trainable = False
+    return train(net, optimizer=xpnn.SGD(0.05, 0.5))
+
+
 def a_stream(kind):
     batches = [(X[start : start + 8], Y[start : start + 8]) for start in range(0, 49, 8)]
     return train(dense(kind), batches, None, validation=batches[:3])
@@ -97,6 +103,7 @@ ALIKE = [
     reference_forms,
     several_threads_a_rank,
     a_layer_used_twice_and_a_users_layer,
+    held_and_frozen_layers,
     a_stream,
     early_stopping,
     images,

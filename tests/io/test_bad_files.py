@@ -4,6 +4,7 @@ import contextlib
 import json
 import pickle
 import tracemalloc
+from zlib import crc32
 
 import numpy as np
 import pytest
@@ -16,6 +17,9 @@ import xpnn
 from tests.io.test_model_file import FIXTURE
 from tests.support import fit, mlp, regression
 from xpnn import Dropout, FCLayer, ModelFileError, Network, Residual
+from xpnn.io.container import DTYPES
+
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 @pytest.fixture
@@ -33,7 +37,16 @@ def parts(path):
 
 
 def rewrite(path, description, tensors):
-    save_file(tensors, path, {"xpnn": json.dumps(description)})
+    """With checksums that hold, as the docs define them."""
+    if "checksums" in description:
+        headings = {
+            n: f"{DTYPE_NAMES[a.dtype]}{list(a.shape)}".encode() for n, a in tensors.items()
+        }
+        description["checksums"] = [
+            crc32(headings[n] + tensors[n].tobytes()) for n in sorted(tensors)
+        ]
+    text = json.dumps(description)
+    save_file(tensors, path, {"xpnn": text, "xpnn_checksum": f"{crc32(text.encode()):08x}"})
 
 
 def refused(path, reason):
@@ -48,6 +61,29 @@ def test_a_file_cut_anywhere_is_truncated(path):
         refused(path, "truncated")
 
 
+def test_every_flipped_bit_is_refused(tmp_path):
+    net = Network([FCLayer(2, 1), Dropout(0.5)], "mse", seed=0)
+    fit(net, [[1, 2]], [3], optimizer=xpnn.SGD(0.1, 0.9))
+    net.save(path := tmp_path / "net")
+    with path.open("r+b", buffering=0) as file:
+        for place, byte in enumerate(path.read_bytes()):
+            for changed in (*(byte ^ 1 << bit for bit in range(8)), byte):
+                file.seek(place)
+                file.write(bytes([changed]))
+                if changed != byte:
+                    with pytest.raises(ModelFileError):
+                        xpnn.load(path)
+    assert xpnn.load(path).predict([[1, 2]]) == net.predict([[1, 2]])
+
+
+def test_a_file_that_another_program_rewrote_unchanged_still_loads(path):
+    before = xpnn.load(path).layers[0].weights
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    save_file(load_file(path), path.with_name("again"), metadata)
+    assert (xpnn.load(path.with_name("again")).layers[0].weights == before).all()
+
+
 def test_foreign_files(path):
     for content in (pickle.dumps(mlp()), b"PK\x03\x04" + bytes(99), b'{"a":[1,{"b":2}]}'):
         path.write_bytes(content)
@@ -58,8 +94,8 @@ def test_foreign_files(path):
 
 
 def test_a_newer_file(path):
-    rewrite(path, {"version": 2}, {})
-    refused(path, "version 2, from a newer xpnn")
+    rewrite(path, {"version": 3}, {})
+    refused(path, "version 3, from a newer xpnn")
 
 
 def test_faults_that_are_not_the_files(path):

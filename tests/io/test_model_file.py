@@ -15,7 +15,7 @@ import xpnn
 from tests.io.networks import KINDS, LABELS, dense, trained
 from tests.support import assert_same_weights, both_dtypes, fit, mlp, regression, weights_of
 from xpnn import SGD, Adam, AdamW, CosineDecay, FCLayer, Network, OneCycle, RMSprop, StepDecay
-from xpnn.layers.base import walk
+from xpnn.layers.tree import walk
 
 X, Y = regression()
 FIXTURE = Path(__file__).with_name("version_1.safetensors")
@@ -93,7 +93,7 @@ def test_the_file_is_plain_safetensors_and_the_same_each_time(tmp_path):
     with safe_open(tmp_path / "net", "numpy") as file:
         assert_array_equal(file.get_tensor("layers.2.weights"), net.layers[2].weights, strict=True)
         description = json.loads(file.metadata()["xpnn"])
-    assert description["version"] == 1
+    assert description["version"] == 2
     assert description["layers"][0]["arguments"] == {"in_size": 4, "out_size": 7}
 
 

@@ -25,7 +25,7 @@ from xpnn import (
     PositionEmbedding,
     Residual,
 )
-from xpnn.training.model import parameters_of
+from xpnn.layers.tree import parameters_of
 
 NO_FLOAT64_IN_RUNTIME = {"AveragePool", "Conv", "Erf", "LSTM"}
 

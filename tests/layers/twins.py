@@ -6,7 +6,7 @@ import numpy as np
 
 import xpnn
 from tests.support import Spy, assert_close, in_parts, normal
-from xpnn.layers.base import walk
+from xpnn.layers.tree import walk
 
 ROUNDINGS = 512
 

@@ -3,7 +3,7 @@
 from __future__ import annotations  # or they would import numpy.random
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -34,6 +34,10 @@ class Ops(ABC):
     def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool) -> None:
         self.xp, self.dtype, self.training = xp, dtype, training
         self.gradients: dict[Parameter, Value] = {}
+        self.gradient_counts: dict[Parameter, Value] = {}
+        """For a parameter that a step may leave out: how many gradients it was given."""
+        self.frozen: Mapping[int, Any] = {}
+        """The layers that training must not change, by `id`."""
         self.may_round = False
         self.lanes = 0
         """How many elements a vector holds, where the CPU's kernels will run."""
@@ -142,19 +146,30 @@ class Ops(ABC):
         self.emit(HostCall(function, inputs, results))
         return results[0] if len(results) == 1 else results
 
-    def add_gradient(self, parameter: Parameter, gradient: Value) -> None:
-        """A parameter that is used twice gets the sum."""
+    def add_gradient(
+        self, parameter: Parameter, gradient: Value, count: Value | None = None
+    ) -> None:
+        """A parameter that is used twice gets the sum. `count` is 0 in a step that has none."""
         gradient = self.contiguous(gradient).reshape(*parameter.shape or (1,))
+        earlier = self.gradient_counts.pop(parameter, None)
         if parameter in self.gradients:
             gradient = self.map(arithmetic.add, self.gradients[parameter], gradient)
+            is_optional = count is not None and earlier is not None
+            count = self.map(arithmetic.add, earlier, count) if is_optional else None
         self.gradients[parameter] = gradient
+        if count is not None:
+            self.gradient_counts[parameter] = count
 
 
 class Immediate(Ops):
     """Runs each operation's reference form at once, on arrays."""
 
     def __init__(
-        self, xp: ModuleType, dtype: np.dtype, training: bool, random: np.random.Generator
+        self,
+        xp: ModuleType,
+        dtype: np.dtype,
+        training: bool,
+        random: Callable[[], np.random.Generator],
     ) -> None:
         super().__init__(xp, dtype, training)
         self._random = random
@@ -177,4 +192,4 @@ class Immediate(Ops):
         parameter.value[...] = beside(value.reshape(parameter.shape), parameter.value)
 
     def random_key(self) -> Value:
-        return self.scalar(int(self._random.integers(2**32)), np.uint32)
+        return self.scalar(int(self._random().integers(2**32)), np.uint32)

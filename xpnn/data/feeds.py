@@ -14,6 +14,8 @@ import numpy as np
 from xpnn.data.samples import Samples, checked_samples
 
 Check: TypeAlias = Callable[[Samples], None]
+Match: TypeAlias = Callable[[Any, Any], tuple[Any, Any]]
+"""Puts the columns of x and y in order."""
 Part = TypeVar("Part")
 
 
@@ -106,14 +108,15 @@ class Reader:
     dtype: np.dtype
     check: Check
     needs_y: bool
+    match: Match
 
     def fields(self, item: Any) -> tuple[Any, Any]:
         is_tuple = isinstance(item, tuple | list)
         if not self.needs_y:
-            return item[0] if is_tuple else item, None
+            return self.match(item[0] if is_tuple else item, None)
         if not is_tuple or len(item) != 2:
             raise ValueError("with no y, each item of x must be a pair (x, y)")
-        return item[0], item[1]
+        return self.match(item[0], item[1])
 
     def samples(self, x: Any, y: Any, where: str) -> Samples:
         try:

@@ -31,7 +31,8 @@ def is_list_of_batches(value: Any) -> bool:
     first = value[0] if isinstance(value, list | tuple) and value else None
     if not isinstance(first, list | tuple) or len(first) != 2:
         return False
-    return getattr(first[0], "ndim", 0) > 1 and np.shape(first[1])[:1] == first[0].shape[:1]
+    shape = getattr(first[0], "shape", ())
+    return len(shape) > 1 and np.shape(first[1])[:1] == shape[:1]
 
 
 def _plain_arrays(fields: Sequence[Any]) -> list[np.ndarray] | None:

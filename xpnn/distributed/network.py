@@ -13,6 +13,7 @@ from xpnn.backend.arrays import Array
 from xpnn.backend.cuda import cards
 from xpnn.backend.devices import is_usable
 from xpnn.callbacks import Checkpoint, EarlyStopping
+from xpnn.data.columns import Columns
 from xpnn.data.feeds import Feed
 from xpnn.data.streams import is_list_of_batches
 from xpnn.distributed import feeds
@@ -47,6 +48,11 @@ class Network(xpnn.Network):
     same network on every rank. All other methods involve one rank alone.
     """
 
+    _SETTINGS = (*xpnn.Network._SETTINGS, "sharded")
+    _internals = (*xpnn.Network._internals, "_settings", "_is_training")
+    _settings: dict[str, Any] | None = None
+    _is_training = False
+
     def __init__(
         self,
         layers: Iterable[BaseLayer] = (),
@@ -61,8 +67,6 @@ class Network(xpnn.Network):
 
     def _join_job(self, device: str, sharded: bool) -> None:
         self.sharded = sharded
-        self._settings: dict[str, Any] | None = None
-        self._is_training = False
         self._settle_on(self._device, device == "auto")
 
     def to(self, device: str) -> "Network":
@@ -116,18 +120,22 @@ class Network(xpnn.Network):
         slots = (array for arrays in self._state.slots.values() for array in arrays)
         return [*(parameter.value for parameter in model.parameters), *slots]
 
-    def _hold_out(self, model: Model, data: Feed, validation: Any) -> tuple[Feed, Feed | None]:
+    def _hold_out(
+        self, model: Model, columns: Columns, data: Feed, validation: Any
+    ) -> tuple[Feed, Feed | None]:
         """The last of `fit`'s checks, so this is where the ranks compare notes."""
-        data, held_out = super()._hold_out(model, data, validation)
+        data, held_out = super()._hold_out(model, columns, data, validation)
         if self._settings is None:
             return data, held_out
         arrays, clock = self._shared_arrays(model), self._state.clock
         settings = self._settings | {
             "sharded": self.sharded,
+            "the columns": columns,
             "validation": held_out is not None,
             "kind of device": model.device.partition(":")[0],
             "steps already done": clock.steps,
             "layers and optimizer state": [(array.shape, array.dtype.name) for array in arrays],
+            "the frozen parameters": [p not in model.changing for p in model.parameters],
         }
         note = settings, feeds.outline(data, self.sharded), feeds.outline(held_out, self.sharded)
         self._settings = None

@@ -99,10 +99,13 @@ class RankRecorder(Recorder):
         loss = self.sum_columns(
             arithmetic.multiply, losses.reshape(-1, 1), per_row=[self._fraction]
         )
-        loss, *sums = self._reduced([loss, *statistics, *self.gradients.values()])
-        self.gradients = dict(zip(self.gradients, sums[len(kept) :], strict=True))
-        for parameter, mean in zip(kept, sums, strict=False):
-            self.write(parameter, mean)
+        parts = [loss, *statistics, *self.gradients.values(), *self.gradient_counts.values()]
+        sums = iter(self._reduced(parts))
+        loss = next(sums)
+        for parameter in kept:
+            self.write(parameter, next(sums))
+        self.gradients = {parameter: next(sums) for parameter in self.gradients}
+        self.gradient_counts = {parameter: next(sums) for parameter in self.gradient_counts}
         table, entry = self.results((1, 1))
         self.copy(loss, entry)
         return table

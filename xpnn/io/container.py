@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from io import BufferedReader
 from typing import Any, NamedTuple
@@ -13,8 +14,8 @@ import safetensors
 from xpnn.backend.arrays import Shape
 from xpnn.errors import ModelFileError
 from xpnn.io.atomic import Bytes, PathLike
+from xpnn.stored import VERSION, require_known
 
-VERSION = 1
 MOST_HEADER_BYTES = 16 << 20
 MOST_NESTING = 100
 MOST_LAYERS = 10_000
@@ -28,7 +29,7 @@ DTYPES = {
 }
 
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-_KEY = "xpnn"
+_KEY, _CHECKSUM_KEY = "xpnn", "xpnn_checksum"
 _LENGTH_BYTES = 8
 TOO_MANY_LAYERS = f"the network has more than {MOST_LAYERS:,} layers, which is the limit"
 TOO_DEEP = f"the description is nested more than {MOST_NESTING} deep, which is the limit"
@@ -55,21 +56,33 @@ def _header_length(start: bytes) -> int:
     return length
 
 
+def _checksum(entry: dict[str, Any], content: memoryview) -> int:
+    """Of a tensor's dtype, shape and bytes."""
+    return zlib.crc32(content, zlib.crc32(f"{entry['dtype']}{list(entry['shape'])}".encode()))
+
+
+def _text_checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
 def pack(description: dict[str, Any], tensors: dict[str, np.ndarray]) -> list[Bytes]:
     """The header, then views of the tensors, which are in rows. Refuses what `opened` would.
 
     The library would copy them all, or else write a file that it does not sync.
     """
     _require_shallow(description)
-    text = json.dumps({"version": VERSION, **description}, separators=(",", ":"), allow_nan=False)
-    header: dict[str, Any] = {"__metadata__": {_KEY: text}}
-    views, end = [], 0
+    entries, views, checksums, end = {}, [], {}, 0
     # With the widest numbers first, every tensor is aligned.
     for name, array in sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0])):
         dtype, span = _DTYPE_NAMES[array.dtype], (end, end + array.nbytes)
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
+        entries[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
         end += array.nbytes
         views.append(_bytes_of(array.astype(array.dtype.newbyteorder("<"), copy=False)))
+        checksums[name] = _checksum(entries[name], views[-1])
+    listed = [checksums[name] for name in sorted(checksums)]
+    whole = {"version": VERSION, **description, "checksums": listed}
+    text = json.dumps(whole, separators=(",", ":"), allow_nan=False)
+    header = {"__metadata__": {_KEY: text, _CHECKSUM_KEY: _text_checksum(text)}, **entries}
     encoded = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
     encoded += b" " * (-len(encoded) % _LENGTH_BYTES)
     start = len(encoded).to_bytes(_LENGTH_BYTES, "little")
@@ -89,8 +102,15 @@ class Entry(NamedTuple):
 class Tensors:
     """Their shapes and dtypes can be seen before any is read."""
 
-    def __init__(self, file: BufferedReader, entries: dict[str, Any]) -> None:
+    def __init__(
+        self, file: BufferedReader, entries: dict[str, Any], checksums: list[int] | None
+    ) -> None:
         """The file stands at the end of its header."""
+        if checksums is not None and len(checksums) != len(entries):
+            raise ValueError(
+                f"it is damaged: {len(entries)} tensors are there, of {len(checksums)}"
+            )
+        self._checksums = dict(zip(sorted(entries), checksums or (), strict=False))
         self._file, self._entries, self._start = file, entries, file.tell()
         self.unclaimed = set(entries)
 
@@ -117,6 +137,9 @@ class Tensors:
         self._file.seek(self._start + self._entries[name]["data_offsets"][0])
         if self._file.readinto(_bytes_of(rows)) != rows.nbytes:
             raise ValueError(f"it is truncated: it ends inside the tensor {name!r}")
+        expected = self._checksums.get(name)
+        if expected is not None and expected != _checksum(self._entries[name], _bytes_of(rows)):
+            raise ValueError(f"it is damaged: the tensor {name!r} does not match its checksum")
         if not is_direct:
             array[...] = rows
 
@@ -155,14 +178,10 @@ def _description(metadata: dict[str, str] | None) -> dict[str, Any]:
         raise ValueError(TOO_DEEP) from None
     except ValueError as error:
         raise ValueError(f"it is damaged: its description is not JSON ({error})") from None
-    version = description["version"]
-    if type(version) is not int or version < 1:
-        raise ValueError(f"it is damaged: its format version is {version!r}")
-    if version > VERSION:
-        raise ValueError(
-            f"it has format version {version}, from a newer xpnn; this one reads version "
-            f"{VERSION}, so upgrade it"
-        )
+    require_known(description["version"])
+    has_checksums = description["version"] > 1 or _CHECKSUM_KEY in metadata
+    if has_checksums and metadata.get(_CHECKSUM_KEY) != _text_checksum(metadata[_KEY]):
+        raise ValueError("it is damaged: its description does not match its checksum")
     _require_shallow(description)
     return description
 
@@ -175,7 +194,8 @@ def opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
         while True:
             with open(name, "rb") as file:
                 if (header := _header(file)) is not None:
-                    yield _description(header.pop("__metadata__", None)), Tensors(file, header)
+                    description = _description(header.pop("__metadata__", None))
+                    yield description, Tensors(file, header, description.get("checksums"))
                     return
     except ValueError as error:
         raise ModelFileError(f"cannot load {name!r}: {error}") from error

@@ -4,13 +4,14 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from types import MethodType
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from xpnn.checks import named
-from xpnn.io.container import DTYPES, MOST_LAYERS, TOO_MANY_LAYERS, Tensors
+from xpnn.io.container import DTYPES, MOST_LAYERS, TOO_MANY_LAYERS, Entry
 from xpnn.io.vocabulary import BIT_GENERATORS, LAYERS, PURE_FUNCTIONS, SETTINGS, Missing
+from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import BaseLayer
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
@@ -36,6 +37,12 @@ def by_name(custom: Iterable[Any] | Mapping[str, Any] | Any) -> dict[str, Any]:
                 "for others pass a dict, whose keys xpnn.load(path) alone will tell you"
             )
     return names
+
+
+class Tensors(Protocol):
+    def claim(self, name: str) -> Entry: ...
+
+    def read_into(self, name: str, array: np.ndarray) -> None: ...
 
 
 class Decoder:
@@ -173,7 +180,13 @@ class Decoder:
             raise ValueError(f"{disagreement} {found} for {kind.__name__} with {arguments}")
         if self.missing:  # so the file is refused, once all that is missing is known
             return self._keep(node, BaseLayer())
-        layer = kind(**arguments)
+        if kind is ActivationLayer and arguments.get("activation_deriv", "") is None:
+            layer = ActivationLayer("relu")  # a function that was set with no derivative yet
+            layer.activation = arguments["activation"]
+        else:
+            layer = kind(**arguments)
+        if "trainable" in node:
+            layer.trainable = node["trainable"]
         needed = {name: parameter.shape for name, parameter in layer._parameters.items()}
         if found != needed:
             raise ValueError(f"{disagreement} {found}, where {layer!r} needs {needed}")

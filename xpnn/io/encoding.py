@@ -22,12 +22,11 @@ from xpnn.io.vocabulary import (
     PURE_FUNCTIONS,
     SETTINGS,
     Missing,
-    argument_names,
 )
 from xpnn.layers.activation import ActivationLayer
-from xpnn.layers.base import BaseLayer
+from xpnn.layers.base import BaseLayer, argument_names
 from xpnn.parameter import Parameter
-from xpnn.training.state import is_users_schedule
+from xpnn.training.state import USERS_SCHEDULE, is_users_schedule
 
 _FUNCTION_NAMES = {id(function): name for name, function in PURE_FUNCTIONS.items()}
 _PARAMETER = ":parameter"  # leaves the plain place to its tensor
@@ -36,6 +35,11 @@ _PARAMETER = ":parameter"  # leaves the plain place to its tensor
 def _is_code(value: Any) -> bool:
     kinds = type | functools.partial | np.ufunc | np.vectorize | Missing
     return isinstance(value, kinds) or inspect.isroutine(value) or inspect.ismodule(value)
+
+
+def is_built_in_code(value: Any) -> bool:
+    """Whether a file can name it without the caller's help."""
+    return id(value) in _FUNCTION_NAMES or isinstance(value, Missing)
 
 
 def _is_plain_object(value: Any) -> bool:
@@ -101,7 +105,7 @@ class Encoder:
         if kind in (np.random.Generator, np.random.RandomState):
             return self._generator
         if LAYERS.get(kind.__name__) is kind:
-            return self._built_in_layer
+            return self.built_in_layer
         if _is_plain_object(value):
             return self._object
         raise _refusal(f"a {kind.__module__}.{kind.__qualname__}", place)
@@ -159,6 +163,10 @@ class Encoder:
             self._code[id(code)] = {"supplied": name, "place": place}, code
         return self._code[id(code)][0]
 
+    def schedule(self, schedule: Any) -> Any:
+        """The one that the last steps followed."""
+        return self.value(USERS_SCHEDULE if is_users_schedule(schedule) else schedule, "schedule")
+
     def _settings(self, settings: Any, place: str) -> dict[str, Any]:
         arguments = {}
         for name in (field.name for field in fields(settings)):
@@ -169,21 +177,26 @@ class Encoder:
             )
         return {"settings": type(settings).__name__, "arguments": arguments}
 
-    def _built_in_layer(self, layer: BaseLayer, place: str) -> dict[str, Any]:
+    def built_in_layer(self, layer: BaseLayer, place: str) -> dict[str, Any]:
         self._unfinished.add(id(layer))
         arguments: dict[str, Any] = {}
         if isinstance(layer, ActivationLayer) and layer.name is None:
             functions = {"activation": layer.activation, "activation_deriv": layer.activation_deriv}
-            arguments = {name: self.code(f, f"{place}.{name}") for name, f in functions.items()}
+            arguments = {
+                name: None if function is None else self.code(function, f"{place}.{name}")
+                for name, function in functions.items()
+            }
         else:
-            names = argument_names(type(layer))  # type: ignore[arg-type]
+            names = argument_names(type(layer))
             for name, setting in zip(names, layer.fixed_settings(), strict=False):
                 encode = self._items if isinstance(setting, list | tuple) else self.value
                 plain = setting.item() if isinstance(setting, np.generic) else setting
                 arguments[name] = encode(plain, f"{place}.{name}")  # type: ignore[arg-type]
         self._unfinished.remove(id(layer))
-        node = {"layer": type(layer).__name__, "arguments": arguments}
+        node: dict[str, Any] = {"layer": type(layer).__name__, "arguments": arguments}
         node["parameters"] = self._named(layer._parameters, place)
+        if not layer.trainable:
+            node["trainable"] = False
         if "_random" in vars(layer):  # of a layer that a user's layer calls
             node["stream"] = self.value(vars(layer)["_random"], f"{place}.stream")
         return node

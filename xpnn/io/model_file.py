@@ -1,28 +1,44 @@
 """Saving and loading a network, with all that training needs to go on."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpnn.backend.devices import resolve_device, working_on
-from xpnn.checks import whole_number
+from xpnn.backend.devices import resolve_device
+from xpnn.checks import named, whole_number
+from xpnn.data.columns import Columns
 from xpnn.io import container
 from xpnn.io.atomic import Bytes, PathLike
 from xpnn.io.decoding import Decoder, by_name
 from xpnn.io.encoding import Encoder
+from xpnn.io.migration import files
+from xpnn.io.pickling import PickleDecoder, PickleEncoder
 from xpnn.io.vocabulary import Missing, require_few_layers
 from xpnn.layers.base import BaseLayer
+from xpnn.layers.tree import parameters_of
 from xpnn.losses import LOSSES, CustomLoss, Loss, resolve_loss
 from xpnn.optimizers import Optimizer, Rule
-from xpnn.parameter import Parameter
-from xpnn.training.model import parameters_of
-from xpnn.training.state import USERS_SCHEDULE, Clock, Run, TrainingState, is_users_schedule
+from xpnn.parameter import DTYPES, Parameter
+from xpnn.training.state import Clock, Run, TrainingState
 from xpnn_kernels.formulas import updates
 
 if TYPE_CHECKING:
     from xpnn.network import Network
+
+
+@dataclass
+class Contents:
+    """All that is stored of a network."""
+
+    layers: list[BaseLayer]
+    loss: Any
+    state: TrainingState
+    dtype: np.dtype
+    precision: str
+    compiled: bool
+    columns: Columns = field(default_factory=Columns)
 
 
 class _MissingOptimizer(Optimizer):
@@ -54,31 +70,30 @@ def _loss(decoder: Decoder, node: Any) -> Loss | None:
 def _describe_training(
     encoder: Encoder, state: TrainingState, parameters: list[Parameter], run: Run | None
 ) -> dict[str, Any]:
-    optimizer, schedule = state.optimizer, state.schedule
-    if is_users_schedule(schedule):
-        schedule = USERS_SCHEDULE
-    names = state.rule.state if state.rule is not None and state.has_slots_for(parameters) else None
-    slots = names and [
+    optimizer, names = state.optimizer, state.rule and state.rule.state
+    slots = [
         [
             encoder.value(array, f"optimizer.{name}.{index}")
-            for name, array in zip(names, arrays, strict=True)
+            for name, array in zip(names, state.slots[parameter], strict=True)
         ]
-        for index, arrays in enumerate(state.slots.values())
+        if names is not None and parameter in state.slots
+        else None
+        for index, parameter in enumerate(parameters)
     ]
     clock = vars(state.clock) | {"loss": float(state.clock.loss)}
     kept = optimizer.lr if isinstance(optimizer, _MissingOptimizer) else optimizer
     return {
         "optimizer": encoder.value(kept, "optimizer"),
-        "schedule": encoder.value(schedule, "schedule"),
+        "schedule": encoder.schedule(state.schedule),
         "clock": {name: encoder.value(value, "clock") for name, value in clock.items()},
         "slot_names": None if names is None else list(names),
-        "slots": slots or None,
+        "slots": None if names is None else slots,
         "run": run and {k: encoder.value(v, f"run.{k}") for k, v in vars(run).items()},
     }
 
 
 def _clock(decoder: Decoder, node: dict[str, Any]) -> Clock:
-    clock = Clock(**{field.name: decoder.value(node[field.name]) for field in fields(Clock)})
+    clock = Clock(**{f.name: decoder.value(node[f.name]) for f in fields(Clock)})
     for name in ("epochs", "steps", "rule_start", "schedule_start", "batches"):
         if whole_number(f"the clock's {name}", getattr(clock, name), least=0) >= 2**62:
             raise ValueError(f"the clock's {name} is past the limit of 2**62")
@@ -88,17 +103,27 @@ def _clock(decoder: Decoder, node: dict[str, Any]) -> Clock:
     return clock
 
 
-def _slots(decoder: Decoder, node: dict[str, Any], parameters: list[Parameter]) -> dict[Any, Any]:
-    count = len(node["slot_names"])
-    slots = decoder.value(node["slots"] or []) if count else [[] for _ in parameters]
-    found = [[(type(a), a.shape, a.dtype, a.flags.c_contiguous) for a in some] for some in slots]
-    if found != [[(np.ndarray, p.shape, p.value.dtype, True)] * count for p in parameters]:
+def _slots(
+    decoder: Decoder, node: dict[str, Any], parameters: list[Parameter], dtype: np.dtype
+) -> dict[Any, Any]:
+    """A parameter that was frozen, or added since the last step, has none."""
+    pairs = zip(parameters, decoder.value(node["slots"]), strict=False)
+    slots = {parameter: arrays for parameter, arrays in pairs if arrays is not None}
+    if len(node["slots"]) != len(parameters) or any(
+        [(type(a), a.shape, a.dtype, a.flags.c_contiguous) for a in arrays]
+        != [(np.ndarray, p.shape, dtype, True)] * len(node["slot_names"])
+        for p, arrays in slots.items()
+    ):
         raise ValueError("its architecture disagrees with the tensors of the optimizer's state")
-    return dict(zip(parameters, slots, strict=True))
+    return slots
 
 
 def _restore_training(
-    decoder: Decoder, node: dict[str, Any], state: TrainingState, parameters: list[Parameter]
+    decoder: Decoder,
+    node: dict[str, Any],
+    state: TrainingState,
+    parameters: list[Parameter],
+    dtype: np.dtype,
 ) -> None:
     optimizer = decoder.value(node["optimizer"])
     state.optimizer = _MissingOptimizer(optimizer) if isinstance(optimizer, Missing) else optimizer
@@ -108,35 +133,67 @@ def _restore_training(
     if node["slot_names"] is not None:
         # Only the names matter: the next `fit` takes the rest from its optimizer.
         state.rule = Rule(updates.sgd, tuple(node["slot_names"]), 0)
-        state.slots = _slots(decoder, node, parameters)
+        state.slots = _slots(decoder, node, parameters, dtype)
     if node["run"] is not None:
         state.run = Run(**{name: decoder.value(item) for name, item in node["run"].items()})
 
 
-def serialise(net: "Network", with_training: bool, run: Run | None) -> list[Bytes]:
-    """The contents of the file, in parts. They are views of the weights, so write them at once."""
-    require_few_layers(net.layers)
-    if net.layers:
-        net._current_runner()  # gives any new layer its weights
-    encoder, state = Encoder(), net._state
-    with working_on(net.device):
-        try:
-            layers = [encoder.value(la, f"layers.{i}") for i, la in enumerate(net.layers)]
-        except RecursionError:
-            raise ValueError(container.TOO_DEEP) from None
-        parameters = parameters_of(net.layers)
-        description = {
-            "dtype": net.dtype.name,
-            "precision": net._precision,
-            "compiled": bool(net._compiled),
-            "seed": state.seed,
-            "layers": layers,
-            "loss": _describe_loss(encoder, net.loss and resolve_loss(net.loss)),
-            "training": _describe_training(encoder, state, parameters, run)
-            if with_training
-            else None,
-        }
-    return container.pack(description, encoder.tensors)
+def _describe(
+    encoder: Encoder, contents: Contents, with_training: bool, run: Run | None
+) -> dict[str, Any]:
+    try:
+        layers = [encoder.value(la, f"layers.{i}") for i, la in enumerate(contents.layers)]
+    except RecursionError:
+        raise ValueError(container.TOO_DEEP) from None
+    state, parameters = contents.state, parameters_of(contents.layers)
+    return {
+        "dtype": contents.dtype.name,
+        "precision": contents.precision,
+        "compiled": bool(contents.compiled),
+        "seed": state.seed,
+        "columns": {role: names and list(names) for role, names in vars(contents.columns).items()},
+        "layers": layers,
+        "loss": _describe_loss(encoder, contents.loss and resolve_loss(contents.loss)),
+        "training": _describe_training(encoder, state, parameters, run) if with_training else None,
+    }
+
+
+def _contents(
+    decoder: Decoder,
+    description: dict[str, Any],
+    layers: list[BaseLayer],
+    parameters: list[Parameter],
+) -> Contents:
+    """Its arrays are empty until the decoder fills them."""
+    loss, dtype = _loss(decoder, description["loss"]), named("dtype", description["dtype"], DTYPES)
+    state = TrainingState(whole_number("seed", description["seed"], least=0))
+    if description["training"] is not None:
+        _restore_training(decoder, description["training"], state, parameters, dtype)
+    precision, compiled = description["precision"], description["compiled"]
+    return Contents(
+        layers, loss, state, dtype, precision, compiled, Columns(**description["columns"])
+    )
+
+
+def serialise(contents: Contents, with_training: bool, run: Run | None) -> list[Bytes]:
+    """The file, in parts. They are views of the weights, so write them at once."""
+    encoder = Encoder()
+    return container.pack(_describe(encoder, contents, with_training, run), encoder.tensors)
+
+
+def pickled_form(contents: Contents) -> dict[str, Any]:
+    """The parameters are listed, since a layer that refers to its network is read after it."""
+    encoder = PickleEncoder()
+    form = encoder.form(_describe(encoder, contents, True, contents.state.run))
+    return form | {"parameters": parameters_of(contents.layers)}
+
+
+def unpickled(form: dict[str, Any]) -> Contents:
+    decoder, description = PickleDecoder(form), form["description"]
+    layers = decoder.value(description["layers"])
+    contents = _contents(decoder, description, layers, form["parameters"])
+    decoder.fill()
+    return contents
 
 
 def _layers(decoder: Decoder, description: dict[str, Any]) -> list[BaseLayer]:
@@ -169,16 +226,12 @@ def load(
     supplied = by_name(custom)
     with container.opened(path) as (description, tensors):
         decoder = Decoder(tensors, supplied)
-        layers, loss = _layers(decoder, description), _loss(decoder, description["loss"])
-        state = TrainingState(whole_number("seed", description["seed"], least=0))
-        if description["training"] is not None:
-            _restore_training(decoder, description["training"], state, parameters_of(layers))
+        layers = _layers(decoder, description)
+        description = files.upgraded(description, layers)
+        contents = _contents(decoder, description, layers, parameters_of(layers))
         if tensors.unclaimed:
             raise ValueError(
                 f"its architecture has no place for the tensor {min(tensors.unclaimed)!r}"
             )
         decoder.fill()
-        settings = {name: description[name] for name in ("dtype", "precision", "compiled")}
-        net = Network(layers, loss, device=device, seed=state.seed, **settings)
-    net._adopt(state)
-    return net
+        return Network._holding(contents, device)

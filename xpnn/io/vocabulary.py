@@ -1,8 +1,6 @@
 """All that a file can name without the caller's help. Nothing is ever imported by name."""
 
-import inspect
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +9,7 @@ from xpnn.activations import FUNCTIONS
 from xpnn.io.container import MOST_LAYERS, TOO_MANY_LAYERS
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.attention import MultiHeadAttention
-from xpnn.layers.base import BaseLayer, walk
+from xpnn.layers.base import BaseLayer
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.embedding import Embedding, PositionEmbedding
@@ -20,6 +18,7 @@ from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
+from xpnn.layers.tree import walk
 from xpnn.losses import mse, mse_deriv
 from xpnn.optimizers import SGD, Adam, AdamW, RMSprop
 from xpnn.schedules import CosineDecay, OneCycle, StepDecay
@@ -43,11 +42,6 @@ PURE_FUNCTIONS = {
     **{f"numpy.{f.__name__}": f for f in vars(np).values() if isinstance(f, np.ufunc)},
 }
 BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
-
-
-@cache
-def argument_names(kind: type) -> list[str]:
-    return list(inspect.signature(kind).parameters)
 
 
 def require_few_layers(layers: Sequence[BaseLayer]) -> None:

@@ -1,13 +1,15 @@
 """The layer that applies an activation."""
 
 from collections.abc import Callable
+from typing import Any
 
 from xpnn.activations import FUNCTIONS, ArrayFunction
 from xpnn.backend.arrays import Array
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value
 from xpnn.checks import named
-from xpnn.layers.base import Backward, FusedLayer, shaped
+from xpnn.layers.adapter import shaped
+from xpnn.layers.base import Backward, FusedLayer
 from xpnn_kernels.formulas.activations import ACTIVATIONS
 
 
@@ -15,30 +17,55 @@ def _label(function: Callable[..., object]) -> str:
     return getattr(function, "__name__", repr(function))
 
 
+def _own_derivative(function: Any) -> ArrayFunction | None:
+    """Of a built-in activation."""
+    known, derivative = FUNCTIONS.get(getattr(function, "__name__", ""), (None, None))
+    return derivative if function is known else None
+
+
 class ActivationLayer(FusedLayer):
     """y = activation(x). Give a name, one of xpnn's functions, or your own with its derivative."""
+
+    activation: Any
+    activation_deriv: Any = None
+    _has_new_derivative = False
 
     def __init__(
         self, activation: str | ArrayFunction, activation_deriv: ArrayFunction | None = None
     ) -> None:
-        if not callable(activation):
-            activation, _ = named("activation", activation, FUNCTIONS)
-        self.activation, self.activation_deriv = activation, activation_deriv
-        if self.name is not None:
-            self.activation_deriv = FUNCTIONS[self.name][1]
-        elif not callable(activation_deriv):
-            raise TypeError(
-                f"the activation {_label(activation)} needs its derivative: "
-                "ActivationLayer(function, derivative)"
+        self.activation = activation
+        if activation_deriv is not None:
+            self.activation_deriv = activation_deriv
+        self._has_new_derivative = False
+        self.require_derivative(TypeError)
+
+    def require_derivative(self, error: type[Exception] = ValueError) -> None:
+        if not callable(self.activation_deriv):
+            raise error(
+                f"the activation {_label(self.activation)} needs its derivative: pass "
+                "ActivationLayer(function, derivative), or set activation_deriv beside activation"
             )
+
+    def _checked_setting(self, name: str, value: Any) -> Any:
+        """A new function never goes on with the old one's derivative. Either may be set first."""
+        own = vars(self)
+        if name == "activation_deriv":
+            own["_has_new_derivative"] = self.activation_deriv is not None
+            return _own_derivative(own.get("activation")) if value is None else value
+        if name != "activation":
+            return super()._checked_setting(name, value)
+        function = value if callable(value) else named("activation", value, FUNCTIONS)[0]
+        if not self._has_new_derivative and function is not own.get("activation"):
+            own["activation_deriv"] = _own_derivative(function)
+        own["_has_new_derivative"] = False
+        return function
 
     @property
     def name(self) -> str | None:
         """The built-in activation's name, or None for a user's own pair."""
-        name = getattr(self.activation, "__name__", "")
-        function, derivative = FUNCTIONS.get(name, (None, None))
-        is_built_in = self.activation is function and self.activation_deriv in (None, derivative)
-        return name if is_built_in else None
+        derivative = _own_derivative(self.activation)
+        is_built_in = derivative is not None and self.activation_deriv is derivative
+        return self.activation.__name__ if is_built_in else None
 
     def fixed_settings(self) -> tuple[object, ...]:
         return (self.name or _label(self.activation),)
@@ -47,10 +74,8 @@ class ActivationLayer(FusedLayer):
     def runs_in_python(self) -> bool:
         return self.name is None or self.keeps_batch
 
-    def acts_as(self, name: str) -> bool:
-        return super().acts_as(name) if self.runs_in_python else self.name == name
-
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        self._has_new_derivative = False
         if self.name is None:
             return self._apply_in_python(ops, x)
         activation = ACTIVATIONS[self.name]
@@ -63,7 +88,8 @@ class ActivationLayer(FusedLayer):
             return shaped(self.activation(batch), x.shape, _label(self.activation))
 
         def backward(error: Array, batch: Array) -> Array:
-            assert self.activation_deriv is not None
+            self.require_derivative()
+            self._has_new_derivative = False
             slope = self.activation_deriv(batch)
             if not isinstance(slope, int | float):  # a line's slope is one number
                 slope = shaped(slope, x.shape, _label(self.activation_deriv))

@@ -56,7 +56,7 @@ class BatchNorm(_Normalisation):
     """Give each feature, or each channel of an image, a mean of zero and a variance of one.
 
     Training uses the batch's own statistics, and moves `running_mean` and `running_var` toward them
-    by `momentum`. Prediction uses the running ones; so does a batch of one row, which has none.
+    by `momentum`. Prediction uses the running ones; so does a frozen layer, or a batch of one row.
     """
 
     def __init__(self, size: int, eps: float = 1e-5, momentum: float = 0.1) -> None:
@@ -78,7 +78,7 @@ class BatchNorm(_Normalisation):
         x = ops.contiguous(x.transpose(*order))
         weights, bias = self._parameters["weights"], self._parameters["bias"]
         count = as_matrix(x).shape[0]
-        uses_batch = ops.training and count > 1
+        uses_batch = ops.training and count > 1 and id(self) not in ops.frozen
         mean, variance = self._statistics(ops, x, count, uses_batch)
         scale, gain = ops.map(
             formulas.gains, variance, ops.read(weights), per_row=[ops.scalar(self.eps)]

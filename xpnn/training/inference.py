@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, get_array_module, to_device, to_host
+from xpnn.backend.arrays import Array, Shape, get_array_module, to_device, to_host
 from xpnn.backend.devices import array_module
 from xpnn.data.feeds import ArrayFeed, Feed, Piece
 from xpnn.data.samples import Samples
@@ -34,7 +34,7 @@ def unchecked_feed(runner: Runner, x: Any) -> Feed | None:
         or not (x.ndim > 1 and x.size and x.flags.c_contiguous)
         or not (model.device == "cpu" and runner.is_compiled)
         or model.calls_python
-        or model.restricts_input
+        or model.checks_input
     ):
         return None
     samples = Samples(x.reshape(len(x), -1), x.shape[1:], is_unchecked=True)
@@ -51,11 +51,13 @@ def predict(runner: Runner, feed: Feed, destination: str = "cpu") -> Array:
     return _joined(outputs)
 
 
-def _measure(model: Model, metric: MetricFunction, y: Array, outputs: Array) -> float:
+def _measure(
+    model: Model, metric: MetricFunction, y: Array, outputs: Array, x_shape: Shape
+) -> float:
     """The built-in metrics see logits as probabilities, and log-rates as rates."""
     loss = model.loss
     if metric in METRICS.values() and loss is not None:
-        if loss.link is not None and not model.absorbed_layers:
+        if loss.link is not None and not model.gives_probabilities(outputs, x_shape):
             outputs = loss.link(outputs)
         if metric is accuracy and loss == LOSSES["binary_cross_entropy"]:
             metric = label_accuracy
@@ -69,6 +71,7 @@ def score(
 ) -> dict[str, float]:
     """Each metric, and "loss" if it is asked for. Only the loss takes sample weights."""
     total, rows = 0.0, 0
+    x_shape: Shape = ()  # a rank may have no rows
     targets, outputs = [], []
     for piece in feed.own_pieces():
         samples, order, _ = piece
@@ -81,10 +84,12 @@ def score(
             targets.append(y.reshape(len(y), *samples.y_shape))
             outputs.append(to_host(output))
         rows += len(order)
-    totals, counts, *lists = zip(*feed.gathered((total, rows, targets, outputs)), strict=True)
+        x_shape = samples.x_shape
+    own = total, rows, x_shape, targets, outputs
+    totals, counts, shapes, *lists = zip(*feed.gathered(own), strict=True)
     scores = {"loss": sum(totals) / sum(counts)} if with_loss else {}
     if metrics:
         y, predictions = (_joined(list(chain.from_iterable(parts))) for parts in lists)
         for name, metric in metrics.items():
-            scores[name] = _measure(runner.model, metric, y, predictions)
+            scores[name] = _measure(runner.model, metric, y, predictions, max(shapes))
     return scores

@@ -2,34 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from xpnn import revision
-from xpnn.backend.arrays import Array, Shape
+from xpnn.backend.arrays import Array, Shape, to_device
 from xpnn.backend.devices import array_module, cpu_rounds
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.views import Value, as_matrix
 from xpnn.data.samples import Samples
 from xpnn.layers.activation import ActivationLayer
-from xpnn.layers.base import Backward, BaseLayer, FusedLayer, reachable, record_chain, walk
+from xpnn.layers.base import Backward, BaseLayer, FusedLayer, record_chain
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
+from xpnn.layers.tree import frozen_in, is_frozen, parameters_of, reachable, walk
 from xpnn.losses import CustomLoss, Loss
-from xpnn.parameter import Parameter
+from xpnn.training.ending import Ending
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.formulas import arithmetic
-
-
-def parameters_of(layers: Sequence[BaseLayer]) -> list[Parameter]:
-    """Each one once, even if its layer is used twice."""
-    return list(
-        dict.fromkeys(p for layer in reachable(layers) for p in layer.named_parameters().values())
-    )
 
 
 def calls_python(layers: Sequence[BaseLayer], loss: object) -> bool:
@@ -55,21 +48,33 @@ class Model:
         self.layers, self.loss, self.dtype = list(layers), loss, dtype
         self.parameters = parameters_of(layers)
         self.calls_python = calls_python(layers, loss)
-        self.restricts_input = self.layers[0].takes_tokens
+        self.frozen = frozen_in(layers)
+        still = set(parameters_of(self.frozen.values()))
+        self.changing = [parameter for parameter in self.parameters if parameter not in still]
+        """The parameters that are not frozen, statistics among them."""
+        self.ending = Ending(self.layers, loss)
+        first = self.layers[0]
+        self.restricts_input = first.takes_tokens
+        self.checks_input = first.takes_tokens or (
+            isinstance(first, FusedLayer) and first.checks_input
+        )
         self._surveys: dict[Shape, _Survey] = {}
         self._revision = revision.current
         self._blocks = [
             (layer, layer.fixed_settings()) for layer in walk(layers) if isinstance(layer, Residual)
         ]
         self._recorded_from = self._snapshot(self.layers)
-        # Holding the arrays keeps their ids from being reused.
-        self._arrays = [parameter.value for parameter in self.parameters]
+        # Holding these keeps their ids from being reused.
+        self._kept = reachable(layers), [parameter.value for parameter in self.parameters]
 
     @staticmethod
     def _snapshot(layers: Sequence[BaseLayer]) -> list[object]:
         return [
-            (id(layer), layer.fixed_settings(), [id(p.value) for p in layer._parameters.values()])
-            for layer in walk(layers)
+            (
+                (id(layer), layer.runs_in_python, is_frozen(layer), layer.fixed_settings()),
+                [(id(p.value), p.trainable) for p in layer._parameters.values()],
+            )
+            for layer in reachable(layers)
         ]
 
     def is_untouched(self, layers: Sequence[BaseLayer]) -> bool:
@@ -85,37 +90,16 @@ class Model:
             return False
         if not self.calls_python and self.is_untouched(layers):
             return True
+        self.ending.reconsider()
         mark = revision.current
         if self._snapshot(layers) != self._recorded_from:
             return False
         self._revision = mark
         return True
 
-    @cached_property
-    def absorbed_layers(self) -> int:
-        """How many final layers the loss does the work of: its own activation, and any Flatten."""
-        if self.loss is None or self.loss.absorbs is None:
-            return 0
-        for count, layer in enumerate(reversed(self.layers), 1):
-            if layer.acts_as(self.loss.absorbs):
-                return count
-            if not isinstance(layer, Flatten):
-                break
-        return 0
-
-    def _require_fitting_end(self, given: Shape) -> None:
-        """The loss would take another activation's probabilities for logits."""
-        assert self.loss is not None
-        last, absorbs = self.layers[-1], self.loss.absorbs
-        name = last.name if isinstance(last, ActivationLayer) else None
-        shapes = self.shapes(given)
-        if absorbs and name in ("sigmoid", "softmax") and name != absorbs:
-            raise ValueError(
-                f"the network ends in a {name}, but {self.loss.name} takes logits or a final "
-                f"{absorbs}; remove that layer, or change the loss"
-            )
-        if absorbs == "softmax" and shapes[-1 - self.absorbed_layers] != shapes[-1]:
-            raise ValueError("Flatten joins several softmaxes into one row; remove it")
+    def gives_probabilities(self, outputs: Array, given: Shape) -> bool:
+        """Whether these predictions, for samples of that shape, have had the loss's activation."""
+        return self.ending.gives_probabilities(to_device(outputs, self.device), self.shapes(given))
 
     @property
     def first_dense(self) -> FCLayer | None:
@@ -144,7 +128,7 @@ class Model:
         self, ops: Recorder, x: Value, compiled: bool = True
     ) -> tuple[list[Value], list[Backward]]:
         """The input and each layer's output, and each layer's way back."""
-        ops.checked_input = x
+        ops.checked_input, ops.frozen = x, self.frozen
         ops.may_round = self.device == "cpu" and cpu_rounds(self.precision, self.dtype)
         ops.lanes = host().lanes(self.dtype) if compiled and self.device == "cpu" else 0
         return record_chain(ops, self.layers, x)
@@ -192,7 +176,7 @@ class Model:
                 "sample; for one sample, pass x[None]"
             )
         self.shapes(samples.x_shape)
-        if self.restricts_input and isinstance(first := self.layers[0], FusedLayer):
+        if self.checks_input and isinstance(first := self.layers[0], FusedLayer):
             try:
                 first.check_input(samples.x)
             except ValueError as error:
@@ -204,5 +188,5 @@ class Model:
     def check_inputs_and_targets(self, samples: Samples) -> None:
         assert self.loss is not None
         self.check_inputs(samples)
-        self._require_fitting_end(samples.x_shape)
+        self.ending.check(self.shapes(samples.x_shape))
         self.loss.check_targets(samples.y, samples.y_shape, self.shapes(samples.x_shape)[-1])

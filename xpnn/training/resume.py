@@ -7,7 +7,7 @@ import numpy as np
 
 from xpnn.callbacks import Callback, Checkpoint
 from xpnn.data.feeds import Feed
-from xpnn.training.model import parameters_of
+from xpnn.layers.tree import parameters_of
 from xpnn.training.state import Run
 
 if TYPE_CHECKING:

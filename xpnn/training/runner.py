@@ -87,7 +87,7 @@ class Runner:
                     del self._steps[next(iter(self._steps))]
 
     def follow_optimizer(self) -> None:
-        self._state.follow_optimizer(self.model.parameters)
+        self._state.follow_optimizer(self.model.changing)
         if self._slots is not self._state.slots:
             self._slots = self._state.slots
             with self._lock:

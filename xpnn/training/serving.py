@@ -97,7 +97,7 @@ class Server:
         if (
             type(x) is not np.ndarray
             or x.dtype not in (np.float32, np.float64)
-            or self.model.restricts_input
+            or self.model.checks_input
             or len(x) * self.model.work(x.shape[1:]) > _MOST_WORK
         ):
             return

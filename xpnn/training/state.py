@@ -12,11 +12,11 @@ import numpy as np
 
 from xpnn.backend.arrays import Array, beside, device_of, get_array_module, to_host, with_arrays_on
 from xpnn.io.scratch import without_scratch
-from xpnn.layers.base import BaseLayer, members, reachable
+from xpnn.layers.base import BaseLayer
+from xpnn.layers.tree import members, own_values, parameters_of, reachable
 from xpnn.optimizers import Adam, Optimizer, Rule
-from xpnn.parameter import Parameter, aligned_copy, stored_on
+from xpnn.parameter import Parameter, stored_on
 from xpnn.schedules import Schedule, is_same_schedule
-from xpnn.training.model import parameters_of
 from xpnn_kernels.cpu.program import aligned_zeros
 from xpnn_kernels.formulas.dropout import scramble
 
@@ -96,12 +96,17 @@ class TrainingState:
             clock.schedule_start = clock.steps
 
     def has_slots_for(self, parameters: Sequence[Parameter]) -> bool:
-        return list(self.slots) == list(parameters) and all(
-            a.dtype == p.value.dtype for p, arrays in self.slots.items() for a in arrays
+        return all(
+            p in self.slots and all(a.dtype == p.value.dtype for a in self.slots[p])
+            for p in parameters
         )
 
     def follow_optimizer(self, parameters: Sequence[Parameter]) -> None:
-        """Start afresh whatever no longer fits the optimizer."""
+        """Start afresh whatever no longer fits the optimizer, or these parameters.
+
+        A frozen one's state is dropped. Adam's bias correction counts the steps of all together,
+        so when one is thawed or added, all start again.
+        """
         rule, lr = self.optimizer.rule, self.optimizer.lr
         is_supplied = self.schedule == USERS_SCHEDULE and is_users_schedule(lr)
         if not is_supplied and not is_same_schedule(lr, self.schedule):
@@ -113,15 +118,9 @@ class TrainingState:
                 for p in parameters
             }
             self.clock.rule_start = self.clock.steps
+        elif len(self.slots) > len(parameters):
+            self.slots = {p: self.slots[p] for p in parameters}
         self.rule = rule
-
-    def __getstate__(self) -> dict[str, object]:
-        slots = {p: list(map(to_host, arrays)) for p, arrays in self.slots.items()}
-        return {**self.__dict__, "slots": slots}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__ = state
-        self.slots = {p: list(map(aligned_copy, arrays)) for p, arrays in self.slots.items()}
 
 
 def move(layers: Sequence[BaseLayer], state: TrainingState, device: str) -> None:
@@ -139,29 +138,13 @@ def move(layers: Sequence[BaseLayer], state: TrainingState, device: str) -> None
         vars(layer).update(attributes)
 
 
-def _is_number_store(value: object) -> bool:
-    is_array = isinstance(value, get_array_module(value).ndarray)
-    return isinstance(value, float | np.floating) or (is_array and value.dtype.kind == "f")  # type: ignore[attr-defined]
-
-
-def _own_values(layer: BaseLayer) -> dict[str, Array]:
-    """What a user's layer may be training without having declared it."""
-    return {
-        name: value
-        for name, value in vars(layer).items()
-        if name != "gradients"
-        and (held := list(members(value)))
-        and all(map(_is_number_store, held))
-    }
-
-
 class Weights:
     """A copy of the layers' weights."""
 
     def __init__(self, layers: Sequence[BaseLayer]) -> None:
         self._declared = [(p, p.value.copy()) for p in parameters_of(layers)]
         self._undeclared = [
-            (layer, copy.deepcopy(_own_values(layer)))
+            (layer, copy.deepcopy(own_values(layer)))
             for layer in reachable(layers)
             if layer.keeps_batch
         ]
@@ -193,7 +176,7 @@ class Weights:
         return all(_is_finite(parameter.value) for parameter, _ in self._declared) and all(
             _is_finite(now) or not _is_finite(before[name])
             for layer, before in self._undeclared
-            for name, now in _own_values(layer).items()
+            for name, now in own_values(layer).items()
             if name in before
         )
 

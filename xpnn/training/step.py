@@ -123,16 +123,17 @@ class Step:
             self.outputs, kept = ops.results(values[-1].shape)
             ops.copy(values[-1], kept)
         if targets:
-            if absorbed := model.absorbed_layers:
-                del values[-absorbed:], backwards[-absorbed:]
-            losses, gradient = self._record_loss(ops, model, ops.contiguous(values[-1]), *targets)
+            output, backwards = model.ending.record(ops, values, backwards)
+            losses, gradient = self._record_loss(ops, model, ops.contiguous(output), *targets)
         if layout.update is not None:
             if rank is not None:
                 gradient = rank.weighted(gradient)
             for backward in reversed(backwards):
                 gradient = backward(gradient)
+            trained = {parameter for parameter in model.changing if parameter.trainable}
+            ops.gradients = {p: value for p, value in ops.gradients.items() if p in trained}
             if rank is not None:
-                self.losses = rank.add_up(losses, model.parameters)
+                self.losses = rank.add_up(losses, model.changing)
             self._record_update(ops, layout.update, state)
 
         self.rates, self.key_tables = ops.rates, ops.key_tables
@@ -176,6 +177,8 @@ class Step:
             formula, per_row = update.rule.formula, coefficients
             if update.penalises and len(parameter.shape) > 1:
                 formula, per_row = updates.with_l2(formula), [*coefficients, l2]
+            if (uses := ops.gradient_counts.get(parameter)) is not None:
+                formula, per_row = updates.only_if_used(formula), [*per_row, uses]
             ops.map(formula, gradient, *kept, per_row=per_row, out=kept)
 
     def bind(self, samples: Samples) -> None:

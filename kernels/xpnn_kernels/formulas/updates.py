@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from xpnn_kernels.formulas import Formula, Values
+from xpnn_kernels.formulas import Formula, Values, as_tuple
 
 
 def sgd(gradient: Values, value: Values, lr: Values) -> Values:
@@ -65,6 +65,17 @@ def with_l2(rule: Formula) -> Formula:
         return rule(gradient + rest[-1] * value, value, *rest[:-1])
 
     return penalised
+
+
+@cache
+def only_if_used(rule: Formula) -> Formula:
+    """The rule with one more coefficient. Where that is zero, nothing moves and nothing decays."""
+
+    def conditional(gradient: Values, *rest: Values) -> tuple[Values, ...]:
+        results = as_tuple(rule(gradient, *rest[:-1]))
+        return tuple(np.where(rest[-1] > 0, *pair) for pair in zip(results, rest, strict=False))
+
+    return conditional
 
 
 def sum_of_squares(gradient: Values) -> Values:

@@ -1,0 +1,1 @@
+"""From what earlier releases stored to what this one does. All such code is in this package."""

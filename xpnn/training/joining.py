@@ -1,0 +1,87 @@
+"""Taking layers into a network, without harm to any other that has them."""
+
+import warnings
+import weakref
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import takewhile
+from typing import Protocol
+
+import numpy as np
+
+from xpnn.layers.base import BaseLayer, FusedLayer
+from xpnn.layers.tree import parameters_of, reachable, walk
+from xpnn.parameter import Parameter
+from xpnn.training.model import calls_python
+from xpnn.training.state import Stream, TrainingState
+
+
+class Owner(Protocol):
+    """A network."""
+
+    layers: list[BaseLayer]
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
+def check(net: Owner, layers: Sequence[BaseLayer]) -> None:
+    for index, layer in enumerate(layers):
+        if not isinstance(layer, BaseLayer):
+            raise TypeError(f"layer {index} must be an instance of xpnn.BaseLayer, not {layer!r}")
+    places: dict[int, int] = {}
+    for index, layer in enumerate(walk(layers)):
+        if layer.keeps_batch and places.setdefault(id(layer), index) != index:
+            raise ValueError(
+                f"layers {places[id(layer)]} and {index} are the same {layer!r}, which can "
+                "remember only one input; make one for each place"
+            )
+    for layer in reachable(layers) if net.dtype == np.float32 else ():
+        if any(_belongs_to_float64(parameter, net) for parameter in layer._parameters.values()):
+            raise ValueError(
+                f"{layer!r} belongs to a float64 network, whose weights this float32 one would "
+                "round. To share it pass dtype='float64', or else take a copy with copy.deepcopy"
+            )
+
+
+def _belongs_to_float64(parameter: Parameter, net: Owner) -> bool:
+    """To such a network that had it before this one, and has it still."""
+    earlier = takewhile(lambda other: other is not net, (known() for known in parameter.networks))
+    return any(
+        other is not None and other.dtype == np.float64 and parameter in parameters_of(other.layers)
+        for other in earlier
+    )
+
+
+def claim(net: Owner, parameters: Iterable[Parameter]) -> None:
+    own = weakref.ref(net)
+    for parameter in parameters:
+        if own not in parameter.networks:
+            parameter.networks = [*(known for known in parameter.networks if known()), own]
+
+
+def set_to_predict(layers: Sequence[BaseLayer]) -> None:
+    """Called by hand, a network's layer should do what `predict` does, and change no statistic."""
+    for layer in reachable(layers):
+        if not layer._is_in_network:
+            vars(layer).update(training=False, _is_in_network=True)
+
+
+def join(net: Owner, state: TrainingState, is_seeded: bool) -> None:
+    """Give the layers the network's dtype, and its seed's weights where they have none yet."""
+    check(net, net.layers)
+    parameters = parameters_of(net.layers)
+    if is_seeded and any(parameter.is_scaled_draft for parameter in parameters):
+        warnings.warn(
+            "a layer's first weights were multiplied before it joined the network, so the seed "
+            "does not decide them; use layer.scale_weights(factor)",
+            stacklevel=4,
+        )
+    for number, parameter in enumerate(parameters):
+        parameter.join(net.dtype, partial(state.random, Stream.WEIGHTS, number))
+    claim(net, parameters)
+    set_to_predict(net.layers)
+    if calls_python(net.layers, None):
+        for number, layer in enumerate(reachable(net.layers)):
+            if isinstance(layer, FusedLayer):
+                layer.seed_alone(partial(state.random, Stream.HELD_LAYERS, number))
