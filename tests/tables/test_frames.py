@@ -9,6 +9,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from tests.tables.support import fitted
 from xpnn import MLPClassifier, MLPRegressor
 
 ROWS = 200
@@ -27,10 +28,6 @@ def frame(pd):
             "plain": random.random(ROWS) < 0.5,
         }
     )
-
-
-def fitted(frame):
-    return MLPRegressor(max_iter=2, random_state=0).fit(frame, np.arange(len(frame)))
 
 
 def test_the_encoding(frame, pd):

@@ -7,14 +7,18 @@ import numpy as np
 
 
 def library_of(value: Any) -> str | None:
-    """The name of the package, for a frame, a series or an array of one of the three."""
+    """The name of the package, for a frame, a series or an array of one of the three.
+
+    A LazyFrame is refused, since its query could give its rows in another order than y's.
+    """
     if type(value) is np.ndarray:
         return None
     for kind in type(value).__mro__:
         library = kind.__module__.partition(".")[0]
         if library in ("pandas", "polars", "pyarrow"):
-            is_column = hasattr(kind, "__len__") or hasattr(kind, "collect")
-            return library if is_column else None
+            if kind.__name__ == "LazyFrame":
+                raise TypeError("a LazyFrame holds no rows until it is run; pass frame.collect()")
+            return library if hasattr(kind, "__len__") else None
     return None
 
 
@@ -24,7 +28,7 @@ def is_frame(value: Any) -> bool:
 
 def as_narwhals(value: Any) -> Any:
     """The frame or the series in narwhals' wrapper."""
-    import narwhals as nw  # slow to import
+    import narwhals.stable.v2 as nw  # slow to import
 
     if library_of(value) == "pyarrow":
         arrow = sys.modules["pyarrow"]
@@ -32,27 +36,23 @@ def as_narwhals(value: Any) -> Any:
             value = arrow.chunked_array([value])
         elif isinstance(value, arrow.RecordBatch):
             value = arrow.Table.from_batches([value])
-    wrapped = nw.from_native(value, allow_series=True)
-    if isinstance(wrapped, nw.LazyFrame):
-        raise TypeError("a LazyFrame holds no rows until it is run; pass frame.collect()")
-    return wrapped
+    return nw.from_native(value, allow_series=True)
 
 
 def column_names(frame: Any) -> tuple[str, ...]:
     """As text, since pandas alone allows labels of other types."""
     library = library_of(frame)
     if library == "pandas":
-        labels = frame.columns.tolist()
+        names = tuple(map(str, frame.columns.tolist()))
     else:
-        labels = frame.column_names if library == "pyarrow" else as_narwhals(frame).columns
-    names = tuple(map(str, labels))
+        names = tuple(frame.column_names if library == "pyarrow" else frame.columns)
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise ValueError(f"several columns are named {twice!r}; give each a name of its own")
     return names
 
 
-def series_to_numpy(series: Any) -> np.ndarray:
+def _series_to_numpy(series: Any) -> np.ndarray:
     """Of a series in narwhals' wrapper. A null is NaN among numbers, and else None."""
     kind = series.dtype
     if kind.is_integer() or kind.is_float() or kind.is_temporal() or kind.is_nested():
@@ -61,14 +61,16 @@ def series_to_numpy(series: Any) -> np.ndarray:
     if kind.is_boolean() and not series.null_count():
         return series.to_numpy()
     # Arrow's own conversion gives a dictionary's nulls the value of a category.
-    return np.fromiter(series.to_list(), object, len(series))
+    cells = series.to_list()
+    is_plain = set(map(type, cells)) <= {bool, int, float}
+    return np.array(cells) if is_plain else np.fromiter(cells, object, len(cells))
 
 
 def to_numpy(value: Any) -> np.ndarray:
     """Of a frame, a series or an array of polars or Arrow."""
     wrapped = as_narwhals(value)
     if not is_frame(value):
-        return series_to_numpy(wrapped)
+        return _series_to_numpy(wrapped)
     if not wrapped.columns:
         return np.empty(wrapped.shape)
     if all(kind.is_integer() or kind.is_float() for kind in wrapped.schema.values()):
@@ -76,4 +78,4 @@ def to_numpy(value: Any) -> np.ndarray:
     for name, kind in wrapped.schema.items():
         if kind.is_temporal():
             raise TypeError(f"column {name!r} holds dates or times; derive numbers from it")
-    return np.column_stack([series_to_numpy(series) for series in wrapped.iter_columns()])
+    return np.column_stack([_series_to_numpy(series) for series in wrapped.iter_columns()])

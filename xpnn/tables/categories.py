@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.tables.messages import refusal
+from xpnn.tables.messages import refusal, shown
 from xpnn.tables.reading import Column
 from xpnn.tables.spelling import folded, loose_meaning, meaning, spelling
 
@@ -98,9 +98,9 @@ class Categories:
             return code
         found = self._candidates(value)
         if len(found) > 1:
-            held = "a gap" if value is None else repr(value)
             cure = "spell it as in fit" if isinstance(value, str) else "read the column as text"
-            raise refusal(name, f"holds {held}, which could be any of the categories {found}", cure)
+            fault = f"holds {shown(value)}, which could be any of the categories {found}"
+            raise refusal(name, fault, cure)
         return self._codes[found[0]] if found else UNSEEN
 
     def grown(self, column: Column) -> tuple["Categories", list[list[Any]]]:
@@ -127,8 +127,8 @@ class Categories:
 
     def _new_meanings(self, column: Column) -> tuple[list[str | None], list[list[Any]]]:
         """Each under its commonest spelling."""
-        groups, counts = defaultdict(list), column.counts().tolist()
-        for index in sorted(range(len(counts)), key=lambda index: -counts[index]):
+        groups = defaultdict(list)
+        for index in column.commonest_first():
             groups[meaning(spelling(column.values[index]))].append(column.values[index])
         new, merged = [], []
         for values in groups.values():
@@ -138,9 +138,9 @@ class Categories:
             known = [text for text in known if self._codes[text] != UNSEEN]
             if not known:
                 new.append(None if None in texts else texts[0])
-            elif self.is_declared:
+            elif self.is_declared or len(known) > 1:
                 continue
-            elif len(known) == 1 and known[0] not in texts and not is_retyped:
+            elif _trimmed(known[0]) not in texts and not is_retyped:
                 values = [*known, *values]
             if len(values) > 1:
                 merged.append(values)

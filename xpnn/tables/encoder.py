@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from xpnn.tables.categories import Categories
+from xpnn.tables.fitting import first_schema, grown_schema
 from xpnn.tables.schema import Schema, Typed
 
 GAP = -1
@@ -27,12 +28,12 @@ class TableEncoder:
     @classmethod
     def fit(cls, x: Any, is_chunk: bool = False) -> tuple[Any, "TableEncoder"]:
         """The matrix and its encoder, from a frame, an array or a CSR matrix."""
-        schema, typed = Schema.infer(x, is_chunk)
+        schema, typed = first_schema(x, is_chunk)
         return cls(schema)._extended(schema, typed)
 
     def grow(self, x: Any) -> tuple[Any, "TableEncoder"]:
         """As `fit`, for more rows. What first appears in them gets columns at the end."""
-        return self._extended(*self.schema.grown(x))
+        return self._extended(*grown_schema(self.schema, x))
 
     def transform(self, x: Any) -> Any:
         """An array of numbers that needs no change is returned as it is."""

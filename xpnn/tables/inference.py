@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,20 @@ def _enough_to_judge(is_chunk: bool) -> int:
     return 100 if is_chunk else 10
 
 
+def columns_to_judge(table: Table, is_chunk: bool) -> dict[int, Column]:
+    """Those whose dtype does not settle that they are quantities."""
+    names = table.names or [f"x{place}" for place in range(table.shape[1])]
+    whole = [at for at, kind in enumerate(table.dtypes) if kind is not None and kind.kind in "iu"]
+    for place in whole:
+        if _IDENTIFIER_NAME.search(names[place]) and table.shape[0] >= _enough_to_judge(is_chunk):
+            _require_no_identifier(table.column(place, names[place]))
+    places = [place for place, kind in enumerate(table.dtypes) if kind is None]
+    if whole:
+        is_long = (np.abs(table.numbers(whole, np.dtype(float))) >= _EXACT_INTEGERS).any(axis=0)
+        places += np.array(whole)[is_long].tolist()
+    return {place: table.column(place, names[place]) for place in sorted(places)}
+
+
 def holds_categories(column: Column, is_chunk: bool) -> bool:
     """False for numbers in any form. Refuses what is neither."""
     if column.declared is not None:
@@ -40,18 +55,18 @@ def holds_categories(column: Column, is_chunk: bool) -> bool:
     if _are_dates(values[:100]):
         cure = "drop it, or derive numbers such as its year"
         raise refusal(column.name, "holds dates or times", cure)
-    numbers = [number(value) for value in values]
-    is_gap = [found is not None and found != found for found in numbers]
-    if all(is_gap):  # "None" beside "?" tells two things apart
-        return len({meaning(spelling(value)) for value in values}) > 1
-    values = [value for value, skip in zip(values, is_gap, strict=True) if not skip]
-    words = [value for value in values if number(value) is None] if None in numbers else []
+    numbers = [number(value) for value in column.values]
+    is_filled = [found is None or found == found for found in numbers]
+    if not any(is_filled):  # "None" beside "?" tells two things apart
+        return _count_meanings(values) > 1
+    words = [value for value, found in zip(column.values, numbers, strict=True) if found is None]
+    values = list(compress(column.values, is_filled))
     is_coded = _share_like(_PADDED_CODE, values) or _floats_would_merge(values)
     if not words and not is_coded and not all(map(is_boolean_word, values)):
         return False
     _require_no_numbers(column.name, values, words)
-    rows = sum(n for n, v in zip(column.counts(), column.values, strict=True) if v is not None)
-    require_few_values(column.name, len(values), rows, is_chunk)
+    rows = int(column.counts()[is_filled].sum())
+    require_few_values(column.name, _count_meanings(values), rows, is_chunk)
     if len(values) >= 100 and np.mean([len(str(value).split()) for value in values]) > 8:
         raise refusal(column.name, "looks like free text", _DECLARE)
     return True
@@ -64,19 +79,11 @@ def require_few_values(name: str, count: int, rows: int, is_chunk: bool) -> None
         raise refusal(name, fault, _DECLARE)
 
 
-def require_no_identifier(table: Table, place: int, is_chunk: bool) -> None:
+def _require_no_identifier(column: Column) -> None:
     """Distinct whole numbers may be a measurement, so only the name can tell."""
-    name, rows = table.name(place), table.shape[0]
-    if _IDENTIFIER_NAME.search(name) and rows >= _enough_to_judge(is_chunk):
-        values = table.column(place).values
-        if len(values) == rows and None not in values:
-            cure = "drop it, or if it is a quantity make it a column of floats"
-            raise refusal(name, "looks like an identifier", cure)
-
-
-def may_be_inexact(numbers: np.ndarray) -> np.ndarray:
-    """For each column of integers that were read as floats."""
-    return (np.abs(numbers) >= _EXACT_INTEGERS).any(axis=0)
+    if len(column.values) == len(column.indices) and None not in column.values:
+        cure = "drop it, or if it is a quantity make it a column of floats"
+        raise refusal(column.name, "looks like an identifier", cure)
 
 
 def _floats_would_merge(values: Sequence[Any]) -> bool:
@@ -87,6 +94,10 @@ def _floats_would_merge(values: Sequence[Any]) -> bool:
         if not isinstance(value, float) and _LONG_INTEGER.fullmatch(str(value).strip())
     }
     return len(set(map(float, long))) < len(long)
+
+
+def _count_meanings(values: Sequence[Any]) -> int:
+    return len({meaning(spelling(value)) for value in values})
 
 
 def _share_like(pattern: re.Pattern[str], values: Sequence[Any]) -> float:

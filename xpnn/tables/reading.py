@@ -3,18 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from xpnn.backend.dataframes import as_narwhals, column_names, library_of, series_to_numpy
+from xpnn.backend.dataframes import as_narwhals, column_names, library_of
 from xpnn.tables.messages import listed
 from xpnn.tables.spelling import is_null
 
 # Up to this many rows, one call for all the cells is quicker than a call for each column.
-_FEW_ROWS = 16
+_FEW_ROWS = 256
+# From this many, a library finds the distinct values faster than Python does.
+_MANY_ROWS = 5000
 
 
 class Column(NamedTuple):
@@ -28,6 +30,10 @@ class Column(NamedTuple):
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.indices, minlength=len(self.values))
+
+    def commonest_first(self) -> list[int]:
+        """Places among `values`."""
+        return np.argsort(-self.counts(), kind="stable").tolist()
 
     def where(self, is_kept: list[bool]) -> "Column":
         """Only these values, and their rows."""
@@ -59,20 +65,22 @@ class Table(ABC):
     """None for an array."""
     shape: tuple[int, int]
 
-    def name(self, place: int) -> str:
-        return f"x{place}" if self.names is None else self.names[place]
-
     @cached_property
     @abstractmethod
     def dtypes(self) -> list[np.dtype | None]:
         """How each column's numbers are stored; None where it holds anything else."""
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(dtype is not None for dtype in self.dtypes)
 
     @abstractmethod
     def numbers(self, places: Sequence[int], dtype: np.dtype) -> np.ndarray:
         """These columns, which all have a dtype, with NaN for a null. It may be the user's own."""
 
     @abstractmethod
-    def column(self, place: int) -> Column: ...
+    def column(self, place: int, name: str) -> Column:
+        """`name` is for messages."""
 
     def cells(self) -> np.ndarray | None:
         """Every value as a Python object, if that is the quickest way to read them."""
@@ -87,24 +95,24 @@ class ArrayTable(Table):
     def dtypes(self) -> list[np.dtype | None]:
         if self._array.dtype.kind in "biuf":
             return [self._array.dtype] * self.shape[1]
-        return [
-            np.dtype(float) if set(map(type, cells)) <= {float, int, bool} else None
-            for cells in self._array.T.tolist()
-        ]
+        plain, double = {float, int, bool}.issuperset, np.dtype(float)
+        if plain(map(type, self._array.flat)):
+            return [double] * self.shape[1]
+        return [double if plain(map(type, cells)) else None for cells in self._array.T.tolist()]
 
     def numbers(self, places: Sequence[int], dtype: np.dtype) -> np.ndarray:
         array = self._array if len(places) == self.shape[1] else self._array[:, places]
         return array.astype(dtype, copy=False)
 
-    def column(self, place: int) -> Column:
-        return _factorized(self.name(place), self._array[:, place].tolist())
+    def column(self, place: int, name: str) -> Column:
+        return _factorized(name, self._array[:, place].tolist())
 
 
 class FrameTable(Table):
     """Through narwhals."""
 
     def __init__(self, frame: Any) -> None:
-        self.names = column_names(frame)
+        self.names = self._names = column_names(frame)
         self._frame = as_narwhals(frame)
         self.shape = self._frame.shape
 
@@ -122,26 +130,20 @@ class FrameTable(Table):
             return frame.to_numpy().astype(dtype, copy=False)
         return np.array([series.to_numpy() for series in frame.iter_columns()], dtype).T
 
-    def column(self, place: int) -> Column:
-        name, kind = self.name(place), self._schema[place]
-        series = self._frame.get_column(name)
+    def column(self, place: int, name: str) -> Column:
+        series, kind = self._frame.get_column(self._names[place]), self._schema[place]
         is_declared = kind in (nw.Categorical, nw.Enum)
-        if (is_declared or kind == nw.String) and _holds_text(series):
+        if len(series) >= _MANY_ROWS and (is_declared or kind == nw.String) and _holds_text(series):
             column = _factorized_text(name, series.cast(nw.String))
         else:
-            cells = series.to_list() if kind.is_nested() or kind.is_temporal() else None
-            column = _factorized(name, cells or series_to_numpy(series).tolist())
-        if not is_declared:
-            return column
-        # The categories of polars' Categorical are shared by every column of the process.
-        is_own = kind == nw.Enum or not series.implementation.is_polars()
-        return column._replace(declared=series.cat.get_categories().to_list() if is_own else [])
+            column = _factorized(name, series.to_list())
+        return column._replace(declared=_declared(series)) if is_declared else column
 
     def cells(self) -> np.ndarray | None:
-        if self.shape[0] > _FEW_ROWS:
+        rows = self.shape[0]
+        if rows > _FEW_ROWS or (rows > _FEW_ROWS // 32 and self.is_numeric):
             return None
-        cells = (cell for row in self._frame.rows() for cell in row)
-        return np.fromiter(cells, object).reshape(self.shape)
+        return np.fromiter(chain.from_iterable(self._frame.rows()), object).reshape(self.shape)
 
 
 _NUMPY_DTYPES = {
@@ -155,9 +157,16 @@ _NUMPY_DTYPES = {
 }
 
 
+def _declared(series: Any) -> list[Any]:
+    """polars' Categorical has no list of its own: all columns of a process share one."""
+    if series.implementation.is_pyarrow():
+        return [value for part in series.to_native().chunks for value in part.dictionary.tolist()]
+    return list(series.dtype.categories) if series.dtype == nw.Enum else []
+
+
 def _holds_text(series: Any) -> bool:
     """Arrow's dictionaries may hold any type."""
-    return isinstance(next(iter(series.head(_FEW_ROWS).to_list()), None), str)
+    return any(isinstance(value, str) for value in series.head(_FEW_ROWS).to_list())
 
 
 def _factorized_text(name: str, series: Any) -> Column:
@@ -180,17 +189,17 @@ class PandasTable(Table):
 
     @cached_property
     def dtypes(self) -> list[np.dtype | None]:
-        return [
-            None if kind.kind not in "biuf" else _stored_as(kind)
-            for kind in self._frame.dtypes.tolist()
-        ]
+        kinds = self._frame.dtypes.tolist()
+        if len(set(map(id, kinds))) == 1:
+            return [_stored_as(kinds[0])] * len(kinds)
+        return list(map(_stored_as, kinds))
 
     def numbers(self, places: Sequence[int], dtype: np.dtype) -> np.ndarray:
         frame = self._frame if len(places) == self.shape[1] else self._frame.iloc[:, places]
         return frame.to_numpy(dtype, na_value=np.nan)
 
-    def column(self, place: int) -> Column:
-        name, series = self.name(place), self._frame.iloc[:, place]
+    def column(self, place: int, name: str) -> Column:
+        series = self._frame.iloc[:, place]
         try:
             indices, values = series.factorize()
         except (TypeError, NotImplementedError):
@@ -204,13 +213,15 @@ class PandasTable(Table):
         return Column(name, indices, values, [] if "dictionary<" in series.dtype.name else None)
 
     def cells(self) -> np.ndarray | None:
-        if self.shape[0] > _FEW_ROWS or all(kind is not None for kind in self.dtypes):
+        if self.shape[0] > _FEW_ROWS or self.is_numeric:
             return None
         return self._frame.to_numpy(object)
 
 
-def _stored_as(kind: Any) -> np.dtype:
+def _stored_as(kind: Any) -> np.dtype | None:
     """Nullable and sparse dtypes wrap one of NumPy's."""
+    if kind.kind not in "biuf":
+        return None
     if isinstance(kind, np.dtype):
         return kind
     return kind.numpy_dtype if hasattr(kind, "numpy_dtype") else kind.subtype

@@ -6,24 +6,29 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from xpnn.backend.dataframes import column_names, is_frame
-from xpnn.estimators.classical.common import on_host, require_columns
+from xpnn.backend.dataframes import is_frame
+from xpnn.estimators.classical.common import FLOATS, on_host, require_columns
 from xpnn.tables.encoder import TableEncoder
+from xpnn.tables.schema import is_finite
+
+_FLOATS = frozenset(map(np.dtype, FLOATS))
+_PLAIN_TYPES = np.ndarray, sparse.csr_array, sparse.csr_matrix
 
 
 def _is_table(x: Any) -> bool:
     """A frame, unless it is empty or only a sparse matrix with names."""
-    return is_frame(x) and bool(column_names(x)) and len(x) > 0 and not hasattr(x, "sparse")
+    return is_frame(x) and 0 not in x.shape and not hasattr(x, "sparse")
 
 
 def _array(estimator: Any, x: Any, reset: bool, has_encoder: bool = True) -> Any:
     """Checked by scikit-learn. Gaps, infinity and text are left to the encoder."""
     x = x if is_frame(x) else on_host(x)
-    if isinstance(x, list | tuple) and (array := np.asarray(x)).dtype.kind in "OU":
-        x = np.array(x, object) if array.dtype.kind == "U" else array
+    if isinstance(x, list | tuple):
+        array = np.asarray(x)
+        x = array.astype(float) if array.dtype.kind in "biuf" else np.array(x, object)
     # The engine converts integers a batch at a time, so they need no copy.
     kept = "biuOUT" if has_encoder else "biu"
-    dtype = None if type(x) is np.ndarray and x.dtype.kind in kept else (np.float64, np.float32)
+    dtype = None if type(x) is np.ndarray and x.dtype.kind in kept else FLOATS
     options = {"accept_sparse": "csr", "dtype": dtype, "ensure_all_finite": not has_encoder}
     x = validate_data(estimator, x, reset=reset, **options)
     return sparse.csr_array(x) if sparse.issparse(x) else x
@@ -36,8 +41,8 @@ def _in_rows(x: Any) -> Any:
 
 def _is_plain(estimator: Any, x: Any) -> bool:
     return (
-        type(x) in (np.ndarray, sparse.csr_array, sparse.csr_matrix)
-        and x.dtype in (np.float32, np.float64)
+        type(x) in _PLAIN_TYPES
+        and x.dtype in _FLOATS
         and x.shape[1:] == (estimator.n_features_in_,)
         and x.shape[0] > 0
         and not hasattr(estimator, "feature_names_in_")
@@ -66,11 +71,12 @@ def first_features(estimator: Any, x: Any, is_stream: bool = False) -> tuple[Any
 
 def later_features(estimator: Any, x: Any, encoder: TableEncoder | None) -> Any:
     """X as a matrix with the columns of training. With no encoder, it must hold only numbers."""
-    if encoder is not None:
-        return encoder.transform(_like_the_first(estimator, x, encoder))
-    if type(x) is np.ndarray and _is_plain(estimator, x):
-        return x  # the engine refuses what is not finite
-    return _array(estimator, x, reset=False, has_encoder=False)
+    is_as_given = encoder is None or not encoder.indicators
+    if is_as_given and type(x) is np.ndarray and _is_plain(estimator, x) and is_finite(x):
+        return x
+    if encoder is None:
+        return _array(estimator, x, reset=False, has_encoder=False)
+    return encoder.transform(_like_the_first(estimator, x, encoder))
 
 
 def more_features(

@@ -1,0 +1,119 @@
+"""Learning a schema from a table's first rows, and adding to it from later ones."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xpnn.tables import inference
+from xpnn.tables.categories import Categories
+from xpnn.tables.medians import medians
+from xpnn.tables.messages import listed, shown, warn
+from xpnn.tables.reading import Column, as_table
+from xpnn.tables.schema import Schema, Typed, is_matrix
+from xpnn.tables.spelling import meaning, spelling
+
+_MANY_CATEGORIES = 1000
+
+
+def first_schema(x: Any, is_chunk: bool) -> tuple[Schema, Typed]:
+    """From a frame, an array or a CSR matrix. `is_chunk` says that more rows will follow."""
+    if is_matrix(x):
+        schema = _empty_schema(None, x.shape[1], np.arange(x.shape[1]), x.dtype)
+        return grown_schema(schema, x)
+    table = as_table(x)
+    columns = inference.columns_to_judge(table, is_chunk)
+    coded = {at: each for at, each in columns.items() if inference.holds_categories(each, is_chunk)}
+    numeric = np.setdiff1d(np.arange(table.shape[1]), list(coded))
+    stored = {np.dtype(table.dtypes[place]) for place in numeric.tolist()}  # None gives float64
+    schema = _empty_schema(table.names, table.shape[1], numeric, np.result_type(bool, *stored))
+    schema = _with_categories(schema, coded)
+    return _with_medians(schema, schema.read_table(table, columns))
+
+
+def grown_schema(schema: Schema, x: Any) -> tuple[Schema, Typed]:
+    """With what first appears in these rows. It is the same object if nothing does."""
+    if is_matrix(x) and not schema.categories:
+        return _with_medians(schema, schema.read(x))
+    table = schema.table(x)
+    columns = {
+        place: schema.column(table, place)
+        for place, dtype in enumerate(table.dtypes)
+        if dtype is None or place in schema.categories
+    }
+    parts = {place: _categorical_part(schema, place, column) for place, column in columns.items()}
+    schema = _with_categories(schema, {at: part for at, part in parts.items() if part is not None})
+    return _with_medians(schema, schema.read_table(table, columns))
+
+
+def _empty_schema(
+    names: tuple[str, ...] | None, width: int, numeric: np.ndarray, stored: np.dtype
+) -> Schema:
+    dtype = np.dtype(np.float32 if stored == np.float32 else np.float64)
+    return Schema(names, width, dtype, numeric, np.full(len(numeric), np.nan), {})
+
+
+def _categorical_part(schema: Schema, place: int, column: Column) -> Column | None:
+    """Of a later chunk's column."""
+    if place not in schema.slots:
+        return column
+    if schema.has_numbers(place):
+        is_kept = schema.words_in(place, column)
+    else:
+        is_kept = [meaning(spelling(value)) is not None for value in column.values]
+    if any(is_kept) and (place in schema.categories or inference.holds_categories(column, True)):
+        return column.where(is_kept)
+    return None
+
+
+def _with_categories(schema: Schema, columns: dict[int, Column]) -> Schema:
+    changed, merges, notes = {}, [], []
+    for place, column in columns.items():
+        before = schema.categories.get(place, Categories())
+        after, merged = before.grown(column)
+        if merged:
+            groups = [listed([shown(value) for value in group], " = ") for group in merged]
+            merges.append(f"column {column.name!r}: {listed(groups)}")
+        if after is not before:
+            changed[place] = after
+            notes += _doubts(column, before, after, schema.has_numbers(place))
+    if merges:
+        notes.append(
+            f"Spellings of one value are taken as one category, in {'; '.join(merges)}. "
+            "To keep them apart, give the column a categorical dtype."
+        )
+    if notes:
+        warn(" ".join(notes))
+    return replace(schema, categories=schema.categories | changed) if changed else schema
+
+
+def _doubts(column: Column, before: Categories, after: Categories, has_numbers: bool) -> list[str]:
+    """About the categories that a later chunk adds."""
+    had, has = len(before.spellings), len(after.spellings)
+    if has_numbers and not had:
+        return [
+            f"In column {column.name!r}, which held numbers, words such as {column.values[0]!r} "
+            "become categories, and the numbers stay quantities. If they are codes too, start "
+            "again with a categorical dtype."
+        ]
+    if had and not after.is_declared:
+        inference.require_few_values(column.name, has - had, len(column.indices), is_chunk=True)
+        if had < _MANY_CATEGORIES <= has:  # no small chunk alone can show an identifier
+            return [
+                f"By now column {column.name!r} has {has} values; drop it if it identifies rows."
+            ]
+    return []
+
+
+def _with_medians(schema: Schema, typed: Typed) -> tuple[Schema, Typed]:
+    """For the columns that have held no number before."""
+    slots = schema.unfilled
+    if len(slots) == len(schema.numeric) > 0:
+        found = medians(typed.numbers, typed.gapped)
+    elif len(slots):
+        found = medians(typed.numbers[:, slots], np.flatnonzero(np.isin(slots, typed.gapped)))
+    if not len(slots) or np.isnan(found).all():
+        return schema, typed
+    filled = schema.medians.copy()
+    filled[slots] = found
+    return replace(schema, medians=filled), typed
