@@ -53,6 +53,7 @@ def test_it_exits_though_a_daemon_thread_is_training():
 def test_settings_are_left_as_found():
     code = f"""{START}
     import ctypes, ctypes.util, logging, os, pickle, random, signal, sys
+    import numpy.ma  # NumPy 2.0 cannot load this in another rounding mode
     import pytest, threadpoolctl, xpnn
 
     libm = ctypes.CDLL(ctypes.util.find_library("m"))

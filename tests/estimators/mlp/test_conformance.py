@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn import neural_network
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_diabetes, load_iris
@@ -46,7 +47,7 @@ def outcomes(folder, mode, chosen=""):
 
 def test_scikit_learns_own_tests_pass_with_the_import_swapped(pd, tmp_path):
     passed = outcomes(tmp_path, "default")
-    assert len(passed) >= 59
+    assert len(passed) >= (58 if sklearn.__version__.startswith("1.7.") else 59)
     assert {name for name in passed if not passed[name]} <= READ_PRIVATE_NAMES | DEMAND_A_FAILURE
 
 
