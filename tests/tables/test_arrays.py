@@ -30,9 +30,13 @@ def test_gaps_are_filled_and_flagged(x, form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_gap_that_training_never_had_takes_the_median(x, form):
+@pytest.mark.parametrize("rows", [1, 59, 60])
+def test_a_gap_that_training_never_had_takes_the_median(x, form, rows):
+    x = x[:rows]
     mlp, medians = fitted(form(x)), np.median(x, axis=0, keepdims=True)
-    assert mlp.predict(form(np.full((1, 4), np.nan))) == mlp.predict(form(medians))
+    gaps = form(np.full((1, 4), np.nan))
+    assert_array_equal(dense(mlp.encode(gaps)), medians)
+    assert mlp.predict(gaps) == pytest.approx(mlp.predict(form(medians)))
 
 
 def test_the_few_values_of_a_long_column_are_all_found():

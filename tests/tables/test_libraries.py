@@ -72,6 +72,13 @@ def test_other_storage_of_the_same_table(pd, pl, pa):
         assert_array_equal(encoder.transform(frame), MATRIX)
 
 
+def test_a_frame_of_sparse_columns_stays_sparse_and_keeps_its_names(pd):
+    frame = pd.DataFrame({"a": [0, 2, np.nan], "b": [0, 0, 1]}).astype(pd.SparseDtype(float, 0))
+    mlp = fitted(frame)
+    assert list(mlp.encoded_feature_names_) == ["a", "b", "a is missing"]
+    assert mlp.encode(frame).toarray().tolist() == [[0, 0, 0], [2, 0, 0], [1, 1, 1]]
+
+
 def test_objects_of_mixed_types(pd):
     values = ["a"] * 150 + [2, 2.0, None, pd.NA, np.nan, pd.NaT, 2.5]
     matrix, encoder = TableEncoder.fit(frame_of(pd, c=values))
@@ -133,11 +140,18 @@ def test_labels_that_are_not_text_are_checked_too(pd, kind, labels):
         model.predict(frame.iloc[:, ::-1])
 
 
+def test_a_frame_with_no_rows_is_refused(library):
+    empty = homes(library)[:0]
+    with pytest.raises(ValueError, match="empty"):
+        TableEncoder.fit(empty)
+    for call in fitted, fitted(homes(library)).predict:
+        with pytest.raises(ValueError, match="0 sample"):
+            call(empty)
+
+
 def test_repeated_names_are_refused(pd, pa):
     for frame in pd.DataFrame([[1, 2]], columns=[*"aa"]), pa.table([[1], [2]], names=[*"aa"]):
         with pytest.raises(ValueError, match="several columns are named 'a'"):
-            TableEncoder.fit(frame)
-        with pytest.raises(ValueError, match="'a'"):
             fitted(frame)
 
 

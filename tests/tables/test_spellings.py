@@ -17,6 +17,7 @@ SAME = [
     ("New York", "\N{FULLWIDTH LATIN CAPITAL LETTER N}ew\N{NO-BREAK SPACE}york"),
     ("1", "1.0"),
     ("1", "01"),
+    ("-2", "\N{MINUS SIGN}2.0"),
     ("1000", "1e3"),
     ("1.0", 1),
     ("01", 1.0),

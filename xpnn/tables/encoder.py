@@ -26,9 +26,14 @@ class TableEncoder:
     """For each column of zeros and ones, the place of the table's column and a code, or GAP."""
 
     @classmethod
-    def fit(cls, x: Any, is_chunk: bool = False) -> tuple[Any, "TableEncoder"]:
-        """The matrix and its encoder, from a frame, an array or a CSR matrix."""
-        schema, typed = first_schema(x, is_chunk)
+    def fit(
+        cls, x: Any, is_chunk: bool = False, names: tuple[str, ...] | None = None
+    ) -> tuple[Any, "TableEncoder"]:
+        """The matrix and its encoder, from a frame, an array or a CSR matrix.
+
+        `is_chunk` says that more rows will follow. `names` are for a matrix, which has none.
+        """
+        schema, typed = first_schema(x, is_chunk, names)
         return cls(schema)._extended(schema, typed)
 
     def grow(self, x: Any) -> tuple[Any, "TableEncoder"]:

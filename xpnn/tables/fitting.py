@@ -16,10 +16,10 @@ from xpnn.tables.spelling import meaning, spelling
 _MANY_CATEGORIES = 1000
 
 
-def first_schema(x: Any, is_chunk: bool) -> tuple[Schema, Typed]:
-    """From a frame, an array or a CSR matrix. `is_chunk` says that more rows will follow."""
+def first_schema(x: Any, is_chunk: bool, names: tuple[str, ...] | None) -> tuple[Schema, Typed]:
+    """The arguments are those of `TableEncoder.fit`."""
     if is_matrix(x):
-        schema = _empty_schema(None, x.shape[1], np.arange(x.shape[1]), x.dtype)
+        schema = _empty_schema(names, x.shape[1], np.arange(x.shape[1]), x.dtype)
         return grown_schema(schema, x)
     table = as_table(x)
     columns = inference.columns_to_judge(table, is_chunk)

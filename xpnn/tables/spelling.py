@@ -37,7 +37,8 @@ def folded(text: str) -> str:
     """In one letter case and Unicode form, with no space around it."""
     if text.isascii():
         return text.strip().lower()
-    result = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
+    result = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    result = result.strip().replace("\N{MINUS SIGN}", "-")
     if _NUMBER.fullmatch(result) and any(unicodedata.category(sign) == "No" for sign in text):
         return text.strip()  # "10²" is not 102
     return result

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from xpnn.backend.dataframes import is_frame
+from xpnn.backend.dataframes import column_names, is_frame
 from xpnn.estimators.classical.common import FLOATS, on_host, require_columns
 from xpnn.tables.encoder import TableEncoder
 from xpnn.tables.schema import is_finite
@@ -61,11 +61,12 @@ def _like_the_first(estimator: Any, x: Any, encoder: TableEncoder) -> Any:
 
 def first_features(estimator: Any, x: Any, is_stream: bool = False) -> tuple[Any, TableEncoder]:
     """X as a matrix, and what encodes later ones. Notes the columns on the estimator."""
+    names = column_names(x) if is_frame(x) else None
     if _is_table(x):
         validate_data(estimator, x, reset=True, skip_check_array=True)
     else:
         x = _array(estimator, x, reset=True)
-    matrix, encoder = TableEncoder.fit(x, is_stream)
+    matrix, encoder = TableEncoder.fit(x, is_stream, names)
     return _in_rows(matrix), encoder
 
 

@@ -13,8 +13,7 @@ def frame_encoder_description(attributes: dict[str, Any]) -> dict[str, Any]:
     flags = [(numeric[slot], _GAP_FLAG) for slot in attributes["_flagged"]]
     one_hot = [(place, code) for place, known in codes.items() for code in known.values()]
     plain = {"is_declared": False, "is_text": False, "spare": ()}
-    return array_description(attributes["_fill"], attributes["_dtype"]) | {
-        "names": tuple(map(str, attributes["labels"])),
+    return array_description(attributes["_fill"], attributes["_dtype"], attributes["labels"]) | {
         "width": len(attributes["labels"]),
         "numeric": np.array(numeric, np.int64),
         "categories": [{"place": at, "spellings": tuple(codes[at]), **plain} for at in codes],
@@ -22,10 +21,10 @@ def frame_encoder_description(attributes: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def array_description(medians: np.ndarray, dtype: Any) -> dict[str, Any]:
-    """For an estimator that was fitted on an array. Its scaling's centres are such medians."""
+def array_description(medians: np.ndarray, dtype: Any, names: Any = None) -> dict[str, Any]:
+    """For an estimator that was fitted with no encoder. Its scaling's centres are medians."""
     return {
-        "names": None,
+        "names": None if names is None else tuple(map(str, names)),
         "width": len(medians),
         "dtype": np.dtype(dtype).name,
         "numeric": np.arange(len(medians), dtype=np.int64),
