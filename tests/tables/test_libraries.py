@@ -140,6 +140,13 @@ def test_labels_that_are_not_text_are_checked_too(pd, kind, labels):
         model.predict(frame.iloc[:, ::-1])
 
 
+def test_a_classical_estimator_reads_an_unnamed_frame_by_position(pd):
+    rows = [[1.0, 4.0], [2.0, 3.0], [0.0, 0.0]]
+    model = xpnn.LinearRegression().fit(pd.DataFrame(rows, columns=["a", "b"]), [1, 2, 0])
+    with pytest.warns(UserWarning, match="feature names"):
+        assert_allclose(model.predict(pd.DataFrame(rows)), [1, 2, 0], atol=1e-9)
+
+
 def test_a_frame_with_no_rows_is_refused(library):
     empty = homes(library)[:0]
     with pytest.raises(ValueError, match="empty"):

@@ -58,7 +58,7 @@ def _series_to_numpy(series: Any) -> np.ndarray:
     if kind.is_integer() or kind.is_float() or kind.is_temporal() or kind.is_nested():
         array = series.to_numpy()
         return np.array(array.tolist()) if array.dtype == object and kind.is_nested() else array
-    if kind.is_boolean() and not series.null_count():
+    if str(kind) == "Boolean" and not series.null_count():
         return series.to_numpy()
     # Arrow's own conversion gives a dictionary's nulls the value of a category.
     cells = series.to_list()

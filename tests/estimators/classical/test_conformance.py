@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import load_iris
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
 import xpnn
 from xpnn.estimators.classical import common, perceptron
@@ -50,6 +50,12 @@ def assert_same_learning(estimator, expected):
 @each_estimator
 def test_scikit_learns_checks(estimator):
     check_estimator(estimator, on_skip=None)
+
+
+@each_estimator
+def test_column_names_are_checked_as_scikit_learn_does(estimator, optional):
+    optional("pandas")
+    check_dataframe_column_names_consistency(type(estimator).__name__, briefly(estimator, 3))
 
 
 @each_estimator

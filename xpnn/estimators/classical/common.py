@@ -23,6 +23,7 @@ from xpnn.backend.arrays import (
 from xpnn.backend.dataframes import column_names, is_frame, library_of, to_numpy
 from xpnn.backend.devices import array_module, resolve_device, working_on
 from xpnn.errors import DivergenceError
+from xpnn.estimators.classical.columns import has_text_labels, note_columns, require_columns
 
 FLOATS = (np.float64, np.float32)
 
@@ -53,31 +54,23 @@ def like(result: np.ndarray, X: Any) -> Array:
     return beside(result, X) if result.dtype.kind in "biuf" else result
 
 
-def require_columns(estimator: BaseEstimator, frame: Any, names: tuple[str, ...] | None) -> None:
-    """scikit-learn's check of the columns, and the same where their labels are not text."""
-    found = column_names(frame)
-    if found == names:
-        return
-    validate_data(estimator, frame, reset=False, skip_check_array=True)
-    if names is not None:
-        raise ValueError(
-            "the columns must have the same names, in the same order, as in fit: "
-            f"expected {list(names)}, but got {list(found)}"
-        )
-
-
 def read_samples(estimator: BaseEstimator, X: Any, y: Any = "no_validation", **options: Any) -> Any:
     """X, or X and y, checked by scikit-learn. X is float32 or float64, in C order."""
     options = {"dtype": FLOATS, "order": "C", **options}
     reset = options.pop("reset", True)
     if reset:
-        estimator._columns = column_names(X) if is_frame(X) else None
+        vars(estimator).pop("_labels", None)
+        if is_frame(X) and not has_text_labels(X):  # scikit-learn would let these be reordered
+            estimator._labels = column_names(X)
     if not is_frame(X):
         return validate_data(estimator, on_host(X), on_host(y), reset=reset, **options)
     if reset:
-        validate_data(estimator, X, y, skip_check_array=True)
+        note_columns(estimator, X, y)
+    elif has_text_labels(X):
+        names = getattr(estimator, "feature_names_in_", None)
+        require_columns(estimator, X, None if names is None else tuple(names))
     else:
-        require_columns(estimator, X, getattr(estimator, "_columns", None))
+        require_columns(estimator, X, getattr(estimator, "_labels", None))
     if isinstance(y, str):
         return check_array(on_host(X), input_name="X", estimator=estimator, **options)
     return check_X_y(on_host(X), on_host(y), estimator=estimator, **options)

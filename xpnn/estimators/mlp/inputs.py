@@ -7,7 +7,8 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from xpnn.backend.dataframes import column_names, is_frame
-from xpnn.estimators.classical.common import FLOATS, on_host, require_columns
+from xpnn.estimators.classical.columns import note_columns, require_columns
+from xpnn.estimators.classical.common import FLOATS, on_host
 from xpnn.tables.encoder import TableEncoder
 from xpnn.tables.schema import is_finite
 
@@ -63,7 +64,7 @@ def first_features(estimator: Any, x: Any, is_stream: bool = False) -> tuple[Any
     """X as a matrix, and what encodes later ones. Notes the columns on the estimator."""
     names = column_names(x) if is_frame(x) else None
     if _is_table(x):
-        validate_data(estimator, x, reset=True, skip_check_array=True)
+        note_columns(estimator, x)
     else:
         x = _array(estimator, x, reset=True)
     matrix, encoder = TableEncoder.fit(x, is_stream, names)
