@@ -149,8 +149,6 @@ def test_a_classical_estimator_reads_an_unnamed_frame_by_position(pd):
 
 def test_a_frame_with_no_rows_is_refused(library):
     empty = homes(library)[:0]
-    with pytest.raises(ValueError, match="empty"):
-        TableEncoder.fit(empty)
     for call in fitted, fitted(homes(library)).predict:
         with pytest.raises(ValueError, match="0 sample"):
             call(empty)

@@ -230,7 +230,7 @@ def _stored_as(kind: Any) -> np.dtype | None:
 def as_table(x: Any, names: tuple[str, ...] | None = None) -> Table:
     """Of a two-dimensional array; or of a frame, with only these columns, in this order."""
     if 0 in x.shape:
-        raise ValueError(f"X is empty: its shape is {x.shape}")
+        raise ValueError(f"X is empty: it has {x.shape[0]} samples and {x.shape[1]} columns")
     if isinstance(x, np.ndarray):
         return ArrayTable(x)
     kind = PandasTable if library_of(x) == "pandas" else FrameTable

@@ -17,8 +17,8 @@ _PLAIN_TYPES = np.ndarray, sparse.csr_array, sparse.csr_matrix
 
 
 def _is_table(x: Any) -> bool:
-    """A frame, unless it is empty or only a sparse matrix with names."""
-    return is_frame(x) and 0 not in x.shape and not hasattr(x, "sparse")
+    """A frame, unless it is only a sparse matrix with names."""
+    return is_frame(x) and not hasattr(x, "sparse")
 
 
 def _array(estimator: Any, x: Any, reset: bool, has_encoder: bool = True) -> Any:
