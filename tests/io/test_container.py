@@ -49,6 +49,7 @@ def test_what_the_library_writes_is_read(order, tmp_path):
             assert_array_equal(read, array, strict=True)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not replace a file that is open")
 def test_a_file_replaced_while_it_is_opened_is_read_whole(tmp_path, monkeypatch):
     (old := tmp_path / "old").write_bytes(packed({"a": np.zeros(9)})[:-8])
     (new := tmp_path / "new").write_bytes(packed({"a": np.ones(2)}))
