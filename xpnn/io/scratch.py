@@ -6,8 +6,10 @@ weight would be worse, so an attribute counts only if the code shows that its va
 
 import dis
 import inspect
+import math
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import Any
 
@@ -20,14 +22,37 @@ def _mentions(code: CodeType) -> Iterator[Any]:
         yield from _mentions(constant) if isinstance(constant, CodeType) else (constant,)
 
 
+def _is_on_variables(step: dis.Instruction) -> bool:
+    return "FAST" in step.opname or "DEREF" in step.opname
+
+
+def _start_of_try(code: CodeType) -> float:
+    """The offset of the first `try`. A `with` or a comprehension has a handler too, but is none."""
+    bytecode: Any = dis.Bytecode(code)
+    handlers = {
+        step.offset
+        for step, following in pairwise(bytecode)
+        if step.opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START"
+    }
+    starts = (entry.start for entry in bytecode.exception_entries if entry.target in handlers)
+    return min(starts, default=math.inf)
+
+
 def _always_assigned_first(code: CodeType) -> set[str]:
     """The attributes of `self` that every path through the code assigns before naming them."""
     assigned: set[str] = set()
     named: set[Any] = set()
     skippable_until, owner = 0, None
-    for step in dis.get_instructions(code):
+    steps, start_of_try = list(dis.get_instructions(code)), _start_of_try(code)
+    for step in steps:
         if step.opname.startswith("RETURN"):
             break
+        if step.offset == start_of_try:  # an exception may skip ahead, even past the last return
+            for other in steps:
+                if isinstance(other.argval, CodeType):
+                    named.update(_mentions(other.argval))
+                elif other.opname != "STORE_ATTR" and not _is_on_variables(other):
+                    named.add(other.argval)
         if step.opcode in _JUMPS:
             skippable_until = max(skippable_until, step.argval)
         is_certain = step.offset >= skippable_until and step.argval not in named
@@ -35,7 +60,7 @@ def _always_assigned_first(code: CodeType) -> set[str]:
             assigned.add(step.argval)
         if isinstance(step.argval, CodeType):
             named.update(_mentions(step.argval))
-        if "FAST" in step.opname or "DEREF" in step.opname:  # one variable, or two at once
+        if _is_on_variables(step):  # one, or two at once
             owner = step.argval[-1] if isinstance(step.argval, tuple) else step.argval
         elif step.opname != "EXTENDED_ARG":
             owner = None
