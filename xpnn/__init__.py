@@ -37,6 +37,7 @@ from xpnn.layers.embedding import Embedding, PositionEmbedding
 from xpnn.layers.images import AvgPool2D, Conv2D, GlobalAvgPool, MaxPool2D
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
+from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
 from xpnn.losses import mse, mse_deriv, to_categorical
@@ -89,6 +90,7 @@ __all__ = [
     "GlobalAvgPool",
     "HebbianLearner",
     "History",
+    "HoldOutputs",
     "LayerNorm",
     "LinearRegression",
     "MLPClassifier",
@@ -102,6 +104,7 @@ __all__ = [
     "Perceptron",
     "PositionEmbedding",
     "RMSprop",
+    "Rescale",
     "Residual",
     "SelfOrganizingMap",
     "StepDecay",

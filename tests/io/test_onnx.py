@@ -154,3 +154,13 @@ def test_what_cannot_be_exported_is_named_and_writes_nothing(export, tmp_path):
         with pytest.raises(ValueError, match="cannot take"):
             export(mlp(), shape)
     assert not list(tmp_path.iterdir())
+
+
+@both_dtypes
+@pytest.mark.filterwarnings("ignore:Values far outside", "ignore:Stochastic Optimizer")
+def test_an_estimators_network_bends_and_holds(export, dtype):
+    x = normal(200, 3).astype(dtype)
+    y = np.exp(x[:, 1])
+    x[::7, 0], x[::11, 0] = -9999, -8888
+    net = xpnn.MLPRegressor(max_iter=30, random_state=0).fit(x, y).network_
+    export(net).check(x, x * 1e4)

@@ -16,6 +16,7 @@ from xpnn.layers.embedding import Embedding, PositionEmbedding
 from xpnn.layers.images import AvgPool2D, Conv2D, GlobalAvgPool, MaxPool2D
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
+from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
 from xpnn.layers.tree import walk
@@ -30,6 +31,7 @@ def _by_name(*things: Any) -> dict[str, Any]:
 
 LAYERS = _by_name(
     *(FCLayer, ActivationLayer, Dropout, Flatten, Residual, BatchNorm, LayerNorm),
+    *(Rescale, HoldOutputs),
     *(Conv2D, MaxPool2D, AvgPool2D, GlobalAvgPool),
     *(Embedding, PositionEmbedding, MultiHeadAttention, LSTM),
 )

@@ -12,7 +12,8 @@ from sklearn import neural_network
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.decomposition import PCA
-from sklearn.ensemble import BaggingClassifier, BaggingRegressor
+from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier, BaggingRegressor
+from sklearn.feature_selection import RFE, SequentialFeatureSelector
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
@@ -104,6 +105,24 @@ def test_bagging_and_calibration():
     np.testing.assert_allclose(calibrated.predict_proba(x).sum(axis=1), 1)
     x, y = load_diabetes(return_X_y=True)
     assert BaggingRegressor(MLPRegressor(), 3, random_state=0).fit(x, y).score(x, y) > 0.5
+
+
+def test_gaps_inside_ensembles_and_feature_selection():
+    x, y = load_iris(return_X_y=True)
+    x = np.where(np.random.default_rng(0).random(x.shape) < 0.05, np.nan, x)
+    mlp = MLPClassifier(16, solver="lbfgs", max_iter=20, random_state=0)
+    with_nones = np.where(np.isnan(x), None, x)  # AdaBoost itself refuses NaN, for any estimator
+    for ensemble, given in ((BaggingClassifier, x), (AdaBoostClassifier, with_nones)):
+        assert ensemble(mlp, n_estimators=3, random_state=0).fit(given, y).score(given, y) > 0.9
+    x[:, :2] = np.random.default_rng(1).permutation(x[:, :2])
+    by_scores = SequentialFeatureSelector(mlp, n_features_to_select=1, cv=2)
+    by_weights = RFE(mlp, n_features_to_select=2, importance_getter=weight_of_each_column)
+    assert by_scores.fit(x, y).get_support()[2:].any()
+    assert by_weights.fit(x, y).get_support()[2:].any()
+
+
+def weight_of_each_column(mlp):
+    return np.abs(mlp.coefs_[0][: mlp.n_features_in_]).sum(axis=1)
 
 
 def test_importing_xpnn_loads_no_scikit_learn():

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from xpnn import ActivationLayer, Dropout, FCLayer, MLPClassifier, MLPRegressor
+from xpnn import MLPClassifier, MLPRegressor
+from xpnn.io.vocabulary import LAYERS
 
 
 def by_hand(mlp, x):
@@ -28,9 +29,19 @@ def test_coefs_network_and_activations_apply_to_raw_input(kind, sizes, table, an
     *hidden, output = by_hand(mlp, x)
     assert_allclose(answer(mlp, x), output, atol=1e-7)
     assert_allclose(mlp.network_.predict(x).squeeze(), output, atol=1e-7)
-    assert {type(layer) for layer in mlp.network_.layers} <= {FCLayer, ActivationLayer, Dropout}
+    assert {type(layer) for layer in mlp.network_.layers} <= set(LAYERS.values())
     for found, expected in zip(mlp.hidden_activations(x), hidden, strict=True):
         assert_allclose(found, expected, atol=1e-9)
+
+
+def test_coefs_apply_to_held_inputs_which_leave_the_bulk_as_it_is(kind, table, answer):
+    x, y = table
+    x[::7, 0], x[::11, 0] = -9999, -8888
+    mlp = kind(max_iter=5, random_state=0).fit(x, y)
+    held, is_bulk = mlp.held_inputs(x), x[:, 0] > -100
+    assert_allclose(held[is_bulk], x[is_bulk], atol=1e-9)
+    assert_allclose(answer(mlp, x), by_hand(mlp, held)[-1], atol=1e-7)
+    assert_allclose(answer(mlp, x), mlp.network_.predict(x).squeeze(), atol=1e-7)
 
 
 def test_a_large_offset_does_not_cancel_in_float32():

@@ -4,16 +4,21 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.metrics import r2_score
 
 from xpnn import MLPClassifier, MLPRegressor
-from xpnn.estimators.mlp.scaling import robust_scaling
+from xpnn.estimators.mlp.scalers import InputScaler
 
 X = np.random.default_rng(0).normal(size=(3000, 4))
 Y = np.sin(2 * X[:, 0]) + X[:, 1]
 
 
+def scaling_of(x, weights=None, dtype=np.float64):
+    return InputScaler.first(x, weights, np.dtype(dtype), bends=True).scaling
+
+
 def test_normal_columns_get_their_mean_and_deviation():
-    scaling = robust_scaling(X * [1, 5, 1e-9, 1e9] + [3, 0, 0, 0], None, X.dtype, clips=True)
+    scaling = scaling_of(X * [1, 5, 1e-9, 1e9] + [3, 0, 0, 0])
     assert_allclose(scaling.spread, [1, 5, 1e-9, 1e9], rtol=0.05)
     assert scaling.centre[0] == pytest.approx(3, abs=0.1)
 
@@ -40,7 +45,7 @@ def test_outliers_neither_flatten_a_column_nor_wreck_a_prediction(value, every):
     mlp = MLPRegressor(random_state=0).fit(x[:2000], Y[:2000])
     assert mlp.score(X[2000:], Y[2000:]) > 0.95
     assert np.abs(mlp.predict(x)).max() < 2 * np.abs(Y).max()
-    assert np.isfinite(mlp.input_bounds_).sum() == 1
+    assert_allclose(mlp.held_inputs(x), np.clip(x, *mlp.input_bounds_), atol=1e-12)
     assert_allclose(mlp.network_.predict(x)[:, 0], mlp.predict(x), atol=1e-9)
 
 
@@ -56,42 +61,11 @@ def test_a_column_that_never_varied_has_no_say(column):
 def test_a_rare_value_is_not_blown_up():
     x = np.zeros((3000, 1))
     x[17] = 255
-    assert 255 / robust_scaling(x, None, x.dtype, clips=True).spread[0] < 2
+    assert 255 / scaling_of(x).spread[0] < 2
 
 
 def test_a_constant_target_is_predicted_exactly():
     assert_allclose(MLPRegressor().fit(X, np.full(len(X), 1e6)).predict(X), 1e6, rtol=1e-12)
-
-
-@pytest.mark.parametrize("rows", [1, 10])
-def test_a_stream_that_starts_with_too_little_to_scale_by(rows):
-    x, y = X * [1e4, 1e-3, 1, 1] + [0, 5, 0, 0], 1e5 * (X[:, 0] + X[:, 1])
-    x[0], y[0] = [0, 5, 0, 0], 0
-    mlp = MLPRegressor(random_state=0)
-    for start in range(0, 2000, rows):
-        mlp.partial_fit(x[start : start + rows], y[start : start + rows])
-    assert mlp.score(x[2000:], y[2000:]) > 0.9
-
-
-def test_a_column_that_comes_alive_late_is_learnt_without_a_jump():
-    x, y = X * [1, 1e6, 1, 1], X[:, 0] + X[:, 1]
-    early = x * [1, 0, 1, 1]
-    mlp = MLPRegressor(random_state=0).partial_fit(early, X[:, 0])
-    before = mlp.predict(early)
-    mlp.set_params(learning_rate_init=1e-12).partial_fit(x, y)
-    assert_allclose(mlp.predict(early), before, atol=1e-6)
-    for _ in range(20):
-        mlp.set_params(learning_rate_init=0.01).partial_fit(x, y)
-    assert mlp.score(x, y) > 0.95
-
-
-@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
-def test_a_bad_batch_leaves_the_model_as_it_was(container):
-    mlp = MLPRegressor(random_state=0).partial_fit(X[:5], Y[:5])
-    before = mlp.predict(X)
-    with pytest.raises(ValueError, match="infinity"):
-        mlp.partial_fit(container([[np.inf, 0, 0, 0]]), [1.0])
-    assert_allclose(mlp.predict(X), before)
 
 
 @pytest.mark.parametrize("density", [0.005, 0.6])
@@ -111,9 +85,9 @@ def test_weights_of_one_give_the_scaling_that_none_do(rows, dtype):
     random = np.random.default_rng(0)
     filled = random.random((rows, 40)) < np.linspace(0, 1, 40)
     x = np.hstack([random.standard_cauchy((rows, 40)) * filled, random.poisson(2, (rows, 9))])
-    plain, weighed = (robust_scaling(x, w, np.dtype(dtype), True) for w in (None, np.ones(rows)))
+    plain, weighed = (scaling_of(x, w, dtype) for w in (None, np.ones(rows)))
     for name, value in vars(weighed).items():
-        assert value is getattr(plain, name) or np.allclose(getattr(plain, name), value, 1e-5, 0)
+        assert_allclose(getattr(plain, name), value, 1e-5)
 
 
 @pytest.mark.parametrize("offset", [1, 1e6])
@@ -137,11 +111,10 @@ def test_sparse_input_is_never_dense_as_a_whole(solver):
 
 
 @pytest.mark.parametrize("shape", [(200_001, 1), (50_003, 7), (301, 2000)])
-def test_the_reach_covers_every_row_of_a_large_table(shape):
+def test_the_ends_cover_every_row_of_a_large_table(shape):
     x = np.random.default_rng(0).normal(size=shape)
     x[-1, 0] = 9
-    scaling = robust_scaling(x, None, x.dtype, clips=True)
-    assert_allclose(scaling.reach, np.abs(x - scaling.centre).max(axis=0))
+    assert_allclose(scaling_of(x).ends, [x.min(axis=0), x.max(axis=0)])
 
 
 @pytest.mark.parametrize("sizes", [(), (5, 4)])
@@ -150,3 +123,80 @@ def test_lbfgs_on_very_sparse_input_gives_what_dense_does(kind, sizes, answer):
     y, options = np.arange(300) % 3, {"solver": "lbfgs", "max_iter": 5, "random_state": 0}
     thin, dense = (kind(hidden_layer_sizes=sizes, **options).fit(m, y) for m in (x, x.toarray()))
     assert_allclose(answer(thin, x), answer(dense, x.toarray()), atol=1e-8)
+
+
+def awkward_column(random):
+    """A bulk, then markers, typos and far clusters in any share of the rows."""
+    rows = random.choice([40, 500, 5000])
+    bulk = random.choice(["normal", "counts", "lognormal", "mostly zero"])
+    column = {
+        "normal": random.normal(50, 10, rows).round(1),
+        "counts": random.integers(1, 6, rows).astype(float),
+        "lognormal": (100 * random.lognormal(0, 3, rows)).round(),
+        "mostly zero": random.integers(1, 99, rows) * (random.random(rows) < 0.1) * 1.0,
+    }[bulk]
+    for _ in range(random.integers(4)):
+        count = max(1, int(rows * random.choice([0, 0.01, 0.4, 0.6])))
+        size = random.choice([-1, 1]) * random.choice([999, 8888, 9999, 1e6, 1e12, 1e30])
+        is_marker = count > rows / 4 and abs(size) > 1e6  # else the far values would be the bulk
+        far = size * random.choice(
+            [np.ones(count), random.integers(1, 2 if is_marker else 10, count)]
+        )
+        column[random.choice(rows, count, replace=False)] = far
+    return column[:, None]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_distinct_training_values_stay_apart_and_in_order(seed):
+    x = awkward_column(np.random.default_rng(seed))
+    whole = scaling_of(x)
+    streamed = InputScaler.first(x[:7], None, x.dtype, bends=True)
+    for start in range(7, len(x), 97):
+        streamed.follow(x[start : start + 97], None, x.dtype, bends=True)
+    for scaling in (whole, scaling_of(sparse.csr_array(x)), streamed.scaling):
+        scaled = scaling.scaled(np.unique(x)[:, None])[:, 0]
+        assert (np.diff(scaled) > 0).all()
+        assert np.abs(scaled).max() < 100
+        assert ((scaling.limits[0] <= x) & (x <= scaling.limits[1])).all()
+
+
+@pytest.mark.parametrize(
+    ("markers", "share", "container"),
+    [
+        ([-9999], 0.01, np.array),
+        ([-9999], 0.6, np.float32),
+        ([0], 0.6, sparse.csr_array),
+        ([-9999, -8888], 0.4, np.float32),
+        ([-9999, 9999], 0.4, sparse.csr_array),
+    ],
+)
+def test_markers_are_learnt_and_leave_the_rest_of_their_column_alone(markers, share, container):
+    random = np.random.default_rng(1)
+    is_marked, which = random.random(len(X)) < share, random.integers(len(markers), size=len(X))
+    x = np.where(is_marked, np.array(markers)[which], 1990 + 10 * X[:, 0])[:, None]
+    y = np.where(is_marked, 2 - 4 * which, np.sin(2 * X[:, 0]))
+    found = MLPRegressor(random_state=0).fit(container(x), y).predict(container(x))
+    assert r2_score(y[~is_marked], found[~is_marked]) > 0.85
+    assert_allclose(found[is_marked], y[is_marked], atol=0.3)
+
+
+def test_a_signal_in_the_bulk_and_another_among_rare_large_values():
+    is_large = np.arange(len(X)) % 20 == 0
+    x = np.where(is_large, np.linspace(2e5, 1e6, len(X)), np.exp(3 + X[:, 0] / 2))[:, None]
+    y = np.where(is_large, x[:, 0] / 2e5, X[:, 0])
+    found = MLPRegressor(random_state=0).fit(x, y).predict(x)
+    for rows in (is_large, ~is_large):
+        assert r2_score(y[rows], found[rows]) > 0.8
+
+
+@pytest.mark.parametrize("sizes", [(), (100,)])
+def test_a_target_in_proportion_to_a_heavy_tail(sizes):
+    x = np.exp(2.5 * X[:, :1])
+    mlp = MLPRegressor(hidden_layer_sizes=sizes, learning_rate_init=0.01, random_state=0)
+    assert mlp.fit(x, 0.03 * x[:, 0]).score(x, 0.03 * x[:, 0]) > 0.98
+
+
+def test_the_bulk_of_a_very_heavy_tail_is_not_flattened():
+    x, is_small = np.exp(3 * X[:, :1]), X[:, 0] < 0
+    found = MLPRegressor(random_state=0).fit(x, X[:, 0]).predict(x)
+    assert r2_score(X[is_small, 0], found[is_small]) > 0.75

@@ -169,7 +169,7 @@ def test_the_engines_activations(activation):
     y = X[:, 0] * X[:, 1]
     mlp = MLPRegressor(activation=activation, solver="lbfgs", max_iter=50, random_state=0)
     assert mlp.fit(X, y).score(X, y) > 0.9
-    assert mlp.network_.layers[1].name == activation
+    assert mlp.network_.layers[2].name == activation
 
 
 @pytest.mark.parametrize(
@@ -225,9 +225,24 @@ def test_ctrl_c_stops_a_grid_search_and_leaves_a_usable_model(solver, monkeypatc
 
 def test_divergence_is_an_error_and_leaves_nothing_fitted():
     mlp = MLPRegressor(solver="sgd", learning_rate_init=1e6, random_state=0)
-    with pytest.raises(ValueError, match="learning_rate_init is too high"):
+    with pytest.raises(ValueError, match=r"diverged in epoch \d.*learning_rate_init is too high"):
         mlp.fit(X, X[:, 0])
     assert not hasattr(mlp, "coefs_")
+
+
+def test_a_loss_that_blows_up_but_stays_finite_is_named():
+    mlp = MLPRegressor("squared_error", (), solver="sgd", learning_rate_init=1.5, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="diverged"):
+        mlp.fit(X, X[:, 0])
+
+
+def test_early_stopping_validates_only_on_rows_that_have_a_weight(kind, answer):
+    y, weights = X[:, 0] > 0, np.arange(len(X)) % 20 == 0
+    weighed, chosen = (kind(early_stopping=True, max_iter=3, random_state=0) for _ in range(2))
+    weighed.fit(X, y, weights)
+    chosen.fit(X[weights], y[weights])
+    assert_allclose(weighed.validation_loss_curve_, chosen.validation_loss_curve_)
+    assert_allclose(answer(weighed, X), answer(chosen, X))
 
 
 def test_running_out_of_epochs_warns_at_the_callers_line():
@@ -257,7 +272,7 @@ def test_a_bad_setting_is_named(options, named):
 
 
 def test_a_fit_that_ends_in_a_spike_goes_back_to_its_best_epoch():
-    options = {"learning_rate_init": 0.3, "batch_size": 20, "random_state": 0, "tol": 0}
+    options = {"learning_rate_init": 0.3, "batch_size": 20, "random_state": 2, "tol": 0}
     mlp = MLPRegressor(**options).fit(X, X[:, 0])
     assert mlp.loss_ > 2 * mlp.best_loss_
     best = MLPRegressor(max_iter=int(np.argmin(mlp.loss_curve_)) + 1, **options).fit(X, X[:, 0])

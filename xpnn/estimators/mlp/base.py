@@ -15,13 +15,15 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn.data.validation import require_finite
 from xpnn.errors import DivergenceError
 from xpnn.estimators.classical.common import checked_weights, on_host
-from xpnn.estimators.mlp.inputs import first_features, later_features
+from xpnn.estimators.mlp.following import follow_rows
+from xpnn.estimators.mlp.inputs import first_features, later_features, more_features
 from xpnn.estimators.mlp.lbfgs import run_lbfgs
-from xpnn.estimators.mlp.model import ScaledModel, glorot_weights
+from xpnn.estimators.mlp.model import ScaledModel, can_unbend, glorot_weights
 from xpnn.estimators.mlp.objective import Objective, Rows
-from xpnn.estimators.mlp.raw import RawView, raw_network
-from xpnn.estimators.mlp.scaling import Scaling, density, robust_scaling
-from xpnn.estimators.mlp.settings import Settings, check_settings, hidden_sizes
+from xpnn.estimators.mlp.raw import RawView, held_inputs, raw_network
+from xpnn.estimators.mlp.scalers import InputScaler, TargetScaler
+from xpnn.estimators.mlp.scaling import density
+from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings, check_settings, hidden_sizes
 from xpnn.estimators.mlp.stochastic import Pace, StochasticRun
 from xpnn.network import Network
 
@@ -95,14 +97,14 @@ class BaseMLP(Settings, BaseEstimator, ABC):
     def _score_outputs(self, output: np.ndarray, y: np.ndarray) -> float:
         """`score`, from the network's outputs and the `y` of `Rows`."""
 
-    def _target_scaling(self, data: Data, dtype: np.dtype) -> Scaling | None:
+    def _target_scaler(self, data: Data, objective: Objective) -> TargetScaler | None:
         return None
 
     def _class_weights(self, data: Data, is_stream: bool) -> np.ndarray | None:
         """For each class number."""
         return None
 
-    def _strata(self, y: np.ndarray) -> np.ndarray | None:
+    def _strata(self, y: np.ndarray, is_whole: bool) -> np.ndarray | None:
         return None
 
     def fit(
@@ -142,43 +144,56 @@ class BaseMLP(Settings, BaseEstimator, ABC):
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
         is_first = self._model is None
+        encoder: TableEncoder | None
         if is_first:
-            x, self._encoder = first_features(self, X)
+            x, encoder = first_features(self, X, is_stream)
         else:
-            x = later_features(self, X, self._encoder)
+            x, encoder = more_features(self, X, self._encoder)
         data = _checked(x, self._targets(on_host(y), is_first, must_match=not is_stream), weights)
         random = check_random_state(self.random_state) if is_first or not is_stream else None
         model = self._begin(data, random, is_stream) if is_first else self._resume(data, random)
+        self._encoder, model.is_settled = encoder, model.is_settled or not is_stream
         try:
             self._solve(model, data, validation, is_stream)
         except Exception as error:
+            epoch = None if self.solver == "lbfgs" else len(getattr(self, "loss_curve_", ())) + 1
             if is_first:
                 self._forget()
             if isinstance(error, DivergenceError):
-                raise ValueError(
-                    "Solver produced non-finite parameter weights. The input data may contain "
-                    "large values and need to be preprocessed. Or learning_rate_init is too high."
-                ) from error
+                raise ValueError(self._divergence(epoch)) from error
             raise
         finally:
             if self._model is not None and self._view.lists:
                 self._view.show(model)
         return self
 
+    def _divergence(self, epoch: int | None) -> str:
+        """Where the data is not scaled, it has the words that scikit-learn's users look for."""
+        causes = (
+            []
+            if epoch is None
+            else [f"learning_rate_init is too high at {self.learning_rate_init}."]
+        )
+        if epoch is None or not self.scale:
+            causes.append("The input data may contain large values and need to be preprocessed.")
+        when = "at its start" if epoch is None else f"in epoch {epoch}"
+        found = "Solver produced non-finite parameter weights."
+        return f"Training diverged {when}. {found} {' Or '.join(causes[::-1])}"
+
     def _begin(self, data: Data, random: Any, is_stream: bool) -> ScaledModel:
         objective, outputs = self._head(data.y)
         sizes = [data.x.shape[1], *hidden_sizes(self), outputs]
         dtype = np.dtype(np.float32 if data.x.dtype == np.float32 else np.float64)
         weights = glorot_weights(sizes, self.activation, random)
-        scalings: tuple[Scaling | None, Scaling | None] = None, None
+        inputs = targets = None
         if self.scale and not self.__sklearn_is_fitted__():  # given weights are trained as they are
-            inputs = robust_scaling(data.x, data.weights, dtype, clips=True)
-            scalings = inputs, self._target_scaling(data, dtype)
-        for scaling in scalings:
-            if scaling is not None and is_stream:
-                scaling.expect_stream(len(data.y))
-        share = density(data.x, scalings[0])
-        model = ScaledModel(weights, self, objective, scalings, dtype, _seed(random), share)
+            bends = can_unbend(ACTIVATIONS[self.activation], sizes)
+            inputs = InputScaler.first(data.x, data.weights, dtype, bends)
+            targets = self._target_scaler(data, objective)
+        share = density(data.x, None if inputs is None else inputs.scaling)
+        model = ScaledModel(
+            weights, self, objective, (inputs, targets), dtype, _seed(random), share
+        )
         model.ignore_constant_columns()
         if not self.__sklearn_is_fitted__():
             self._view = RawView()
@@ -211,8 +226,9 @@ class BaseMLP(Settings, BaseEstimator, ABC):
         if isinstance(data.x, np.ndarray):  # before it can reach the scaling
             require_finite(data.x, "X", model.dtype)
         model.follow(self, objective)
-        seen = data if data.weights is None else data.take(np.flatnonzero(data.weights))
-        model.make_room_for(seen.x, seen.y)
+        if more := data.x.shape[1] - model.sizes[0]:
+            model.append_inputs(more)
+        follow_rows(model, self, *data)
         if random is not None:
             model.restart(_seed(random))
         return model
@@ -232,7 +248,7 @@ class BaseMLP(Settings, BaseEstimator, ABC):
             if held_out.y.shape[1] != data.y.shape[1]:
                 raise ValueError(f"y_val must have {data.y.shape[1]} columns, as y does")
         elif self.early_stopping:
-            data, held_out = self._split(data, model.seed)
+            data, held_out = self._split(data, class_weights, model.seed)
         if not is_stream or not hasattr(self, "loss_curve_"):
             self._open_curves(validates=held_out is not None)
         rows = _rows(model, data, class_weights, is_stream)
@@ -260,13 +276,17 @@ class BaseMLP(Settings, BaseEstimator, ABC):
             self.validation_scores_ = self.validation_loss_curve_ = None
             self.best_validation_score_ = self.best_validation_loss_ = None
 
-    def _split(self, data: Data, seed: int) -> tuple[Data, Data]:
+    def _split(self, data: Data, class_weights: np.ndarray | None, seed: int) -> tuple[Data, Data]:
         """By the model's own seed, so that a warm start never validates on rows it has learnt."""
+        counts = np.ones(len(data.y), bool) if data.weights is None else data.weights > 0
+        if class_weights is not None:
+            counts &= class_weights[data.y[:, 0]] > 0
+        rows = np.flatnonzero(counts)  # bagging gives many a weight of zero
         kept, held = train_test_split(
-            np.arange(len(data.y)),
+            rows,
             test_size=self.validation_fraction,
             random_state=seed,
-            stratify=self._strata(data.y),
+            stratify=self._strata(data.y[rows], is_whole=bool(counts.all())),
         )
         if len(held) < 2:
             raise ValueError(
@@ -287,16 +307,23 @@ class BaseMLP(Settings, BaseEstimator, ABC):
         return model
 
     def _outputs(self, X: Any) -> np.ndarray:
-        return self._fitted_model().outputs(later_features(self, X, self._encoder))
+        return self._fitted_model().outputs(later_features(self, X, self._encoder), self._names)
+
+    def _names(self) -> list[str]:
+        return self.encoded_feature_names_.tolist()
 
     def hidden_activations(self, X: Any) -> list[np.ndarray]:
         """Each hidden layer's output, with a row a sample."""
-        return self._fitted_model().hidden(later_features(self, X, self._encoder))
+        return self._fitted_model().hidden(later_features(self, X, self._encoder), self._names)
 
     def encode(self, X: Any) -> Any:
-        """X as the matrix of raw numbers that `coefs_` and `network_` apply to."""
+        """X as the matrix of raw numbers that `network_` takes."""
         check_is_fitted(self)
         return later_features(self, X, self._encoder)
+
+    def held_inputs(self, X: Any) -> np.ndarray:
+        """`encode(X)` with its far values drawn in: the dense matrix that `coefs_` applies to."""
+        return held_inputs(self._fitted_model(), self.encode(X))
 
     @property
     def encoded_feature_names_(self) -> np.ndarray:
@@ -307,9 +334,9 @@ class BaseMLP(Settings, BaseEstimator, ABC):
 
     @property
     def input_bounds_(self) -> np.ndarray | None:
-        """Two rows that `encode(X)` is clipped to, if any column held wild outliers."""
-        scaling = self._fitted_model().inputs
-        return None if scaling is None or scaling.bounds is None else scaling.bounds.copy()
+        """Two rows that `encode(X)` is clipped to; None if nothing is scaled."""
+        scaling = self._fitted_model().scaling
+        return None if scaling is None else scaling.bounds
 
     @property
     def network_(self) -> Network:
@@ -321,7 +348,7 @@ class BaseMLP(Settings, BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
 

@@ -112,12 +112,13 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         totals = np.bincount(data.y[:, 0], data.weights, len(classes))
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
 
-    def _strata(self, y: np.ndarray) -> np.ndarray | None:
+    def _strata(self, y: np.ndarray, is_whole: bool) -> np.ndarray | None:
         if self._is_multilabel:
             return None
-        if len(self.classes_) <= 2:
+        if len(self.classes_) <= 2 and is_whole:  # scikit-learn's refuses a class of one row
             return y.astype(bool)
-        counts, held = np.bincount(y[:, 0]), math.ceil(self.validation_fraction * len(y))
+        counts = np.unique(y, return_counts=True)[1]
+        held = math.ceil(self.validation_fraction * len(y))
         return y[:, 0] if counts.min() >= 2 and min(held, len(y) - held) >= len(counts) else None
 
     def _choices(self, output: np.ndarray) -> np.ndarray:

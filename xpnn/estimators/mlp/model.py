@@ -1,6 +1,6 @@
 """The network that an estimator trains. It scales its own input, a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -13,42 +13,37 @@ from xpnn.backend.cpu.sparse import sparse_affine
 from xpnn.backend.devices import working_on
 from xpnn.backend.operations import Value
 from xpnn.backend.ops import Ops
+from xpnn.data.validation import require_finite
+from xpnn.estimators.mlp.front import (
+    FlaggingRescale,
+    clipped,
+    far_rows,
+    layer_arrays,
+    scaled_stored,
+    scaling_layer,
+)
 from xpnn.estimators.mlp.objective import Objective
+from xpnn.estimators.mlp.scalers import InputScaler, TargetScaler
 from xpnn.estimators.mlp.scaling import Scaling, subtract_sparse
 from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings
 from xpnn.layers.activation import ActivationLayer
-from xpnn.layers.base import Backward, BaseLayer, FusedLayer
+from xpnn.layers.base import Backward, BaseLayer
 from xpnn.layers.dense import FCLayer, affine
 from xpnn.layers.dropout import Dropout
+from xpnn.layers.rescale import warn_of_far_values
 from xpnn.network import Network
-from xpnn.parameter import Parameter
-from xpnn_kernels.formulas.estimators import clip_and_standardise, standardise
+from xpnn.parameter import aligned_copy
 
 Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 """Each dense layer's matrix and bias."""
+
+Names: TypeAlias = Callable[[], Sequence[object]]
+"""Gives the names of the input's columns, if a warning needs them."""
 
 # Below this share of stored values, a sparse product beats a dense one.
 _SPARSE_ENOUGH, _SPARSE_ENOUGH_TO_PREDICT = 0.02, 0.1
 # And below this share of scaled values that are not zero, the engine gains by skipping the zeros.
 _THIN_ENOUGH = 0.15
-_LARGEST_FOLDED_OFFSET = 10  # in spreads
-
-
-class Standardise(FusedLayer):
-    """Only ever a first layer, so nothing reads the gradient of its input."""
-
-    def __init__(self, scaling: Scaling, dtype: np.dtype) -> None:
-        arrays = {"centre": scaling.centre, "gain": 1 / scaling.spread}
-        if scaling.bounds is not None:
-            largest = np.finfo(dtype).max
-            arrays["low"], arrays["high"] = np.clip(scaling.bounds, -largest, largest)
-        for name, array in arrays.items():
-            self._parameters[name] = Parameter(array.shape, trainable=False)
-            setattr(self, name, array)
-
-    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
-        formula = clip_and_standardise if "low" in self._parameters else standardise
-        return ops.map(formula, x, *map(ops.read, self._parameters.values())), lambda error: error
 
 
 class ThinFCLayer(FCLayer):
@@ -60,6 +55,13 @@ class ThinFCLayer(FCLayer):
 
 def _host_copy(array: Array) -> np.ndarray:
     return np.array(to_host(array))
+
+
+def _resized(array: Array, shape: tuple[int, ...]) -> np.ndarray:
+    resized = np.zeros(shape, array.dtype)
+    shared = tuple(map(slice, np.minimum(array.shape, shape)))
+    resized[shared] = to_host(array)[shared]
+    return aligned_copy(resized)
 
 
 def dense_layer(matrix: np.ndarray, bias: np.ndarray, is_thin: bool = False) -> FCLayer:
@@ -78,6 +80,11 @@ def glorot_weights(sizes: Sequence[int], activation: str, random: np.random.Rand
     return weights
 
 
+def can_unbend(activation: str | None, sizes: Sequence[int]) -> bool:
+    """A linear model could not follow a straight relation through a bent scaling."""
+    return activation is not None and len(sizes) > 2
+
+
 class ScaledModel:
     """Its weights map scaled inputs to scaled outputs, before the output's activation."""
 
@@ -86,18 +93,32 @@ class ScaledModel:
         weights: Weights,
         settings: Settings,
         objective: Objective,
-        scalings: tuple[Scaling | None, Scaling | None],
+        scalers: tuple[InputScaler | None, TargetScaler | None],
         dtype: np.dtype,
         seed: int,
         density: float = 1.0,
     ) -> None:
+        self.is_settled = False
+        """Whether `fit` has trained it, and so on a whole data set."""
         self._is_thin = density < _THIN_ENOUGH
         self.objective, self.dtype, self.seed = objective, dtype, seed
-        self.inputs, self.targets = scalings
-        self._front = [] if self.inputs is None else [Standardise(self.inputs, dtype)]
+        self.inputs, self.targets = scalers
+        self._front = self._new_front()
         self.activation, self.dropout = ACTIVATIONS[settings.activation], settings.dropout
         self._device = settings.device
         self.replace_layers(weights)
+
+    @property
+    def scaling(self) -> Scaling | None:
+        return None if self.inputs is None else self.inputs.scaling
+
+    @property
+    def bends(self) -> bool:
+        return can_unbend(self.activation, self.sizes)
+
+    def _new_front(self) -> list[FlaggingRescale]:
+        scaling = self.scaling
+        return [] if scaling is None else [scaling_layer(FlaggingRescale, scaling, self.dtype)]
 
     def replace_layers(self, weights: Weights) -> None:
         first, *others = weights
@@ -163,26 +184,44 @@ class ScaledModel:
     def ignore_constant_columns(self) -> None:
         """No gradient reaches such an input's weights, which would otherwise stay random."""
         with self.editing() as weights:
-            if self.inputs is not None and not self.inputs.rows_to_settle:
-                weights[0][0][self.inputs.reach == 0] = 0
-            if self.targets is not None and not self.targets.rows_to_settle:
+            if self.scaling is not None:
+                weights[0][0][self.scaling.is_constant] = 0
+            if self.targets is not None:
                 for array in weights[-1]:
-                    array[..., self.targets.reach == 0] = 0
+                    array[..., self.targets.is_constant] = 0
 
-    def make_room_for(self, x: Any, y: np.ndarray) -> None:
-        """Widen the scalings for more data. Past the first few rows, this changes no prediction."""
+    def take_up_scaling(self) -> None:
+        """After a change in the scaling of the input."""
+        assert self.scaling is not None
+        (front,) = self._front
+        if front.slopes.shape != self.scaling.slopes.shape:
+            self._swap(self._new_front(), self.dense[0])
+            return
+        for name, array in layer_arrays(self.scaling, self.dtype).items():
+            self._overwrite(getattr(front, name), array)
+
+    def append_inputs(self, count: int) -> None:
+        """Columns that were zero in all the rows so far. No prediction changes."""
+        matrix, bias = self.weights()[0]
+        first = dense_layer(np.pad(matrix, ((0, count), (0, 0))), bias, self._is_thin)
         if self.inputs is not None:
-            is_settled = not self.inputs.rows_to_settle
-            if (growth := self.inputs.widen(x, self.dtype)) is not None:
-                self._overwrite(self._front[0].gain, 1 / self.inputs.spread)
-                with self.editing() as weights:
-                    weights[0][0][...] *= growth[:, None] if is_settled else 1
-        if self.targets is not None:
-            is_settled = not self.targets.rows_to_settle
-            if (growth := self.targets.widen(y, np.dtype(np.float64))) is not None and is_settled:
-                with self.editing() as weights:
-                    for array in weights[-1]:
-                        array /= growth
+            self.inputs.append_zeros(count, self.dtype)
+        self._swap(self._new_front(), first)
+
+    def _swap(self, front: list[FlaggingRescale], first: FCLayer) -> None:
+        """Put in layers of other shapes. The optimizer's state is kept, and is zero where new."""
+        heirs = {
+            parameter: new.named_parameters()[name]
+            for old, new in zip([*self._front, self.dense[0]], [*front, first], strict=True)
+            for name, parameter in old.named_parameters().items()
+        }
+        state, slots = self.net._state, {}
+        for parameter, arrays in state.slots.items():
+            heir = heirs.get(parameter, parameter)
+            slots[heir] = [_resized(array, heir.shape) for array in arrays]
+        self._front, self.dense[0], state.slots = front, first, slots
+        self.net.layers, self._tail = [*front, *self.stack(self.dense)], None
+        self.net.to(self._device)
 
     def is_very_sparse(self, x: Any, share: float = _SPARSE_ENOUGH) -> bool:
         """Whether the first layer's products should be sparse. A recorded step's are dense."""
@@ -190,41 +229,78 @@ class ScaledModel:
             type(x) is not np.ndarray
             and x.nnz < share * x.shape[0] * x.shape[1]
             and self.net.device == "cpu"
-            and (self.inputs is None or self.inputs.bounds is None)
         )
 
-    def scaled_sparse(self, x: Any, centres: bool = True) -> Any:
-        if self.inputs is None:
+    def scaled_sparse(self, x: Any) -> Any:
+        if (scaling := self.scaling) is None:
             return x.astype(self.dtype, copy=False)
-        x = subtract_sparse(x, self.inputs.centre) if centres else x
-        values = (x.data / self.inputs.spread.take(x.indices)).astype(self.dtype, copy=False)
-        return sparse.csr_array((values, x.indices, x.indptr), x.shape)
+        stored, _ = scaled_stored(x, scaling, self.dtype)
+        return subtract_sparse(stored, -scaling.of_zero.astype(self.dtype))
 
     def scaled_dense(self, x: Any) -> np.ndarray:
-        x = np.asarray(x.toarray() if sparse.issparse(x) else x, self.dtype)
-        return self._front[0].forward(x) if self._front else x
+        x = x.toarray() if sparse.issparse(x) else x
+        return np.asarray(x if self.scaling is None else self.scaling.scaled(x), self.dtype)
 
-    def _first_layer(self, x: Any) -> np.ndarray:
-        """Centres go into the bias, unless that would cancel away digits."""
-        matrix, bias, folds = self.dense[0].weights, self.dense[0].bias, False
-        if self.inputs is not None:
-            shifted = self.inputs.shifted
-            offsets = self.inputs.centre[shifted] / self.inputs.spread[shifted]
-            if folds := bool((np.abs(offsets) < _LARGEST_FOLDED_OFFSET).all()):
-                bias = bias - np.einsum("i,ij", offsets, matrix[shifted]).astype(self.dtype)
-        return sparse_affine(self.scaled_sparse(x, centres=not folds), matrix, bias)
+    def outputs(self, x: Any, names: Names | None = None) -> np.ndarray:
+        """With `names`, it warns of far values."""
+        if self.is_very_sparse(x, _SPARSE_ENOUGH_TO_PREDICT):
+            return self._sparse_outputs(x, names)
+        output = self.net.predict(x)
+        witness = output.item(0) if len(output) == 1 else output[:, 0].max()
+        if witness == witness or self.inputs is None:
+            return output
+        rows = np.flatnonzero(np.isnan(output[:, 0]))
+        far = x[rows] if type(x) is np.ndarray else sparse.csr_array(x)[rows]
+        self.warn_of_far_values(far, names)
+        output[rows] = self._held(self.net.predict(self._within_limits(far)))
+        return output
 
-    def outputs(self, x: Any) -> np.ndarray:
-        if not self.is_very_sparse(x, _SPARSE_ENOUGH_TO_PREDICT):
-            return self.net.predict(x)
-        first = self._first_layer(x)
-        if self._tail is None and len(self.dense) > 1:
-            self._tail = self._part(self.net.layers[len(self._front) + 1 :])
-        return first if self._tail is None else self._tail.predict(first)
+    @property
+    def output_bounds(self) -> np.ndarray | None:
+        """For a row with a far value."""
+        if self.targets is None or self.targets.seen is None:
+            return None
+        return self.targets.bounds(is_logarithm=self.objective.out_activation == "exp")
+
+    def _held(self, outputs: np.ndarray) -> np.ndarray:
+        bounds = self.output_bounds
+        return outputs if bounds is None else np.clip(outputs, *bounds)
+
+    def _within_limits(self, x: Any) -> Any:
+        """The limits lie at or past the bounds, so this changes no scaled value."""
+        if self.scaling is None:
+            return x
+        if isinstance(x, np.ndarray):
+            require_finite(x, "X", self.dtype)
+        return clipped(x, to_host(self._front[0].limits))
+
+    def _sparse_outputs(self, x: Any, names: Names | None) -> np.ndarray:
+        matrix, bias, may_be_far = self.dense[0].weights, self.dense[0].bias, False
+        if (scaling := self.scaling) is None:
+            stored = x.astype(self.dtype, copy=False)
+        else:
+            stored, may_be_far = scaled_stored(x, scaling, self.dtype)
+            shifted = scaling.shifted
+            of_zeros = np.einsum("i,ij", scaling.of_zero[shifted], matrix[shifted])
+            bias = bias + of_zeros.astype(self.dtype)
+        output = sparse_affine(stored, matrix, bias)
+        if len(self.dense) > 1:
+            self._tail = self._tail or self._part(self.net.layers[len(self._front) + 1 :])
+            output = self._tail.predict(output)
+        if may_be_far and scaling is not None:
+            self.warn_of_far_values(x, names)
+            rows = far_rows(x, scaling.limits)
+            output[rows] = self._held(output[rows])
+        return output
+
+    def warn_of_far_values(self, x: Any, names: Names | None) -> None:
+        if names is not None and self.scaling is not None:
+            warn_of_far_values(x, self.scaling.limits, names())
 
     def _part(self, layers: list[BaseLayer]) -> Network:
         return Network(layers, device=self.net.device, dtype=self.dtype, seed=0)
 
-    def hidden(self, x: Any) -> list[np.ndarray]:
-        layers = self.net.layers
+    def hidden(self, x: Any, names: Names) -> list[np.ndarray]:
+        layers, given, x = self.net.layers, x, self._within_limits(x)
+        self.warn_of_far_values(given, names)
         return [self._part(layers[: layers.index(end)]).predict(x) for end in self.dense[1:]]

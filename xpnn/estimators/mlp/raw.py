@@ -3,16 +3,14 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from xpnn.estimators.mlp.front import scaling_layer
 from xpnn.estimators.mlp.model import ScaledModel, Weights, dense_layer
-from xpnn.estimators.mlp.scaling import Scaling
 from xpnn.estimators.mlp.settings import ACTIVATIONS
 from xpnn.layers.activation import ActivationLayer
-from xpnn.layers.base import BaseLayer
+from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.network import Network
-
-# Folding a centre of this many spreads into a bias costs float32 about three of its seven digits.
-_LARGEST_FOLDED_OFFSET = 1000
 
 
 def _output_map(model: ScaledModel) -> tuple[Any, Any]:
@@ -28,14 +26,18 @@ def _as_float64(weights: Weights) -> Weights:
     return [(np.array(matrix, np.float64), np.array(bias, np.float64)) for matrix, bias in weights]
 
 
-def raw_weights(model: ScaledModel, folds_centre: bool = True) -> Weights:
-    weights = _as_float64(model.weights())
-    if model.inputs is not None:
-        matrix, bias = weights[0]
-        matrix /= model.inputs.spread[:, None]
-        bias -= model.inputs.centre @ matrix if folds_centre else 0
-    gain, shift = _output_map(model)
+def _to_raw_outputs(model: ScaledModel) -> Weights:
+    weights, (gain, shift) = _as_float64(model.weights()), _output_map(model)
     weights[-1] = weights[-1][0] * gain, weights[-1][1] * gain + shift
+    return weights
+
+
+def raw_weights(model: ScaledModel) -> Weights:
+    weights = _to_raw_outputs(model)
+    if model.scaling is not None:
+        matrix, bias = weights[0]
+        matrix /= model.scaling.spread[:, None]
+        bias -= model.scaling.centre @ matrix
     return weights
 
 
@@ -43,10 +45,10 @@ def _scaled_weights(model: ScaledModel, raw: Weights) -> Weights:
     weights = _as_float64(raw)
     gain, shift = _output_map(model)
     weights[-1] = weights[-1][0] / gain, (weights[-1][1] - shift) / gain
-    if model.inputs is not None:
+    if model.scaling is not None:
         matrix, bias = weights[0]
-        bias += model.inputs.centre @ matrix
-        matrix *= model.inputs.spread[:, None]
+        bias += model.scaling.centre @ matrix
+        matrix *= model.scaling.spread[:, None]
     return weights
 
 
@@ -89,8 +91,10 @@ class RawView:
         ):
             held = self.lists.get(name)
             if isinstance(held, list) and all(
-                isinstance(old, np.ndarray) and old.flags.writeable and old.dtype == model.dtype
-                for old in held
+                isinstance(old, np.ndarray)
+                and old.flags.writeable
+                and (old.dtype, old.shape) == (new.dtype, new.shape)
+                for old, new in zip(held, arrays, strict=True)
             ):
                 for old, new in zip(held, arrays, strict=True):
                     old[...] = new
@@ -122,35 +126,22 @@ class RawView:
         self._shown = [(np.array(matrix), np.array(bias)) for matrix, bias in weights]
 
 
-def _centring_layers(scaling: Scaling) -> list[BaseLayer]:
-    """Layers that clip the raw input and subtract its centre, without cancellation."""
-    same = np.eye(len(scaling.centre))
-    if scaling.bounds is None:
-        return [dense_layer(same, -scaling.centre)]
-    # Split each distance into its parts above and below zero, then min(u, b) = b - relu(b - u).
-    split = np.hstack([same, -same])
-    room = np.concatenate([scaling.bounds[1] - scaling.centre, scaling.centre - scaling.bounds[0]])
-    sign, room = np.where(np.isfinite(room), -1, 1), np.where(np.isfinite(room), room, 0)
-    return [
-        dense_layer(split, -scaling.centre @ split),
-        ActivationLayer("relu"),
-        dense_layer(np.diag(sign), room),
-        ActivationLayer("relu"),
-        dense_layer(sign[:, None] * split.T, room @ split.T),
-    ]
+def held_inputs(model: ScaledModel, x: Any) -> np.ndarray:
+    """The dense matrix that `coefs_` applies to."""
+    x, scaling = np.array(x.toarray() if sparse.issparse(x) else x, np.float64), model.scaling
+    return x if scaling is None else scaling.centre + scaling.spread * scaling.scaled(x)
 
 
 def raw_network(model: ScaledModel) -> Network:
     """A network of built-in layers that takes the raw input, and shares nothing with the model."""
-    scaling, front = model.inputs, []
-    if scaling is not None:
-        offset = np.max(np.abs(scaling.centre) / scaling.spread)
-        cancels = model.dtype == np.float32 and offset > _LARGEST_FOLDED_OFFSET
-        if cancels or scaling.bounds is not None:
-            front = _centring_layers(scaling)
-    layers = model.stack([dense_layer(*pair) for pair in raw_weights(model, not front)])
+    front = [] if model.scaling is None else [scaling_layer(Rescale, model.scaling, model.dtype)]
+    layers = model.stack([dense_layer(*pair) for pair in _to_raw_outputs(model)])
     last = model.objective.out_activation
     if last in ("softmax", "logistic"):
         layers.append(ActivationLayer(ACTIVATIONS.get(last) or last))
+    elif front and (bounds := model.output_bounds) is not None:
+        hold, (gain, shift) = HoldOutputs(model.sizes[0], model.sizes[-1]), _output_map(model)
+        hold.limits, hold.bounds = front[0].limits, bounds * gain + shift
+        layers.append(hold)
     loss, device = model.objective.name, model.net.device
     return Network([*front, *layers], loss, device=device, dtype=model.dtype, seed=model.seed)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from xpnn.checks import named
 from xpnn.estimators.mlp.base import BaseMLP, Data, is_stochastic
 from xpnn.estimators.mlp.objective import REGRESSION, Objective
-from xpnn.estimators.mlp.scaling import Scaling, robust_scaling, standard_scaling
+from xpnn.estimators.mlp.scalers import TargetScaler
 
 
 @dataclass(eq=False, repr=False)
@@ -61,13 +61,8 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):
     def _head(self, y: np.ndarray | None) -> tuple[Objective, int]:
         return named("loss", self.loss, REGRESSION), 0 if y is None else y.shape[1]
 
-    def _target_scaling(self, data: Data, dtype: np.dtype) -> Scaling:
-        if self.loss == "poisson":
-            mean = np.average(data.y, axis=0, weights=data.weights)
-            return Scaling.fixed(np.where(mean > 0, mean, 1))
-        if self.loss == "squared_error":
-            return standard_scaling(data.y, data.weights, dtype)
-        return robust_scaling(data.y, data.weights, np.dtype(np.float64), clips=False)
+    def _target_scaler(self, data: Data, objective: Objective) -> TargetScaler:
+        return TargetScaler.first(data.y, data.weights, objective.name)
 
     def _linked(self, output: np.ndarray) -> np.ndarray:
         return np.exp(output) if self.out_activation_ == "exp" else output

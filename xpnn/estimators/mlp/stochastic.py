@@ -1,13 +1,13 @@
 """SGD and Adam with scikit-learn's formulas, its record of each epoch, and its rules to stop."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from xpnn.caller import warn
 from xpnn.errors import DivergenceError
 from xpnn.estimators.mlp.model import ScaledModel, Weights
 from xpnn.estimators.mlp.objective import Rows
@@ -24,6 +24,7 @@ _SMALLEST_ADAPTIVE_RATE = 1e-6
 # Near a loss of zero, Adam throws the weights off now and then, and that lack of progress is just
 # what ends a fit. A last epoch that is this many times worse than the best is not kept.
 _SPIKE = 1.25
+_BLOW_UP = 100  # a loss this many times the first, and above this, has diverged though it is finite
 
 
 class _PenaltyOverRows(Optimizer):
@@ -99,11 +100,18 @@ class StochasticRun:
             for curve in (mlp.loss_curve_, mlp.validation_loss_curve_, mlp.validation_scores_):
                 curve.append(math.nan)
             message = "Training diverged, so the best weights so far are kept. Lower the rate."
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warn(message, ConvergenceWarning)
             return True
         finally:
             if self._best_weights and (mlp.early_stopping or mlp.loss_ > _SPIKE * mlp.best_loss_):
                 self._model.set_weights(self._best_weights)
+        if mlp.loss_ > _BLOW_UP * max(1, mlp.loss_curve_[-mlp.n_iter_]):
+            warn(
+                f"Training diverged: the loss rose to {mlp.loss_:.3g} by epoch {mlp.n_iter_}, so "
+                "the best weights so far are kept. Lower learning_rate_init.",
+                ConvergenceWarning,
+            )
+            return True
         return self._has_converged
 
     def _rate(self) -> float:
@@ -181,5 +189,5 @@ def _batch_size(asked: int | str, rows: int) -> int:
     if isinstance(asked, str):
         return min(200, rows)
     if asked > rows:
-        warnings.warn(f"batch_size={asked} is clipped to the {rows} rows there are", stacklevel=6)
+        warn(f"batch_size={asked} is clipped to the {rows} rows there are")
     return min(asked, rows)

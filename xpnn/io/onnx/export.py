@@ -14,6 +14,7 @@ from xpnn.layers.embedding import PositionEmbedding
 from xpnn.layers.images import Conv2D, GlobalAvgPool, _Pool2D
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
+from xpnn.layers.rescale import Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.training.model import Model
 
@@ -49,7 +50,7 @@ def _implied_shape(layers: Sequence[BaseLayer]) -> OpenShape:
             break
         if isinstance(layer, FCLayer | LSTM):
             return (*leading, layer.in_size)
-        if isinstance(layer, BatchNorm | LayerNorm):
+        if isinstance(layer, BatchNorm | LayerNorm | Rescale):
             return (*leading, layer.size)
         if isinstance(layer, MultiHeadAttention | PositionEmbedding):
             return (None, layer.width)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from xpnn.layers.embedding import Embedding, PositionEmbedding
 from xpnn.layers.images import Conv2D, GlobalAvgPool, _Pool2D
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
+from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
 from xpnn_kernels.formulas.activations import LEAK
@@ -95,6 +97,28 @@ def _layer_norm(graph: Graph, layer: LayerNorm, x: Edge) -> Edge:
     return graph.add("Add", graph.add("Mul", graph.add("Div", centred, spread), gain), bias)
 
 
+def _clip(graph: Graph, x: Edge, low: Any, high: Any) -> Edge:
+    """ONNX's Clip takes only one pair of bounds for all the columns."""
+    return graph.add("Min", graph.add("Max", x, graph.constant(low)), graph.constant(high))
+
+
+def _hold_outputs(graph: Graph, layer: HoldOutputs, x: Edge) -> Edge:
+    given = graph.add("Flatten", Edge("input", 2))
+    excess = graph.add("Abs", graph.add("Sub", given, _clip(graph, given, *to_host(layer.limits))))
+    is_far = graph.add("Greater", graph.add("ReduceMax", excess, axes=[1]), graph.constant(0))
+    return graph.add("Where", is_far, _clip(graph, x, *to_host(layer.bounds)), x)
+
+
+def _rescale(graph: Graph, layer: Rescale, x: Edge) -> Edge:
+    centre, knots, slopes = map(to_host, (layer.centre, layer.knots, layer.slopes))
+    ramps = []
+    for (low, high), slope in zip(pairwise(knots), slopes, strict=True):
+        start = graph.constant(np.clip(centre, low, high))
+        distance = graph.add("Sub", _clip(graph, x, low, high), start)
+        ramps.append(graph.add("Mul", distance, graph.constant(slope)))
+    return graph.add("Sum", *ramps)
+
+
 def _convolution(graph: Graph, layer: Conv2D, x: Edge) -> Edge:
     options: Any = {"strides": _both(layer.stride), "pads": _both(layer.padding) * 2}
     return graph.add("Conv", x, *_read(graph, layer, "weights", "bias"), **options)
@@ -169,6 +193,8 @@ _EXPORTERS: dict[Any, Callable[[Graph, Any, Edge], Edge]] = {
     Residual.apply: _residual,
     BatchNorm.apply: _batch_norm,
     LayerNorm.apply: _layer_norm,
+    Rescale.apply: _rescale,
+    HoldOutputs.apply: _hold_outputs,
     Conv2D.apply: _convolution,
     _Pool2D.apply: _pool,
     GlobalAvgPool.apply: _global_pool,

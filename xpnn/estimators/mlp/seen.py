@@ -1,0 +1,113 @@
+"""What a model remembers of its training rows, so that its scaling can follow later ones."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from xpnn.data.ends import column_ends
+from xpnn.estimators.mlp.scaling import Gaps
+from xpnn.estimators.mlp.sketch import Sketch
+
+_KEPT_POINTS = 24
+_GROWTH = 1.5  # all the columns are looked at each time that the rows grow this much
+_SAMPLED_ROWS, _MOST_WAITING = 256, 256
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples never fall in step with the passes over a file
+_MOST_COMPARED = 1 << 22
+
+
+def _dense(x: Any) -> np.ndarray:
+    return x.toarray() if sparse.issparse(x) else x
+
+
+@dataclass
+class Seen:
+    """Most chunks only leave a few rows waiting, since a sketch costs more than a step."""
+
+    sketch: Sketch
+    rows: int
+    sketched_rows: int
+    calm: np.ndarray
+    """Two rows. A value outside them, unless it is one of `ends`, calls for a look at once."""
+    ends: np.ndarray
+    waiting: list[tuple[Any, np.ndarray]] = field(default_factory=list)
+    """Rows that are not in the sketch yet, and how many each stands for."""
+
+    @classmethod
+    def first(cls, sketch: Sketch, rows: int, ends: np.ndarray, bounds: np.ndarray) -> "Seen":
+        seen = cls(sketch.thinned(_KEPT_POINTS), rows, rows, ends, ends)
+        seen.expect(slice(None), ends, bounds)
+        return seen
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def expect(self, columns: Any, ends: np.ndarray, bounds: np.ndarray) -> None:
+        """Values may go a quarter of the way to their bounds; a constant may not move."""
+        calm = np.where(ends[0] == ends[1], ends, np.clip(0.75 * ends + 0.25 * bounds, *bounds))
+        self.calm, self.ends = self.calm.copy(), self.ends.copy()
+        self.calm[:, columns], self.ends[:, columns] = calm, ends
+
+    def add(
+        self, x: Any, weights: np.ndarray | None, gaps: Gaps | None = None
+    ) -> tuple[np.ndarray, np.ndarray, Sketch] | None:
+        """If any columns need a look: those, whether each has strayed, and their sketch."""
+        count, before = x.shape[0], self.rows
+        self.rows += count
+        strays, is_stray_row = self._strays(x)
+        if gaps is not None and len(gaps.columns):
+            values = _dense(x[:, gaps.columns])
+            is_inside = (gaps.lows < values) & (values < gaps.highs)
+            if is_inside.any():
+                strays = np.union1d(strays, gaps.columns[is_inside.any(axis=0)])
+                is_stray_row |= is_inside.any(axis=1)
+        stride = 1 + self.sketched_rows // _SAMPLED_ROWS
+        is_due = self.rows >= _GROWTH * self.sketched_rows
+        is_sampled = np.arange(before, self.rows) * _GOLDEN % 1 < 1 / stride
+        if not (is_due or len(strays) or np.count_nonzero(is_sampled)):
+            return None
+        weights = np.ones(count) if weights is None else weights
+        shares = np.where(is_stray_row, 1, stride * is_sampled)
+        picked = np.flatnonzero(shares)
+        if is_due or len(picked) + sum(len(w) for _, w in self.waiting) > _MOST_WAITING:
+            sketch = self._with_waiting(None).merged(Sketch.of(x, weights))
+            self.sketch, self.waiting = sketch.thinned(_KEPT_POINTS), []
+            self.sketched_rows, columns = self.rows, np.arange(x.shape[1])
+            return columns, np.isin(columns, strays), sketch
+        self.waiting.append((x[picked], (weights * shares)[picked]))
+        return (
+            (strays, np.ones(len(strays), bool), self._with_waiting(strays))
+            if len(strays)
+            else None
+        )
+
+    def append_zeros(self, count: int) -> None:
+        """Columns that every row so far had a zero in."""
+        sketch, zeros = self._with_waiting(None), np.zeros((2, count))
+        more = Sketch(np.ones(count, int), zeros[0], np.full(count, float(self.rows)))
+        self.sketch, self.waiting = sketch.thinned(_KEPT_POINTS).beside(more), []
+        self.calm, self.ends = np.hstack([self.calm, zeros]), np.hstack([self.ends, zeros])
+
+    def _strays(self, x: Any) -> tuple[np.ndarray, Any]:
+        """The columns that hold a value which is not calm, and a flag for each row that does."""
+        ends = column_ends(x)
+        (columns,) = ((ends[0] < self.calm[0]) | (ends[1] > self.calm[1])).nonzero()
+        if not len(columns):
+            return columns, False
+        if x.shape[0] * len(columns) > _MOST_COMPARED:
+            return columns, True
+        values = _dense(x[:, columns])
+        (low, high), (least, most) = self.calm[:, columns], self.ends[:, columns]
+        is_stray = ((values < low) & (values != least)) | ((values > high) & (values != most))
+        return columns[is_stray.any(axis=0)], is_stray.any(axis=1)
+
+    def _with_waiting(self, columns: np.ndarray | None) -> Sketch:
+        sketch = self.sketch if columns is None else self.sketch.take(columns)
+        if not self.waiting:
+            return sketch
+        parts, weights = zip(*self.waiting, strict=True)
+        if any(map(sparse.issparse, parts)):
+            rows = sparse.vstack(list(map(sparse.csr_array, parts)), "csr")
+        else:
+            rows = np.concatenate(parts)
+        rows = rows if columns is None else rows[:, columns]
+        return sketch.merged(Sketch.of(rows, np.concatenate(weights)))

@@ -1,0 +1,160 @@
+"""How the values of each column are spread, in a few points that can take in more rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from xpnn.data.ends import column_ends
+from xpnn.tables.medians import sample_rows
+
+_POINTS = 64
+_WEIGHT_OF_AN_END = 1e-3
+_WIDE_GAP = 0.3  # as a share of the distance from a column's middle point
+_TIE = 1e-7  # so that rounding does not decide one
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Distinct values in rising order, a column after another, and the rows that each stands for.
+
+    Every column has its least and its greatest value.
+    """
+
+    counts: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, x: Any, weights: np.ndarray | None = None, samples: bool = True) -> "Sketch":
+        """`x` may be sparse. Weights are above zero."""
+        if not samples or isinstance(rows := sample_rows(x.shape[0]), slice):
+            return _of_rows(x, weights).thinned()
+        sample = _of_rows(x[rows], None if weights is None else weights[rows])
+        sample.weights[:] *= x.shape[0] / len(rows)
+        return sample._reaching(column_ends(x)).thinned()
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.counts) - self.counts
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Of each point."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @property
+    def ends(self) -> np.ndarray:
+        starts = self.starts
+        return self.values[np.array([starts, starts + self.counts - 1])]
+
+    def each(self, of_columns: np.ndarray) -> np.ndarray:
+        """A number for each column, as one for each point."""
+        return np.repeat(of_columns, self.counts)
+
+    def total(self, of_points: Any = 1) -> np.ndarray:
+        """Each column's sum over its rows."""
+        return np.add.reduceat(self.weights * of_points, self.starts)
+
+    def mean(self, of_points: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(self.weights / self.each(self.total()) * of_points, self.starts)
+
+    def quantile(self, share: float) -> np.ndarray:
+        """The least value that this share of the rows do not exceed."""
+        totals, starts = self.total(), self.starts
+        wanted = np.cumsum(totals) - totals * (1 - share + _TIE)
+        at = np.searchsorted(np.cumsum(self.weights), wanted)
+        return self.values[np.clip(at, starts, starts + self.counts - 1)]
+
+    def distances(self, centre: np.ndarray) -> "Sketch":
+        """From each column's centre. The rows that are at it weigh nothing."""
+        distances = np.abs(self.values - self.each(centre))
+        # Positive floats sort as their bits do, so one sort of integers orders every column.
+        order = np.argsort(self.columns << 32 | distances.view(np.int64) >> 31, kind="stable")
+        return Sketch(self.counts, distances[order], (self.weights * (distances > 0))[order])
+
+    def take(self, columns: np.ndarray) -> "Sketch":
+        counts = self.counts[columns]
+        shifts = self.starts[columns] - (np.cumsum(counts) - counts)
+        points = np.arange(counts.sum()) + np.repeat(shifts, counts)
+        return Sketch(counts, self.values[points], self.weights[points])
+
+    def beside(self, other: "Sketch") -> "Sketch":
+        """With the other's columns after its own."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Sketch(*map(np.concatenate, pairs))
+
+    def put(self, columns: np.ndarray, other: "Sketch") -> "Sketch":
+        order = np.arange(len(self.counts))
+        order[columns] = len(order) + np.arange(len(columns))
+        return self.beside(other).take(order)
+
+    def merged(self, other: "Sketch") -> "Sketch":
+        """Of the rows of both."""
+        both, width = self.beside(other), len(self.counts)
+        return _collected(both.columns % width, both.values, both.weights, width).thinned()
+
+    def thinned(self, points: int = _POINTS) -> "Sketch":
+        """Keeps points at even steps of rank and of weight, and those beside a wide gap."""
+        if self.counts.max() <= 2 * points:
+            return self
+        values, starts, places = self.values, self.starts, np.arange(len(self.values))
+        steps = np.cumsum(self.weights * self.each(points / self.total())) + _TIE
+        is_kept = np.diff(steps.astype(int), prepend=0) > 0
+        strides = np.maximum(self.counts // points, 1)
+        is_kept |= (places - self.each(starts)) % self.each(strides) == 0
+        with np.errstate(over="ignore"):
+            room = _WIDE_GAP * np.abs(values - self.each(values[starts + self.counts // 2]))
+            is_wide = np.diff(values) > np.minimum(room[:-1], room[1:])
+        is_wide[starts[1:] - 1] = is_kept[-1] = True
+        is_kept[:-1] |= is_wide
+        is_kept[1:] |= is_wide
+        kept = np.flatnonzero(is_kept)
+        nearest = np.append(0, (kept[:-1] + kept[1:]) // 2 + 1)
+        counts = np.add.reduceat(is_kept, starts, dtype=int)
+        return Sketch(counts, values[kept], np.add.reduceat(self.weights, nearest))
+
+    def _reaching(self, ends: np.ndarray) -> "Sketch":
+        is_new, starts = (ends != self.ends).T, self.starts
+        at = np.array([starts, starts + self.counts]).T[is_new]
+        values = np.insert(self.values, at, ends.T[is_new])
+        weights = np.insert(self.weights, at, _WEIGHT_OF_AN_END)
+        return Sketch(self.counts + is_new.sum(axis=1), values, weights)
+
+
+def _of_rows(x: Any, weights: np.ndarray | None) -> Sketch:
+    count, width = x.shape
+    if sparse.issparse(x):
+        weights = np.ones(count) if weights is None else weights
+        rows, columns, values = sparse.find(x)
+        with_zeros = np.flatnonzero(np.bincount(columns, minlength=width) < count)
+        of_zeros = weights.sum() - np.bincount(columns, weights[rows], width)[with_zeros]
+        return _collected(
+            np.append(columns, with_zeros),
+            np.append(values, np.zeros(len(with_zeros))),
+            np.append(weights[rows], np.maximum(of_zeros, 0)),
+            width,
+        )
+    values = np.array(x.T, order="C")
+    if weights is not None:
+        weights = weights[np.argsort(values)].ravel()
+    values.sort()
+    return _joined(np.arange(width) * count, values.ravel(), weights)
+
+
+def _collected(columns: np.ndarray, values: np.ndarray, weights: np.ndarray, width: int) -> Sketch:
+    order, counts = np.lexsort((values, columns)), np.bincount(columns, minlength=width)
+    return _joined(np.cumsum(counts) - counts, values[order], weights[order])
+
+
+def _joined(starts: np.ndarray, values: np.ndarray, weights: np.ndarray | None) -> Sketch:
+    """From sorted columns, in which equal values become one point."""
+    is_new = np.append(True, values[1:] != values[:-1])
+    is_new[starts] = True
+    firsts = np.flatnonzero(is_new)
+    counts = np.diff(np.searchsorted(firsts, starts), append=len(firsts))
+    rows = (
+        np.diff(firsts, append=len(values)) if weights is None else np.add.reduceat(weights, firsts)
+    )
+    return Sketch(counts, values[firsts].astype(np.float64), rows.astype(np.float64))

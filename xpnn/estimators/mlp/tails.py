@@ -1,0 +1,138 @@
+"""Bending the line of a column whose far values would flatten the rest of it.
+
+The bulk of the column keeps a straight piece of its own. Outside it, gaps and tails are drawn in
+by flatter pieces, which still rise, so that no two values meet.
+"""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from xpnn.estimators.mlp.sketch import Sketch
+
+NORMAL_DECILE = 1.645  # nine in ten normal values lie within this many deviations
+MARGIN = 4
+"""In spreads: how far a bound lies past the training values, at least."""
+
+# A column is bent if it reaches this many of its bulk's spreads, or its own is this many.
+_FARTHEST, _FLATTEST = 100, 5
+_ROWS_TO_JUDGE = 10
+_MERGING = 1e5  # a reach of this many spreads leaves float32 too few digits for the bulk
+
+_JUMP = 5  # a value this many times as far out as the one before it lies across a gap
+# These are in spreads. A side that trails off past _LONG is bent at _KNEE. Its pieces share a rise
+# of _TAIL by their widths, so that a target in proportion to it stays easy to learn; but each
+# rises by _STEP at least.
+_LONG, _KNEE, _TAIL, _STEP = 8, 3, 30, 2
+# A piece that holds no values rises by these. A network tells far values apart less readily.
+_FIRST_GAP, _LATER_GAP = 0.5, 6
+_DECADE, _MOST_KNOTS = 10, 8
+
+
+class Line(NamedTuple):
+    knots: np.ndarray
+    slopes: np.ndarray
+    """In spreads for each raw unit."""
+    spread: float
+    """Of the bulk, whose slope is its inverse."""
+    inside: float
+    """The median of the bulk."""
+    share: float
+    """Of the rows, in the bulk."""
+
+
+def may_be_flat(sketch: Sketch, median: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """A quick look at all the columns, which errs toward yes."""
+    reach = np.abs(sketch.ends - median).max(axis=0)
+    of_points = np.minimum.reduceat(_half_widths(sketch), sketch.starts) / 3
+    narrowest = np.minimum(of_points, _bulk_spread(sketch, median))
+    return (sketch.counts > 2) & _is_flat(sketch, narrowest, spread, reach)
+
+
+def _bulk_spread(sketch: Sketch, median: np.ndarray) -> np.ndarray:
+    distances = sketch.distances(median)
+    # The second is twice a normal deviation, and is the less only under a very heavy tail.
+    return np.minimum(distances.quantile(0.9) / NORMAL_DECILE, 3 * distances.quantile(0.5))
+
+
+def _is_flat(bulk: Sketch, spread: np.ndarray, plain: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Whether a `plain` spread flattens a bulk with this one. A few rows lie close by chance."""
+    rows = bulk.total()
+    rows_off_mode = rows - np.maximum.reduceat(bulk.weights, bulk.starts)
+    is_known = (rows_off_mode >= np.clip(rows / 4, 3, _ROWS_TO_JUDGE)) | (reach > _MERGING * spread)
+    return is_known & ((reach > _FARTHEST * spread) | (plain > _FLATTEST * spread))
+
+
+def _half_widths(sketch: Sketch) -> np.ndarray:
+    """How far half of a column's points stretch from each one. A marker is only one point."""
+    lasts = np.arange(len(sketch.values)) + sketch.each(np.maximum((sketch.counts - 1) // 2, 1))
+    fits = lasts < sketch.each(sketch.starts + sketch.counts)
+    return np.where(fits, sketch.values.take(lasts, mode="clip") - sketch.values, np.inf)
+
+
+def _near_points(column: Sketch) -> Sketch:
+    """The densest half of the points, and all that no gap parts from it."""
+    values, widths = column.values, _half_widths(column)
+    first = np.argmin(widths)
+    distances = np.abs(values - (values[first] + widths[first] / 2))
+    outward = np.maximum(np.sort(distances), widths[first] / 2)
+    last = np.argmax(np.append(outward[1:] > _JUMP * outward[:-1], True))
+    is_near = distances <= outward[last]
+    return Sketch(np.array([is_near.sum()]), values[is_near], column.weights[is_near])
+
+
+def bent_line(column: Sketch, plain_spread: np.ndarray, eps: float) -> Line | None:
+    """None if a straight line with `plain_spread` serves this one column well enough."""
+    near, values = _near_points(column), column.values
+    median = near.quantile(0.5)
+    spreads, reach = _bulk_spread(near, median), np.abs(values - median).max(keepdims=True)
+    spread = spreads[0]
+    if spread <= 4 * eps * abs(median[0]) or not _is_flat(near, spreads, plain_spread, reach):
+        return None
+    below, falls = _side(-values[::-1], -near.values[0], -median[0], spread)
+    above, rises = _side(values, near.values[-1], median[0], spread)
+    knots, slopes = (
+        np.append(-below[::-1], above),
+        np.concatenate([falls[::-1], [1 / spread], rises]),
+    )
+    return Line(knots, slopes, spread, median[0], near.weights.sum() / column.weights.sum())
+
+
+def _side(
+    values: np.ndarray, last_near: float, median: float, spread: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The knots from the top of the bulk upward, and the slopes between them."""
+    top = last_near if last_near <= median + _LONG * spread else median + _KNEE * spread
+    values = values[np.searchsorted(values, top, "right") - 1 :]
+    if len(values) == 1:
+        return values + max(values[0] - median, MARGIN * spread), np.empty(0)
+    edge = values[:1] + _STEP * spread
+    if len(values) == 2:  # one far value meets no other at a bound
+        return edge, np.empty(0)
+    if values[1] > edge + _STEP * spread:  # the bulk's line goes on a little way into a gap
+        values = np.append(edge, values[1:])
+    distances, jump, decade = np.maximum(values - median, spread), _JUMP, _DECADE
+    while len(places := _knot_places(distances, jump, decade)) > _MOST_KNOTS:
+        jump, decade = 2 * jump, 2 * decade
+    knots = values[places]
+    widths, reach = np.diff(knots), distances[-1]
+    rises = np.maximum(_TAIL * (widths / reach), _STEP)
+    of_gaps = np.where(places[:-1] == 0, _FIRST_GAP, _LATER_GAP)
+    slopes = np.where(np.diff(places) > 1, rises, of_gaps) / widths
+    slopes[0] = min(slopes[0], 1 / spread)
+    beyond = min(slopes[-1], _TAIL / reach)
+    return np.append(knots, knots[-1] + reach / 2), np.append(slopes, beyond)
+
+
+def _knot_places(distances: np.ndarray, jump: float, decade: float) -> np.ndarray:
+    """Both ends of each run of values that has no gap, and between them about one a decade."""
+    logs = np.log(distances)
+    breaks = [0, *np.flatnonzero(np.diff(logs) > math.log(jump)) + 1, len(logs)]
+    places = []
+    for start, stop in pairwise(breaks):
+        run = logs[start:stop]
+        marks = np.linspace(run[0], run[-1], 1 + round((run[-1] - run[0]) / math.log(decade)))
+        places += [start, *start + np.searchsorted(run, marks[1:-1]), stop - 1]
+    return np.unique(places)

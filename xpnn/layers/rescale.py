@@ -1,0 +1,118 @@
+"""Fixed layers that scale a network's raw input, and keep a far value from a wild answer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnn.backend.arrays import Array, to_host
+from xpnn.backend.ops import Ops
+from xpnn.backend.views import Value, as_matrix
+from xpnn.caller import warn
+from xpnn.checks import whole_number
+from xpnn.data.ends import column_ends
+from xpnn.layers.base import Backward, FusedLayer
+from xpnn_kernels.formulas import estimators as formulas
+
+_MOST_NAMED = 20
+
+
+def _endless(size: int) -> np.ndarray:
+    return np.outer([-1, 1], np.full(size, float(np.finfo(np.float32).max)))
+
+
+class _Fixed(FusedLayer):
+    def _add_untrained(self, **arrays: np.ndarray) -> None:
+        for name, start in arrays.items():
+            self.add_parameter(name, start)
+            self._parameters[name].trainable = False
+
+    def _rows(self, ops: Ops, name: str) -> list[Value]:
+        matrix = as_matrix(ops.read(self._parameters[name]))
+        return [matrix[row : row + 1] for row in range(matrix.shape[0])]
+
+
+class Rescale(_Fixed):
+    """Each column goes through its own line of straight pieces, which is zero at its `centre`.
+
+    The line has `slopes[k]` between `knots[k]` and `knots[k + 1]`, and is level outside them all.
+    As a network's first layer, it warns of a value outside the two rows of `limits`. Nothing in it
+    is trained, and it starts as the identity.
+    """
+
+    checks_input = True
+
+    def __init__(self, size: int, pieces: int = 1) -> None:
+        self.size, self.pieces = whole_number("size", size), whole_number("pieces", pieces)
+        self._add_untrained(
+            centre=np.zeros(self.size),
+            knots=np.repeat(_endless(self.size), [1, self.pieces], axis=0),
+            slopes=np.ones((self.pieces, self.size)),
+            limits=_endless(self.size),
+        )
+
+    def fixed_settings(self) -> tuple[object, ...]:
+        return self.size, self.pieces
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        if x.shape[-1] != len(self.centre):
+            raise ValueError(f"expected {len(self.centre)} inputs a sample, but got {x.shape[-1]}")
+        (centre,), knots = self._rows(ops, "centre"), self._rows(ops, "knots")
+        pieces = list(zip(knots, knots[1:], self._rows(ops, "slopes"), strict=False))
+        y = ops.map(formulas.ramp, x, centre, *pieces[0])
+        for piece in pieces[1:]:
+            y = ops.map(formulas.add_ramp, y, x, centre, *piece)
+
+        def backward(error: Value) -> Value:
+            total = ops.zeros(x.shape)
+            for piece in pieces:
+                total = ops.map(formulas.add_ramp_backward, total, error, x, *piece)
+            return total
+
+        return y, backward
+
+    def check_input(self, samples: Array) -> None:
+        if samples.shape[1] == self.size:
+            warn_of_far_values(samples, to_host(self.limits), range(self.size))
+
+
+class HoldOutputs(_Fixed):
+    """Clips to the two rows of `bounds`, for each sample that came into the network far.
+
+    A far sample has a value outside the two rows of `limits`. Outside a network there is no such
+    input, and the layer changes nothing.
+    """
+
+    def __init__(self, network_inputs: int, size: int) -> None:
+        self.network_inputs = whole_number("network_inputs", network_inputs)
+        self.size = whole_number("size", size)
+        self._add_untrained(limits=_endless(self.network_inputs), bounds=_endless(self.size))
+
+    def fixed_settings(self) -> tuple[object, ...]:
+        return self.network_inputs, self.size
+
+    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        if (given := ops.checked_input) is None:
+            return x, lambda error: error
+        widths = self.limits.shape[1], self.bounds.shape[1]
+        if (given.shape[1:], x.shape[1:]) != (widths[:1], widths[1:]):
+            raise ValueError("it needs a network from {} inputs to {} outputs".format(*widths))
+        far = ops.map(formulas.excess, given, *self._rows(ops, "limits"))
+        y = ops.map(formulas.hold, x, *self._rows(ops, "bounds"), per_row=[far])
+        return y, lambda error: ops.map(formulas.hold_backward, error, x, y)
+
+
+def warn_of_far_values(x: Any, limits: np.ndarray, names: Sequence[object]) -> None:
+    """Once, if any column of this matrix, dense or sparse, goes outside its two limits."""
+    ends = column_ends(x)
+    is_low = ends[0] < limits[0]
+    far = np.flatnonzero(is_low | (ends[1] > limits[1]))
+    if len(far):
+        farthest = np.where(is_low, *ends)
+        found = [f"column {names[c]!r} holds {farthest[c]:.6g}" for c in far[:_MOST_NAMED]]
+        if len(far) > _MOST_NAMED:
+            found.append(f"and {len(far) - _MOST_NAMED} more columns")
+        warn(
+            f"Values far outside the training range are held at a bound: {'; '.join(found)}. "
+            "Look for a wrong unit, a typo, or a code for a missing value."
+        )
