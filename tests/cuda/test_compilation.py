@@ -112,6 +112,31 @@ def test_machine_code_is_compiled_once_for_each_card(tmp_path, monkeypatch):
     assert [library.machine_code(kernel, capability) for capability in CAPABILITIES] == codes
 
 
+def test_numbas_debugging_settings_change_no_kernel(monkeypatch):
+    from numba import config
+
+    from xpnn_kernels.cuda.compiler import cuda, routine, to_ptx
+
+    def ptx():
+        @routine
+        def element(values, index):
+            return values[index]
+
+        def kernel(out):
+            scratch = cuda.shared.array(4, np.float32)
+            scratch[cuda.threadIdx.x] = out[0]
+            out[1] = element(scratch, cuda.blockIdx.x)
+
+        text = to_ptx(kernel, [np.dtype(np.float32)], 4, CAPABILITIES[0])
+        return re.findall(r"^\t([a-z][\w.]*)", text, re.MULTILINE)  # the instructions
+
+    usual = ptx()
+    for name in ("DISABLE_JIT", "BOUNDSCHECK", "CUDA_DEBUGINFO_DEFAULT"):
+        monkeypatch.setattr(config, name, 1)
+    assert ptx() == usual
+    assert "st.global.f32" in usual
+
+
 def test_the_real_cublas_loads_and_its_status_is_checked():
     with pytest.raises(xpnn.DeviceError, match="cublasSetStream_v2 failed: CUBLAS_STATUS_NOT_INIT"):
         cublas._call("cublasSetStream_v2", None, 0)

@@ -21,9 +21,9 @@ SCRIPT = """
 """
 
 
-def train(folder, shapes=((2, 30, 1, 4, 1),)):
+def train(folder, shapes=((2, 30, 1, 4, 1),), **settings):
     """The losses, whether Numba was imported, and the lines that the library printed."""
-    done = run_python(SCRIPT.format(shapes=shapes), NUMBA_CACHE_DIR=folder)
+    done = run_python(SCRIPT.format(shapes=shapes), NUMBA_CACHE_DIR=folder, **settings)
     *printed, report = done.stdout.splitlines()
     return *json.loads(report), printed + done.stderr.splitlines()
 
@@ -72,6 +72,36 @@ def test_damaged_files_are_compiled_again(first_run, warm):
     losses, used_numba, lines = train(warm)
     assert (losses, used_numba, len(lines)) == (first_run[1], True, 1)
     assert train(warm) == (first_run[1], False, [])
+
+
+def test_numbas_debugging_settings_change_no_kernel(first_run, warm):
+    def compiled_again(**settings):
+        for path in [*warm.rglob("formula*"), *warm.rglob("gather*")]:
+            path.unlink()
+        assert train(warm, **settings)[:2] == (first_run[1], True)
+        return files(warm)
+
+    names = "DISABLE_JIT", "BOUNDSCHECK", "DEBUGINFO", "DEBUG_JIT", "FULL_TRACEBACKS"
+    debugging = {f"NUMBA_{name}": 1 for name in names} | {"NUMBA_LOOP_VECTORIZE": 0}
+    assert compiled_again(**debugging) == compiled_again()
+
+
+def test_numbas_settings_still_hold_for_the_users_code(tmp_path):
+    """A learning rule indexes arrays, so a check of bounds would have it raise."""
+    code = """
+        import os
+        import numba, numpy as np, pytest, xpnn
+
+        os.environ["NUMBA_BOUNDSCHECK"] = "1"  # which Numba reads when it next compiles
+        x, y = [[0], [1], [3], [4]], [0, 0, 1, 1]
+        assert xpnn.Perceptron(random_state=0).fit(x, y).score(x, y) == 1
+        assert numba.config.OPT == 0
+        assert numba.njit(own := lambda: None) is own
+        numba.config.DISABLE_JIT = 0
+        with pytest.raises(IndexError):
+            numba.njit(lambda array: array[2])(np.zeros(2))
+    """
+    run_python(code, NUMBA_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1, NUMBA_OPT=0)
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):

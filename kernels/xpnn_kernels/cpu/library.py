@@ -58,9 +58,11 @@ def _engine() -> Any:
 
 def _compile(module: str, builder: str, variant: tuple[object, ...], symbol: str) -> bytes:
     from xpnn_kernels.cpu.compiler import object_code
+    from xpnn_kernels.numba_settings import default_settings
 
-    build = getattr(importlib.import_module(f"xpnn_kernels.cpu.{module}"), builder)
-    return object_code(build(*variant), symbol)
+    with default_settings():  # the module's decorators read them too
+        build = getattr(importlib.import_module(f"xpnn_kernels.cpu.{module}"), builder)
+        return object_code(build(*variant), symbol)
 
 
 if hasattr(os, "register_at_fork"):  # never fork in the middle of a compilation

@@ -17,6 +17,7 @@ from numba.cuda import dispatcher
 from numba.cuda.extending import register_jitable
 
 from xpnn_kernels.cuda.kernel import ENTRY
+from xpnn_kernels.numba_settings import default_settings
 
 __all__ = ["assemble", "cuda", "routine", "to_ptx"]
 
@@ -33,7 +34,7 @@ def routine(function: Function) -> Function:
 def _workarounds(capability: tuple[int, int]) -> Iterator[None]:
     # numba-cuda asks the driver which card a called function is for, even when it has been told.
     card = SimpleNamespace(compute_capability=capability)
-    with _lock, contextlib.ExitStack() as stack:
+    with _lock, default_settings(), contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(dispatcher, "get_current_device", return_value=card))
         if not hasattr(np, "row_stack"):  # which it looks up, though NumPy 2.5 has dropped it
             stack.enter_context(mock.patch.object(np, "row_stack", np.vstack, create=True))
