@@ -74,3 +74,10 @@ def test_metrics_on_a_held_out_fraction_pair_each_row_with_its_target():
     net = echo(3, "cross_entropy")
     history = fit(net, np.eye(3)[labels], labels, validation=0.3, metrics="accuracy")
     assert history["accuracy"] == history["val_accuracy"] == [1, 1]
+
+
+@pytest.mark.parametrize(("metric", "width"), [("accuracy", 1), ("accuracy", 3), ("r2", 3)])
+def test_a_nan_output_is_not_scored_as_an_answer(metric, width):
+    net = echo(width, "mse")
+    net.layers[0].bias[0] = np.nan
+    assert np.isnan(net.evaluate(normal(5, width), np.eye(width)[[0] * 5], metric=metric))

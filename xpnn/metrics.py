@@ -1,5 +1,6 @@
 """Measures of a network's predictions, beside its loss."""
 
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -20,6 +21,11 @@ def _mismatch(metric: str, y: Array, predictions: Array) -> ValueError:
     )
 
 
+def _share(hits: Array, predictions: Array) -> float:
+    """NaN if any prediction is, since a comparison or an argmax would pass it off as an answer."""
+    return math.nan if np.isnan(predictions).any() else float(np.mean(hits))
+
+
 def label_accuracy(y: Array, predictions: Array) -> float:
     """The share of yes-or-no outputs that are on their target's side of the middle.
 
@@ -29,7 +35,7 @@ def label_accuracy(y: Array, predictions: Array) -> float:
         raise _mismatch("accuracy", y, predictions)
     require_between(y.reshape(len(y), -1), -1, 1, "a yes-or-no y must hold 0 and 1, or -1 and 1")
     middle = 0 if y.min() < 0 else 0.5
-    return float(np.mean((predictions > middle) == (y.reshape(predictions.shape) > middle)))
+    return _share((predictions > middle) == (y.reshape(predictions.shape) > middle), predictions)
 
 
 def accuracy(y: Array, predictions: Array) -> float:
@@ -43,7 +49,7 @@ def accuracy(y: Array, predictions: Array) -> float:
     elif squeezed(y.shape) != squeezed(chosen.shape):
         raise _mismatch("accuracy", y, predictions)
     require_classes(y.reshape(len(y), -1), classes)
-    return float(np.mean(chosen == y.reshape(chosen.shape)))
+    return _share(chosen == y.reshape(chosen.shape), predictions)
 
 
 def r2(y: Array, predictions: Array) -> float:
@@ -55,7 +61,7 @@ def r2(y: Array, predictions: Array) -> float:
     varies = np.ptp(targets, axis=0) > 0
     # As in scikit-learn, a constant target scores 1 if it is hit, and else 0.
     scores = np.where(varies, 1 - missed / np.where(varies, targets.var(axis=0), 1), missed == 0)
-    return float(scores.mean())
+    return math.nan if np.isnan(missed).any() else float(scores.mean())
 
 
 METRICS: dict[str, MetricFunction] = {"accuracy": accuracy, "r2": r2}
