@@ -82,6 +82,18 @@ def minimum(a: Any, b: Any) -> Any:
 
 
 @routine
+def add(real: Any, total: Any, excess: Any, term: Any) -> tuple[Any, Any]:
+    """A step of Kahan's sum: returns the total, and the excess that rounding has put in it.
+
+    Its error does not grow with its length, and it needs no float64, at which most cards are slow.
+    An infinite total stays so.
+    """
+    term -= excess
+    after = total + term
+    return after, (after - total) - term if after - after == real(0) else real(0)
+
+
+@routine
 def _combined(shared: Any, value: Any, place: int, count: int, gap: int, takes_max: bool) -> Any:
     """Of `count` threads, `gap` apart, of which this is number `place`. All get the result.
 

@@ -7,6 +7,7 @@ from numpy import int64
 from xpnn_kernels.cuda.blocks import (
     Matrix,
     Window,
+    add,
     divided,
     group,
     groups,
@@ -78,19 +79,24 @@ def scatter_add(
     length: int,
     tokens: Matrix,
     count: int,
+    excesses: Matrix,
     out: Matrix,
 ) -> None:
     """out[t] is the sum of those of the `length` rows whose token is t.
 
     Each element has one thread, which reads all the tokens. Atomic additions would be quicker,
-    but would give other bits on each run.
+    but would give other bits on each run. `excesses` is scratch memory of the shape of `out`.
     """
     top, bottom = window[0], window[1]
     for row in own_rows(window):
         for col in own_cols(window):
             store(out, row, col, real(0))
+            store(excesses, row, col, real(0))
     for index in range(length):
         row = _row_number(real, tokens, index, count)
         if top <= row < bottom and (row - top) & (groups(window) - 1) == group(window):
             for col in own_cols(window):
-                store(out, row, col, load(out, row, col) + load(rows, index, col))
+                total, excess = load(out, row, col), load(excesses, row, col)
+                total, excess = add(real, total, excess, load(rows, index, col))
+                store(out, row, col, total)
+                store(excesses, row, col, excess)

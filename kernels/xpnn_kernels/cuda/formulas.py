@@ -49,6 +49,14 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
+def _new_sum(total: str) -> str:
+    return f"{total} = {total}_excess = real(0)"
+
+
+def _addition(total: str, term: str) -> str:
+    return f"{total}, {total}_excess = blocks.add(real, {total}, {total}_excess, {term})"
+
+
 class _Writer:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -87,10 +95,14 @@ class _Writer:
 
     def _reduction(self, node: Expression) -> list[str]:
         total, term, takes_max = self.name(node), self.name(node.args[0]), node.op == "max"
-        step = _TEMPLATES[REDUCTIONS[node.op]].format(total, term)
-        body = [*self.lines(node.args[0], set(self.known_for_row)), f"{total} = {step}"]
+        if takes_max:
+            start = f"{total} = {node.dtype}(-math.inf)"
+            step = f"{total} = blocks.maximum({total}, {term})"
+        else:
+            start, step = _new_sum(total), _addition(total, term)
+        body = [*self.lines(node.args[0], set(self.known_for_row)), step]
         return [
-            f"{total} = {node.dtype}({'-math.inf' if takes_max else 0})",
+            start,
             "for col in cols:",
             *_indented(body),
             f"{total} = blocks.along_row(window, shared, {total}, {takes_max})",
@@ -146,11 +158,11 @@ def column_sums(trace: Trace) -> str:
     """Row i of each output is the sum of an elementwise result over the i-th `length` of `rows`."""
     writer = _Writer(trace)
     totals = [(f"total{n}", out, node) for n, (out, node) in enumerate(writer.outputs)]
-    additions = [f"{total} += {writer.name(node)}" for total, _, node in totals]
+    additions = [_addition(total, writer.name(node)) for total, _, node in totals]
     body = [
         "col = first + blocks.lane(window)",
         "end = min((run + 1) * length, rows) if col < right else 0",
-        *(f"{total} = real(0)" for total, _, _ in totals),
+        *(_new_sum(total) for total, _, _ in totals),
         "for row in range(run * length + blocks.group(window), end, blocks.groups(window)):",
         *_indented(writer.elements() + additions),
         *(f"{total} = blocks.down_column(window, shared, {total})" for total, _, _ in totals),

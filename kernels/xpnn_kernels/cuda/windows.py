@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from xpnn_kernels.cuda.blocks import (
     Matrix,
     Window,
+    add,
     divided,
     load,
     maximum,
@@ -61,10 +62,14 @@ def pool(
         corner = _pixel(i, j, 0, 0, down, across) * channels + channel
         for row in own_rows(window):
             result = load(images, row, corner) if takes_max else real(0)
+            excess = real(0)
             for y in range(down[2]):
                 for x in range(across[2]):
                     value = load(images, row, corner + (y * across[0] + x) * channels)
-                    result = maximum(result, value) if takes_max else result + value
+                    if takes_max:
+                        result = maximum(result, value)
+                    else:
+                        result, excess = add(real, result, excess, value)
             store(out, row, col, result if takes_max else result / real(down[2] * across[2]))
 
 
@@ -83,11 +88,18 @@ def unpool_mean(
     for col in own_cols(window):
         y, x, channel = _position(col, across[0], channels)
         for row in own_rows(window):
-            total = real(0)
+            total = excess = real(0)
             for i in _covering(y, down):
                 for j in _covering(x, across):
-                    total += load(error, row, (i * across[1] + j) * channels + channel)
+                    term = load(error, row, (i * across[1] + j) * channels + channel)
+                    total, excess = add(real, total, excess, term)
             store(out, row, col, total / real(down[2] * across[2]))
+
+
+@routine
+def _is_same(a: Any, b: Any) -> bool:
+    """A maximum of NaN came from a pixel of NaN."""
+    return (a == b) | ((a != a) & (b != b))
 
 
 @routine
@@ -107,18 +119,18 @@ def unpool_max(
     for col in own_cols(window):
         y, x, channel = _position(col, across[0], channels)
         for row in own_rows(window):
-            total, value = real(0), load(images, row, col)
+            total, excess, value = real(0), real(0), load(images, row, col)
             for i in _covering(y, down):
                 for j in _covering(x, across):
                     patch = (i * across[1] + j) * channels + channel
-                    wins = value == load(pooled, row, patch)
+                    wins = _is_same(value, load(pooled, row, patch))
                     before = (y - i * down[3]) * across[2] + x - j * across[3]
                     for earlier in range(before if wins else 0):
                         rival_y, rival_x = divided(earlier, across[2])
                         rival = _pixel(i, j, rival_y, rival_x, down, across) * channels + channel
-                        wins &= load(images, row, rival) != value
+                        wins &= not _is_same(value, load(images, row, rival))
                     if wins:
-                        total += load(error, row, patch)
+                        total, excess = add(real, total, excess, load(error, row, patch))
             store(out, row, col, total)
 
 

@@ -68,11 +68,12 @@ def look_up(op: Lookup, tuning: Tuning) -> Stage:
 def scatter_add(op: ScatterAdd) -> Stage:
     """Every block reads every token, so there are only as many as run at once."""
     count, width = op.out.shape
+    written = Tensor.temporary(op.out.shape, op.out.dtype), op.out
     accesses = [
         Access(op.rows, Reach.ALL),
         Access(op.tokens, Reach.ALL),
-        Access(op.out, Reach.WINDOW, writes=True),
+        *(Access(tensor, Reach.WINDOW, writes=True) for tensor in written),
     ]
-    arguments = matrix(op.rows), op.rows.shape[0], matrix(op.tokens), count, matrix(op.out)
+    arguments = matrix(op.rows), op.rows.shape[0], matrix(op.tokens), count, *map(matrix, written)
     tile = -(-count // BLOCKS_TO_FILL), width
     return Stage(accesses, "copies.scatter_add", (count, width), arguments, {Cut.ROWS: tile})
