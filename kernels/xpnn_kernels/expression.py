@@ -109,6 +109,16 @@ class Trace:
         return [node for node in self.nodes if node.op in REDUCTIONS]
 
     @cached_property
+    def by_pass(self) -> list[list[Expression]]:
+        """The nodes, grouped by how many reductions in turn it takes to know them."""
+        turns: dict[int, int] = {}
+        for node in self.nodes:
+            before = max((turns[id(arg)] for arg in node.args), default=0)
+            turns[id(node)] = before + (node.op in REDUCTIONS)
+        count = max(turns.values()) + 1
+        return [[node for node in self.nodes if turns[id(node)] == turn] for turn in range(count)]
+
+    @cached_property
     def is_elementwise(self) -> bool:
         return not self.reductions and not any(node.per_row for node in self.outputs)
 

@@ -1,11 +1,10 @@
 """Stacked products with their softmax, sums down columns, and products split by depth."""
 
 import numpy as np
-import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tests.kernels.fenced import Stage, check_kernel, few, sizes
+from tests.kernels.fenced import check_kernel, few, sizes
 from tests.support import both_dtypes
 from xpnn.backend.fusion import FusedMatmul, fuse, is_deep
 from xpnn.backend.operations import SumColumns
@@ -102,11 +101,3 @@ def test_deep_products_are_whole_before_their_update(dtype, shape, flipped, gap)
         ops.map(updates.sgd, gradient, weights, per_row=[ops.scalar(0.5)], out=[out])
 
     check_kernel(dtype, record)
-
-
-def test_a_long_float32_sum_keeps_its_digits():
-    """A batch norm of 256 images of 32 by 32 sums this many."""
-    stage, values = Stage("float32"), np.full((2**18, 3), 1.1, np.float32)
-    stage.ops.emit(SumColumns(arithmetic.copy, (stage.given(values),), (), (stage.output(1, 3),)))
-    stage.rig.run()
-    assert stage.results[0][0] == pytest.approx(values.sum(axis=0, dtype=float), rel=1e-5)

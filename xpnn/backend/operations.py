@@ -19,6 +19,9 @@ from xpnn_kernels.formulas import Formula, as_tuple
 
 Resolve: TypeAlias = Callable[[Value], Array]
 
+LONGEST_CHAIN, PRODUCT_RUN = 1024, 256
+"""A deeper product than the first is summed in runs of the second, which are added in float64."""
+
 
 class Operation(ABC):
     @property
@@ -113,9 +116,10 @@ class ScatterAdd(Operation):
 
     def reference(self, array: Resolve) -> None:
         out = array(self.out)
-        out[...] = 0
-        numbers = _row_numbers(array(self.tokens), len(out))
-        get_array_module(out).add.at(out, numbers, array(self.rows))
+        xp, numbers = get_array_module(out), _row_numbers(array(self.tokens), len(out))
+        totals = xp.zeros(out.shape, np.float64)
+        xp.add.at(totals, numbers, array(self.rows).astype(np.float64))
+        out[...] = totals
 
 
 def _row_numbers(tokens: Array, count: int) -> Array:
@@ -138,6 +142,8 @@ class Product(Operation):
     """A promise that many products of the step have this b, and that it does not change between."""
     sums_rows: bool = False
     """A promise that a is one row of ones."""
+    trusts_b: bool = False
+    """A promise that NaN or infinity in b is found elsewhere, so a skipped zero cannot hide it."""
 
     @property
     def reads(self) -> tuple[Value, ...]:
@@ -155,8 +161,16 @@ class Product(Operation):
         return array(self.a)
 
     def reference(self, array: Resolve) -> None:
-        out = array(self.out)
-        get_array_module(out).matmul(self.matrix(array), array(self.b), out=out)
+        a, b, out = self.matrix(array), array(self.b), array(self.out)
+        if self.sums_rows:
+            out[...] = b.sum(axis=0, dtype=np.float64)
+        elif self.depth <= LONGEST_CHAIN:
+            get_array_module(out).matmul(a, b, out=out)
+        else:
+            totals = get_array_module(out).zeros(out.shape, np.float64)
+            for k in range(0, self.depth, PRODUCT_RUN):
+                totals += a[..., k : k + PRODUCT_RUN] @ b[..., k : k + PRODUCT_RUN, :]
+            out[...] = totals
         if self.bias is not None:
             out += array(self.bias)
 

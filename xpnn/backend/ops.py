@@ -89,10 +89,13 @@ class Ops(ABC):
         return value if value.ndim == 2 else as_matrix(self.contiguous(value))
 
     def matmul(self, a: Value, b: Value, bias: Value | None = None, **hints: bool) -> Value:
-        """`hints` are `Product`'s."""
+        """`hints` are `Product`'s.
+
+        In training, b is weights or an error that reaches a bias, and `fit` checks both of those.
+        """
         out = self.empty((a.shape[0], b.shape[1]))
         bias = None if bias is None else as_matrix(bias)
-        self.emit(Matmul(a, b, bias, out, self.may_round, **hints))
+        self.emit(Matmul(a, b, bias, out, self.may_round, trusts_b=self.training, **hints))
         return out
 
     def batched_matmul(self, a: Value, b: Value, out: Value | None = None) -> Value:

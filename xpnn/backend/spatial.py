@@ -30,9 +30,11 @@ def _add_patches(window: Window, patches: Array, out: Array) -> None:
     """Set each pixel to the sum of its places in the patches."""
     (count, height, width, channels), (top, left) = out.shape, window.padding
     padded_shape = (count, height + 2 * top, width + 2 * left, channels)
-    padded = get_array_module(out).zeros(padded_shape, out.dtype)
+    padded = get_array_module(out).zeros(padded_shape, np.float64)
     places = window.patches(padded)
-    for row, col in np.ndindex(window.size):
+    if math.prod(places.shape[1:3]) < math.prod(window.size):  # loop over whichever are fewer
+        places, patches = (one.transpose(0, 3, 4, 1, 2, 5) for one in (places, patches))
+    for row, col in np.ndindex(places.shape[3:5]):
         places[:, :, :, row, col] += patches[:, :, :, row, col]
     out[...] = padded[:, top : top + height, left : left + width]
 
@@ -78,7 +80,10 @@ class Pool(Operation):
 
     def reference(self, array: Resolve) -> None:
         patches = self.window.patches(array(self.images))
-        array(self.out)[...] = (patches.max if self.takes_max else patches.mean)(axis=(3, 4))
+        if self.takes_max:
+            array(self.out)[...] = patches.max(axis=(3, 4))
+        else:
+            array(self.out)[...] = patches.mean(axis=(3, 4), dtype=np.float64)
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xpnn.backend.operations import Operation, Resolve
+from xpnn.backend.operations import BatchedMatmul, Operation, Resolve
 from xpnn.backend.views import Value, Window
 from xpnn_kernels.formulas.winograd import INPUTS, OUTPUTS, PLANES, STEP, along_both_axes
 
@@ -77,4 +77,6 @@ class WinogradGradient(Operation):
         grid = tile_grid(self.error)
         inputs = _planes(array(self.images), INPUTS, self.padding, grid)
         errors = _planes(array(self.error), OUTPUTS.T, (0, 0), grid)
-        array(self.out)[...] = inputs.transpose(0, 2, 1) @ errors
+        BatchedMatmul(inputs.transpose(0, 2, 1), errors, None, array(self.out)).reference(
+            np.asarray
+        )

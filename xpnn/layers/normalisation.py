@@ -106,8 +106,9 @@ class BatchNorm(_Normalisation):
         if not uses_batch:
             return old_mean, old_variance
         share = ops.scalar(1 / count)
-        mean = ops.sum_columns(arithmetic.multiply, x, per_row=[share])
-        variance = ops.sum_columns(formulas.squared_distance, x, mean, per_row=[share])
+        rough_mean = ops.sum_columns(arithmetic.multiply, x, per_row=[share])
+        moments = ops.sum_columns(formulas.moment_terms, x, rough_mean, per_row=[share])
+        mean, variance = ops.map(formulas.mean_and_variance, rough_mean, *moments)
         rates = [ops.scalar(self.momentum), ops.scalar(count / (count - 1))]
         moved = ops.map(formulas.running, old_mean, old_variance, mean, variance, per_row=rates)
         for parameter, value in zip(running, moved, strict=True):

@@ -16,8 +16,9 @@ choice_at = record_reader(CHOICE)
 
 
 def choose(dtype: np.dtype) -> Callable[[int, int], None]:
-    """Takes a `CHOICE`, and samples a. For a finite b, both calls give the same bits."""
+    """Takes a `CHOICE`, and samples a. Both calls give the same bits."""
     size, lanes, nonzero_bits = dtype.itemsize, host().lanes(dtype), skipping.bit_reader(dtype)
+    may_skip = skipping.skip_checker(dtype)
 
     def run(record: int, step: int) -> None:
         choice = choice_at(record)
@@ -33,7 +34,9 @@ def choose(dtype: np.dtype) -> Callable[[int, int], None]:
             start = (length - each) * (7 * sample % SAMPLES) // SAMPLES & -lanes
             nonzero += skipping.bit_count(nonzero_bits(line + start * size, each))
         is_thin = nonzero * MASK_BITS <= choice.most_nonzero * each * SAMPLES
-        call = choice.thin if is_thin else choice.dense
+        call = (
+            choice.thin if is_thin and may_skip(args, element(args.b, step, 0, 0)) else choice.dense
+        )
         run_kernel(call.kernel, call.record, step)
 
     return run

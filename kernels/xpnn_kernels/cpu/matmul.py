@@ -17,6 +17,7 @@ from xpnn_kernels.cpu.records import (
     STACK,
     STACK_ITEM,
 )
+from xpnn_kernels.cpu.runs import run_carrier
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.cpu.tiles import even_share
 
@@ -60,8 +61,8 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
 
     b is contiguous along one axis, and must be packed unless that is its rows. Packed, b is a run
     of panels; to skip a's zeros it has to lie that way. Every element is one chain of multiply-adds
-    in order of depth, so the blocking does not change its bits. `in_pairs` multiplies in bfloat16,
-    with both a and b packed.
+    in order of depth, or with `totals` one for each block of depth, so the other blocking does not
+    change its bits. `in_pairs` multiplies in bfloat16, with both a and b packed.
     """
     size, lanes, tile_vectors = dtype.itemsize, host().lanes(dtype), host().tile_vectors
     multiply_panel, can_skip = tiles.tiled_panel(dtype, in_pairs), not in_pairs
@@ -70,6 +71,7 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
     copy_panel = bfloat16.pair_rows if in_pairs else tiles.panel_copy(dtype)
     pair_columns = bfloat16.pair_columns if in_pairs else copy_panel
     group = 2 if in_pairs else 1  # how much depth a packed element holds
+    carry = run_carrier(dtype)
 
     @helper
     def packed(depth: int) -> int:
@@ -136,15 +138,17 @@ def matmul(dtype: np.dtype, in_pairs: bool = False) -> Callable[[int, int], None
             else:
                 b = element(args.b, step, k, col + j), args.b.row_stride
             sums = out + j * size, out_stride
-            start = (
-                sums if k or args.adds else (args.bias + (col + j) * size if args.bias else 0, 0)
-            )
+            bias = args.bias + (col + j) * size if args.bias and not k else 0
+            start = sums if args.adds or (k and not args.totals) else (bias, 0)
             shape = rows, min(width, cols - j), packed(depth)
             if can_skip and args.masks:
                 skip_through_panel(shape, strided, args.masks, b, start, sums)
             else:
                 multiply_panel(shape, tables, b, start, sums)
             j += width
+        if args.totals:
+            for i in range(rows):
+                carry(cols, out + i * out_stride, args.totals + 8 * (row + i) * cols, k)
 
     def run(record: int, step: int) -> None:
         args = matmul_at(record)

@@ -1,7 +1,8 @@
 """Products with a single row or column, such as those of a step on one sample.
 
 With one row there is nothing to reuse, so the time goes in reading the matrix. These read it once,
-in place, and skip the rows that a zero multiplies: most pixels, and half of a ReLU's outputs.
+in place. If they can trust it to be finite, they skip the rows that a zero multiplies: most pixels,
+and half of a ReLU's outputs. If not, to look at those rows would cost as much as to multiply them.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from xpnn_kernels.cpu.compiler import helper, large_helper
 from xpnn_kernels.cpu.machine import instruction, record_reader, scalar_reader, write_integer
 from xpnn_kernels.cpu.matmul import destination, element, finish, matmul_at
 from xpnn_kernels.cpu.records import RANK_ONE_UPDATE
+from xpnn_kernels.cpu.runs import run_carrier
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.cpu.tiles import even_share, vector_count
 from xpnn_kernels.cpu.vectors import I32, I64, Vectors
@@ -91,15 +93,16 @@ def row_combiner(dtype: np.dtype, is_compressed: bool = False) -> Any:
     """Makes a function for out = bias + the listed rows of b, each times its element of a.
 
     A list at 0 means every row, which is quicker. A compressed a has elements for the listed rows
-    alone.
+    alone. With `totals`, the terms are summed in runs of `block_depth`.
     """
-    size, lanes = dtype.itemsize, host().lanes(dtype)
+    size, lanes, carry = dtype.itemsize, host().lanes(dtype), run_carrier(dtype)
 
     @instruction()
     def combine_rows(
         builder: ir.IRBuilder,
         found: ir.Value,
-        count: ir.Value,
+        first: ir.Value,
+        stop: ir.Value,
         cols: ir.Value,
         a: ir.Value,
         a_stride: ir.Value,
@@ -125,9 +128,9 @@ def row_combiner(dtype: np.dtype, is_compressed: bool = False) -> Any:
                     builder.store(vectors.multiply_add(factor, piece, builder.load(total)), total)
 
             with builder.if_else(builder.icmp_signed("==", found, I64(0))) as (every, listed):
-                with every, vectors.loop(count) as k:
+                with every, vectors.loop(stop, first) as k:
                     add_row(k, k)
-                with listed, vectors.loop(count) as index:
+                with listed, vectors.loop(stop, first) as index:
                     k = _listed(vectors, found, index)
                     add_row(k, index if is_compressed else k)
             for total, at, mask in sums:
@@ -143,7 +146,15 @@ def row_combiner(dtype: np.dtype, is_compressed: bool = False) -> Any:
             cols = min(even_share((left + lanes - 1) // lanes, WIDTH) * lanes, left)
             b, b_stride = element(args.b, step, 0, col), args.b.row_stride
             bias = args.bias + col * size if args.bias else 0
-            combine_rows(found, count, cols, a, a_stride, b, b_stride, bias, out + col * size)
+            first, sums = 0, out + col * size
+            while True:
+                stop = min(first + args.block_depth, count) if args.totals else count
+                combine_rows(found, first, stop, cols, a, a_stride, b, b_stride, bias, sums)
+                if first or stop < count:
+                    carry(cols, sums, args.totals, first)
+                if stop == count:
+                    break
+                first, bias = stop, 0
             col += cols
 
     return combine
@@ -156,7 +167,9 @@ def row_times_matrix(dtype: np.dtype) -> Callable[[int, int], None]:
     def run(record: int, step: int) -> None:
         args = matmul_at(record)
         a = element(args.a, step, 0, 0)
-        count = find_nonzero(a, args.a.col_stride, args.depth, args.packed_a)
+        count = args.depth
+        if args.trusts_b:
+            count = find_nonzero(a, args.a.col_stride, args.depth, args.packed_a)
         out, _ = destination(args, step, 0, 0, args.cols)
         combine(args, step, args.packed_a if count < args.depth else 0, count, a, out)
         finish(args, step, 0, 0, 1, args.cols)
@@ -184,7 +197,7 @@ def row_times_transpose(dtype: np.dtype) -> Callable[[int, int], None]:
             left, right = (vectors.load(vectors.offset(row, k, size), mask) for row in (a, b))
             builder.store(vectors.multiply_add(left, right, builder.load(total)), total)
 
-        vectors.along_row(length, accumulate)
+        vectors.along_row(length, accumulate, [total])
         builder.store(vectors.across_lanes(builder.fadd, builder.load(total)), total)
         with builder.if_then(builder.icmp_signed("!=", bias, I64(0))):
             builder.store(builder.fadd(builder.load(total), vectors.broadcast(bias)), total)

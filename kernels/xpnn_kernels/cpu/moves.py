@@ -9,11 +9,12 @@ from llvmlite import ir
 from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import instruction, read_integer, record_reader, scalar_reader
 from xpnn_kernels.cpu.matmul import element
-from xpnn_kernels.cpu.records import COPY, LOOKUP
-from xpnn_kernels.cpu.runs import run_clearer, run_mover
-from xpnn_kernels.cpu.vectors import Vectors
+from xpnn_kernels.cpu.records import COPY, LOOKUP, SUM_RUN, TALLY
+from xpnn_kernels.cpu.runs import run_carrier, run_clearer, run_mover
+from xpnn_kernels.cpu.vectors import FLOAT64, Vectors
 
-copy_at, lookup_at = record_reader(COPY), record_reader(LOOKUP)
+copy_at, lookup_at, tally_at = record_reader(COPY), record_reader(LOOKUP), record_reader(TALLY)
+TALLY_BYTES = TALLY.itemsize
 
 
 def copy(dtype: np.dtype) -> Callable[[int, int], None]:
@@ -71,19 +72,36 @@ def lookup(dtype: np.dtype) -> Callable[[int, int], None]:
 
 
 def scatter_add(dtype: np.dtype) -> Callable[[int, int], None]:
-    """table[tokens[i]] += rows[i], from zero. Threads own rows of the table. Takes a `LOOKUP`."""
+    """table[tokens[i]] += rows[i], from zero. Threads own rows of the table. Takes a `LOOKUP`.
+
+    A token that comes more than `SUM_RUN` times gets a row of float64 totals.
+    """
     token, clear, add_run = _token_reader(dtype), run_clearer(dtype), run_mover(dtype, adds=True)
+    carry, clear_words = run_carrier(dtype), run_clearer(FLOAT64)
 
     def run(record: int, step: int) -> None:
         args = lookup_at(record)
-        clear((args.stop - args.first) * args.cols, element(args.table, step, args.first, 0))
+        first, stop, cols, unused = args.first, args.stop, args.cols, args.totals
+        clear((stop - first) * cols, element(args.table, step, first, 0))
+        clear_words((stop - first) * TALLY_BYTES // 8, args.tallies)
         for row in range(args.count):
             chosen = token(args, step, row)
-            if args.first <= chosen < args.stop:
-                add_run(
-                    args.cols,
-                    element(args.rows, step, row, 0),
-                    element(args.table, step, chosen, 0),
-                )
+            if first <= chosen < stop:
+                sums = element(args.table, step, chosen, 0)
+                tally = tally_at(args.tallies + (chosen - first) * TALLY_BYTES)
+                if tally.count == SUM_RUN:
+                    earlier = tally.totals
+                    if not earlier:
+                        tally.totals, unused = unused, unused + 8 * cols
+                    carry(cols, sums, tally.totals, earlier)
+                    clear(cols, sums)
+                    tally.count = 0
+                tally.count += 1
+                add_run(cols, element(args.rows, step, row, 0), sums)
+        if unused != args.totals:
+            for chosen in range(first, stop):
+                totals = tally_at(args.tallies + (chosen - first) * TALLY_BYTES).totals
+                if totals:
+                    carry(cols, element(args.table, step, chosen, 0), totals, 1)
 
     return run

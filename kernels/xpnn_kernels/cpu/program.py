@@ -59,6 +59,10 @@ class Memory:
     def scratch(self, part: int, use: str, size: int) -> int:
         return address_of(self.scratch_array(part, use, size))
 
+    def totals(self, part: int, count: int) -> int:
+        """Scratch memory for the float64 totals of long sums."""
+        return self.scratch(part, "totals", 8 * count)
+
     def scratch_array(self, part: int, use: str, size: int) -> np.ndarray:
         """Bytes that one part's calls share, since reused memory is still in cache."""
         held = self._scratch.get((part, use))

@@ -6,6 +6,12 @@ CACHE_LINE = 64
 MAX_OPERANDS = 16
 BLOCK_ROWS = 48  # of a product: whole tiles, and whole cache lines of a transposed a
 MASK_BITS = 64
+SUM_RUN = 32
+"""A longer sum is taken in runs of this many terms, which are added up in float64.
+
+Each addition rounds, and equal terms all round the same way, so the error grows with the count.
+This many stay within 1e-6 in float32.
+"""
 # A panel of b with a row for each bit has to fit the first-level cache.
 SKIPPING_VECTORS, MOST_SKIPPING_VECTORS = 8, 10
 
@@ -32,6 +38,8 @@ MAP = _record(
     "cols",
     # A window this wide has no gap between its rows in any operand; 0 if none has.
     "gapless_cols",
+    # For sums of columns: scratch memory with a float64 for each element of the outputs.
+    "totals",
     # The formula's inputs, then its outputs.
     operands=(MATRIX, (MAX_OPERANDS,)),
 )
@@ -50,6 +58,11 @@ MATMUL = _record(
     "bias",
     # Whether to start from what `out` holds instead.
     "adds",
+    # Optional: scratch memory with a float64 for each element of `block_cols` columns of the
+    # result. Each block of depth is then summed from zero, and those sums are added up here.
+    "totals",
+    # Whether zeros of a may be skipped without a look for NaN or infinity in b.
+    "trusts_b",
     # Optional: scratch memory in which to lay out blocks of a and b.
     "packed_a",
     "packed_b",
@@ -99,10 +112,16 @@ LOOKUP = _record(
     # A scatter-add keeps to these rows of the table.
     "first",
     "stop",
+    # Its scratch memory: a TALLY for each of those rows, and float64 rows for frequent tokens.
+    "tallies",
+    "totals",
     table=MATRIX,
     tokens=MATRIX,
     rows=MATRIX,
 )
+
+TALLY = _record("count", "totals")
+"""A token's terms in its latest run, and the address of its float64 totals once it has any."""
 
 # Contiguous images with channels last, and the places of a window on them.
 GEOMETRY = _record(
@@ -117,6 +136,8 @@ POOL = _record(
     # For the gradient only.
     "pooled_error",
     "image_error",
+    # Optional, where many windows cover a pixel: scratch memory for one image's error in float64.
+    "totals",
     # A table of the offsets of a window's pixels.
     "pixels",
     geometry=GEOMETRY,
@@ -142,6 +163,10 @@ WINOGRAD = _record(
     "bias",
     "zeros",
     "spare",
+    # For a gradient: how many tiles to sum in a run, and if that is not all of them, scratch memory
+    # with a float64 for each of its elements.
+    "run_tiles",
+    "totals",
     inputs=TILED,
     outputs=TILED,
     # A MATMUL whose steps are the planes.
@@ -153,7 +178,10 @@ RANK_ONE_UPDATE = _record("rows", "cols", "scratch", a=MATRIX, b=MATRIX, out=MAT
 SPARSE = _record("values", "columns", "row_starts", "index_bytes")
 """Compressed sparse rows."""
 
-SPARSE_MATMUL = _record("rows", "cols", "bias", "columns", "row_starts", "out", a=MATRIX, b=MATRIX)
+SPARSE_MATMUL = _record(
+    "rows", "cols", "bias", "columns", "row_starts", "out", "block_depth", "totals",
+    a=MATRIX, b=MATRIX,
+)  # fmt: skip
 """`a` is one row with all the values. `columns` are int32, and `row_starts` int64."""
 
 GATHER = _record(

@@ -1,7 +1,8 @@
 """The kernel that runs any traced formula over the rows of its operands.
 
-Each reduction is one pass along the row, and the outputs are a last pass. A pass recomputes what it
-needs from the inputs, which are in cache by then, so nothing is stored in between.
+Reductions that do not depend on each other share a pass along the row, and the outputs are a last
+pass. A pass recomputes what it needs from the inputs, which are in cache by then, so nothing is
+stored in between.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from functools import partial
 from llvmlite import ir
 
 from xpnn_kernels.cpu.machine import instruction, record_reader
-from xpnn_kernels.cpu.records import MAP, MATRIX, field_offset
+from xpnn_kernels.cpu.records import MAP, MATRIX, SUM_RUN, field_offset
 from xpnn_kernels.cpu.vectors import I64, Vectors
 from xpnn_kernels.elementary import ELEMENTARY
 from xpnn_kernels.expression import COMPARISONS, REDUCTIONS, Expression, Trace
@@ -25,7 +26,6 @@ _INTEGER = {
 }
 _INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "copysign": "copysign"}
 _IDENTITIES = {"sum": 0.0, "max": float("-inf")}
-_SUMMED_ROWS = 32
 
 # Expressions are not hashable, since == builds one. Holding the node keeps its id from reuse.
 Known = dict[int, tuple[Expression, ir.Value]]
@@ -60,6 +60,14 @@ def _operation(vectors: Vectors, op: str, node: Expression, *args: ir.Value) -> 
     return getattr(builder, _FLOAT[op])(*args, flags=("contract",))
 
 
+def _identity(vectors: Vectors, reduction: Expression) -> ir.Value:
+    return vectors.constant(_IDENTITIES[reduction.op], reduction.dtype)
+
+
+def _combine(vectors: Vectors, reduction: Expression, a: ir.Value, b: ir.Value) -> ir.Value:
+    return _operation(vectors, REDUCTIONS[reduction.op], reduction, a, b)
+
+
 class _Row:
     """Emits a formula for one row, given the address at which each operand's row starts."""
 
@@ -70,11 +78,12 @@ class _Row:
 
     def emit(self, cols: ir.Value) -> None:
         vectors = self.vectors
-        for node in self.trace.nodes:
-            if node.op in REDUCTIONS:
-                self.per_row[id(node)] = node, self._reduce(node, cols)
-            elif node.per_row:
-                self.value(node, self.per_row, None, None)
+        for nodes in self.trace.by_pass:
+            if reductions := [node for node in nodes if node.op in REDUCTIONS]:
+                self._reduce(reductions, cols)
+            for node in nodes:
+                if node.per_row:
+                    self.value(node, self.per_row, None, None)
         vectors.along_row(cols, self._store)
         for node, start in zip(self.trace.outputs, self.outputs, strict=True):
             if node.per_row:
@@ -97,20 +106,22 @@ class _Row:
         known[id(node)] = node, value
         return value
 
-    def _reduce(self, node: Expression, cols: ir.Value) -> ir.Value:
+    def _reduce(self, nodes: list[Expression], cols: ir.Value) -> None:
         vectors, builder = self.vectors, self.vectors.builder
-        combine = partial(_operation, vectors, REDUCTIONS[node.op], node)
-        identity = vectors.constant(_IDENTITIES[node.op], node.dtype)
-        total = vectors.variable(identity)
+        totals = [(node, vectors.variable(_identity(vectors, node))) for node in nodes]
 
         def accumulate(col: ir.Value, mask: ir.Value | None) -> None:
-            value = self.value(node.args[0], dict(self.per_row), col, mask)
-            if mask is not None:
-                value = builder.select(mask, value, identity)
-            builder.store(combine(builder.load(total), value), total)
+            known = dict(self.per_row)
+            for node, total in totals:
+                value = self.value(node.args[0], known, col, mask)
+                if mask is not None:
+                    value = builder.select(mask, value, _identity(vectors, node))
+                builder.store(_combine(vectors, node, builder.load(total), value), total)
 
-        vectors.along_row(cols, accumulate)
-        return vectors.across_lanes(combine, builder.load(total))
+        vectors.along_row(cols, accumulate, [total for node, total in totals if node.op == "sum"])
+        for node, total in totals:
+            combine = partial(_combine, vectors, node)
+            self.per_row[id(node)] = node, vectors.across_lanes(combine, builder.load(total))
 
     def _store(self, col: ir.Value, mask: ir.Value | None) -> None:
         known = dict(self.per_row)
@@ -128,9 +139,9 @@ Corners = list[tuple[ir.Value, ir.Value]]
 
 
 def _kernel(
-    trace: Trace, emit: Callable[[Vectors, Corners, ir.Value, ir.Value], None]
+    trace: Trace, emit: Callable[[Vectors, ir.Value, Corners, ir.Value, ir.Value], None]
 ) -> Callable[[int, int], None]:
-    """`emit` gets the address and row stride of each operand's window, then its rows and cols."""
+    """`emit` gets the record, each operand's address and row stride, and the window's size."""
     operands = trace.inputs + trace.outputs
 
     @instruction()
@@ -155,7 +166,7 @@ def _kernel(
             start = vectors.offset(field(position, "address"), step, field(position, "step_stride"))
             start = vectors.offset(start, col, 0 if node.per_row else node.dtype.itemsize)
             corners.append((vectors.offset(start, row, stride), stride))
-        emit(vectors, corners, rows, cols)
+        emit(vectors, record, corners, rows, cols)
 
     def run(record: int, step: int) -> None:
         args = map_at(record)
@@ -208,7 +219,9 @@ def _down_column(
 def formula(trace: Trace) -> Callable[[int, int], None]:
     """Operands are contiguous along a row. Takes a `MAP` record."""
 
-    def emit(vectors: Vectors, corners: Corners, rows: ir.Value, cols: ir.Value) -> None:
+    def emit(
+        vectors: Vectors, record: ir.Value, corners: Corners, rows: ir.Value, cols: ir.Value
+    ) -> None:
         def by_rows() -> None:
             with vectors.loop(rows) as index:
                 _row(vectors, trace, corners, index).emit(cols)
@@ -229,22 +242,21 @@ def formula(trace: Trace) -> Callable[[int, int], None]:
 def column_sums(trace: Trace) -> Callable[[int, int], None]:
     """As `formula`, but each output is one row, the sum of all the result's rows.
 
-    A few rows at a time are summed in registers, which is both faster and more exact.
+    A run of rows is summed in registers, and then added to the record's float64 totals.
     """
 
-    def emit(vectors: Vectors, corners: Corners, rows: ir.Value, cols: ir.Value) -> None:
+    def emit(
+        vectors: Vectors, record: ir.Value, corners: Corners, rows: ir.Value, cols: ir.Value
+    ) -> None:
         builder, size = vectors.builder, vectors.dtype.itemsize
         outputs = [corner for corner, _ in corners[len(trace.inputs) :]]
-        with vectors.loop(
-            builder.udiv(builder.add(rows, I64(_SUMMED_ROWS - 1)), I64(_SUMMED_ROWS))
-        ) as block:
-            first = builder.mul(block, I64(_SUMMED_ROWS))
+        totals = vectors.entry(builder.add(record, I64(field_offset(MAP, "totals"))), 0)
+        with vectors.loop(builder.udiv(builder.add(rows, I64(SUM_RUN - 1)), I64(SUM_RUN))) as run:
+            first, is_first = builder.mul(run, I64(SUM_RUN)), builder.icmp_signed("==", run, I64(0))
             left = builder.sub(rows, first)
-            count = builder.select(
-                builder.icmp_signed("<", left, I64(_SUMMED_ROWS)), left, I64(_SUMMED_ROWS)
-            )
+            count = builder.select(builder.icmp_signed("<", left, I64(SUM_RUN)), left, I64(SUM_RUN))
 
-            def add_block(col: ir.Value, mask: ir.Value | None) -> None:
+            def add_run(col: ir.Value, mask: ir.Value | None) -> None:
                 sums = [vectors.variable(vectors.constant(0)) for _ in outputs]
                 with vectors.loop(count) as index:
                     row = _row(vectors, trace, corners, builder.add(first, index))
@@ -254,14 +266,11 @@ def column_sums(trace: Trace) -> Callable[[int, int], None]:
                             builder.fadd(builder.load(total), row.value(node, known, col, mask)),
                             total,
                         )
-                for start, total in zip(outputs, sums, strict=True):
-                    address = vectors.offset(start, col, size)
-                    is_first = builder.icmp_signed("==", block, I64(0))
-                    before = builder.select(
-                        is_first, vectors.constant(0), vectors.load(address, mask)
-                    )
-                    vectors.store(builder.fadd(before, builder.load(total)), address, mask)
+                for number, (start, total) in enumerate(zip(outputs, sums, strict=True)):
+                    place = vectors.offset(totals, vectors.offset(col, number, cols), 8)
+                    rounded = vectors.carry(builder.load(total), place, is_first, mask)
+                    vectors.store(rounded, vectors.offset(start, col, size), mask)
 
-            vectors.along_row(cols, add_block)
+            vectors.along_row(cols, add_run)
 
     return _kernel(trace, emit)

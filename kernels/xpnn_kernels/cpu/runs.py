@@ -1,4 +1,4 @@
-"""Clearing, copying and adding runs of contiguous elements."""
+"""Clearing, copying and adding up runs of contiguous elements."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from xpnn_kernels.cpu.machine import instruction
-from xpnn_kernels.cpu.vectors import Vectors
+from xpnn_kernels.cpu.vectors import I64, Vectors
 
 
 def run_clearer(dtype: np.dtype) -> Any:
@@ -39,3 +39,23 @@ def run_mover(dtype: np.dtype, adds: bool) -> Any:
         vectors.along_row(count, piece)
 
     return move
+
+
+def run_carrier(dtype: np.dtype) -> Any:
+    """Add partial sums to their float64 totals, and replace them by those totals, rounded."""
+
+    @instruction()
+    def carry(
+        builder: ir.IRBuilder, count: ir.Value, sums: ir.Value, totals: ir.Value, earlier: ir.Value
+    ) -> None:
+        """`earlier` is 0 for the first partial sums, and the totals then start from zero."""
+        vectors, is_first = Vectors(builder, dtype), builder.icmp_signed("==", earlier, I64(0))
+
+        def piece(col: ir.Value, mask: ir.Value | None) -> None:
+            here, there = vectors.offset(sums, col, dtype.itemsize), vectors.offset(totals, col, 8)
+            total = vectors.carry(vectors.load(here, mask), there, is_first, mask)
+            vectors.store(total, here, mask)
+
+        vectors.along_row(count, piece)
+
+    return carry

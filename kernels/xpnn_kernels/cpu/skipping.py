@@ -70,6 +70,49 @@ def bit_reader(dtype: np.dtype) -> Any:
     return nonzero_bits
 
 
+def skip_checker(dtype: np.dtype) -> Any:
+    """Makes a function that says whether a `MATMUL` may skip a's zeros.
+
+    It may not if b holds NaN or infinity, whose product with zero is NaN.
+    """
+    size = dtype.itemsize
+
+    @instruction(types.boolean)
+    def are_finite(
+        builder: ir.IRBuilder, lines: ir.Value, length: ir.Value, start: ir.Value, stride: ir.Value
+    ) -> ir.Value:
+        # As integers without their signs, NaN and infinity are the largest.
+        vectors, bits = Vectors(builder, dtype), np.dtype(f"uint{8 * size}")
+        largest = vectors.variable(vectors.constant(0, bits))
+        with vectors.loop(lines) as line:
+
+            def look(col: ir.Value, mask: ir.Value | None) -> None:
+                address = vectors.offset(vectors.offset(start, line, stride), col, size)
+                value = vectors.load(address, mask, bits)
+                unsigned = builder.add(value, value)
+                builder.store(vectors.intrinsic("umax", builder.load(largest), unsigned), largest)
+
+            vectors.along_row(length, look)
+        infinity = vectors.constant(2 * int(np.array(np.inf, dtype).view(bits)), bits)
+        spoilt = builder.icmp_unsigned(">=", builder.load(largest), infinity)
+        flags = ir.IntType(vectors.lanes)
+        return builder.icmp_unsigned("==", builder.bitcast(spoilt, flags), flags(0))
+
+    @helper
+    def may_skip(args: Any, b: int) -> bool:
+        """`b` is its address."""
+        if args.trusts_b:
+            return True
+        lines, length, stride = args.depth, args.cols, args.b.row_stride
+        if args.b.col_stride != size:
+            lines, length, stride = args.cols, args.depth, args.b.col_stride
+        if stride == length * size:
+            lines, length = 1, lines * length
+        return are_finite(lines, length, b, stride)
+
+    return may_skip
+
+
 def mask_maker(dtype: np.dtype) -> Any:
     """Makes a function that writes `BLOCK_ROWS` masks for each 64 columns of a block."""
     size, nonzero_bits = dtype.itemsize, bit_reader(dtype)

@@ -1,7 +1,7 @@
 """The product of a matrix that is mostly zeros, such as one-hot rows or pixels, and a dense one.
 
 The zeros are found a vector at a time, so the time goes with the other values. Those are summed in
-order of depth, so for a finite b the result is that of the dense kernel.
+order of depth, as the dense kernel sums them.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from xpnn_kernels.cpu.machine import read_integer, write_integer
 from xpnn_kernels.cpu.matmul import destination, element, finish, matmul_at
 from xpnn_kernels.cpu.matvec import nonzero_finder, row_combiner
 from xpnn_kernels.cpu.records import CACHE_LINE, MASK_BITS
-from xpnn_kernels.cpu.skipping import bit_reader, lowest_bit
+from xpnn_kernels.cpu.skipping import bit_reader, lowest_bit, skip_checker
 
 
 def thin_matmul(dtype: np.dtype) -> Callable[[int, int], None]:
@@ -24,7 +24,7 @@ def thin_matmul(dtype: np.dtype) -> Callable[[int, int], None]:
     if a is contiguous along its rows.
     """
     size, combine, find_nonzero = dtype.itemsize, row_combiner(dtype), nonzero_finder(dtype)
-    nonzero_bits = bit_reader(dtype)
+    nonzero_bits, may_skip = bit_reader(dtype), skip_checker(dtype)
 
     @helper
     def list_across(args: Any, corner: int, rows: int, room: int) -> None:
@@ -43,14 +43,17 @@ def thin_matmul(dtype: np.dtype) -> Callable[[int, int], None]:
     def run(record: int, step: int) -> None:
         args = matmul_at(record)
         is_along, room = args.a.col_stride == size, 4 * args.depth + CACHE_LINE
+        skips = may_skip(args, element(args.b, step, 0, 0))
         for row in range(0, args.rows, MASK_BITS):
             rows = min(MASK_BITS, args.rows - row)
             out, out_stride = destination(args, step, row, 0, args.cols)
-            if not is_along:
+            if skips and not is_along:
                 list_across(args, element(args.a, step, row, 0), rows, room)
             for i in range(rows):
                 a = element(args.a, step, row + i, 0)
-                if is_along:
+                if not skips:
+                    found, count = 0, args.depth
+                elif is_along:
                     found = args.packed_a
                     count = find_nonzero(a, size, args.depth, found)
                 else:

@@ -8,9 +8,11 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
+from xpnn_kernels.cpu.records import SUM_RUN
 from xpnn_kernels.cpu.target import host
 
 I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+FLOAT64 = np.dtype(np.float64)
 
 
 def scalar_type(dtype: np.dtype) -> ir.Type:
@@ -166,8 +168,8 @@ class Vectors:
         return cgutils.alloca_once_value(self.builder, value)
 
     @contextmanager
-    def loop(self, count: ir.Value) -> Iterator[ir.Value]:
-        with cgutils.for_range(self.builder, count) as loop:
+    def loop(self, stop: ir.Value, start: ir.Value | None = None) -> Iterator[ir.Value]:
+        with cgutils.for_range(self.builder, stop, start) as loop:
             yield loop.index
 
     @contextmanager
@@ -208,10 +210,56 @@ class Vectors:
         branch.set_metadata("llvm.loop", identity)
         builder.position_at_end(end)
 
-    def along_row(self, cols: ir.Value, body: Callable[[ir.Value, Any], None]) -> None:
-        """Emit `body(col, mask)` for each whole vector of a row, then for the rest."""
+    @contextmanager
+    def summing_loop(self, count: ir.Value, sums: Sequence[ir.Value]) -> Iterator[ir.Value]:
+        """A loop whose body adds to the variables `sums`, which are taken in runs of `SUM_RUN`."""
+        builder, first = self.builder, self.variable(I64(0))
+        pairs = [(latest, self.variable(self.constant(0, FLOAT64))) for latest in sums]
+
+        def whole(latest: ir.Value, earlier: ir.Value) -> ir.Value:
+            wide = self.convert(builder.load(latest), self.dtype, FLOAT64)
+            return builder.fadd(builder.load(earlier), wide)
+
+        run = builder.append_basic_block()
+        builder.branch(run)
+        builder.position_at_end(run)
+        start = builder.load(first)
+        limit = builder.add(start, I64(SUM_RUN))
+        has_more = builder.icmp_signed("<", limit, count)
+        with self.loop(builder.select(has_more, limit, count), start) as index:
+            yield index
+        with builder.if_then(has_more):
+            for latest, earlier in pairs:
+                builder.store(whole(latest, earlier), earlier)
+                builder.store(self.constant(0), latest)
+            builder.store(limit, first)
+            builder.branch(run)
+        with builder.if_then(builder.icmp_signed(">", count, I64(SUM_RUN))):
+            for latest, earlier in pairs:
+                builder.store(self.convert(whole(latest, earlier), FLOAT64, self.dtype), latest)
+
+    def carry(
+        self, run: ir.Value, totals: ir.Value, is_first: ir.Value, mask: ir.Value | None
+    ) -> ir.Value:
+        """Add the sum of a run to the float64s at `totals`. Returns them, rounded."""
         builder = self.builder
-        with self.loop(builder.udiv(cols, I64(self.lanes))) as index:
+        total = self.variable(self.convert(run, self.dtype, FLOAT64))
+        with builder.if_then(builder.not_(is_first)):
+            earlier = self.load(totals, mask, FLOAT64)
+            builder.store(builder.fadd(earlier, builder.load(total)), total)
+        self.store(builder.load(total), totals, mask)
+        return self.convert(builder.load(total), FLOAT64, self.dtype)
+
+    def along_row(
+        self, cols: ir.Value, body: Callable[[ir.Value, Any], None], sums: Sequence[ir.Value] = ()
+    ) -> None:
+        """Emit `body(col, mask)` for each whole vector of a row, then for the rest.
+
+        `sums` are the variables to which it adds.
+        """
+        builder = self.builder
+        count = builder.udiv(cols, I64(self.lanes))
+        with self.summing_loop(count, sums) if sums else self.loop(count) as index:
             body(builder.mul(index, I64(self.lanes)), None)
         rest = builder.urem(cols, I64(self.lanes))
         with builder.if_then(builder.icmp_signed(">", rest, I64(0))):

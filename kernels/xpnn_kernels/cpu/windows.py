@@ -10,7 +10,7 @@ from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.machine import instruction, record_reader
 from xpnn_kernels.cpu.records import FOLD, POOL
 from xpnn_kernels.cpu.runs import run_clearer, run_mover
-from xpnn_kernels.cpu.vectors import I64, Vectors, scalar_type
+from xpnn_kernels.cpu.vectors import FLOAT64, I1, I64, Vectors, scalar_type
 
 fold_at, pool_at = record_reader(FOLD), record_reader(POOL)
 
@@ -63,7 +63,7 @@ def fold(dtype: np.dtype) -> Callable[[int, int], None]:
 
 
 def _each_window(dtype: np.dtype, start_image: Any, visit: Any) -> Callable[[int, int], None]:
-    """Calls `visit` with the offsets of each window's corner and of its pooled pixel."""
+    """Calls `visit` with the offsets of each window's image, corner in it, and pooled pixel."""
     size = dtype.itemsize
 
     def run(record: int, step: int) -> None:
@@ -76,9 +76,9 @@ def _each_window(dtype: np.dtype, start_image: Any, visit: Any) -> Callable[[int
             image = number * shape.height * line
             start_image(args, image)
             for down in range(shape.down):
-                corner = image + down * shape.stride_down * line
+                corner = down * shape.stride_down * line
                 for _ in range(shape.across):
-                    visit(args, corner, pooled, area, overlaps)
+                    visit(args, image, corner, pooled, area, overlaps)
                     corner += shape.stride_across * pixel
                     pooled += pixel
 
@@ -108,7 +108,7 @@ def pool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
             start = vectors.offset(corner, channel, dtype.itemsize)
             total = vectors.variable(vectors.constant(-np.inf if takes_max else 0))
             combine = vectors.maximum if takes_max else builder.fadd
-            with vectors.loop(area) as index:
+            with vectors.loop(area) if takes_max else vectors.summing_loop(area, [total]) as index:
                 value = vectors.load(builder.add(start, vectors.entry(pixels, index)), mask)
                 builder.store(combine(builder.load(total), value), total)
             result = (
@@ -123,17 +123,16 @@ def pool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
         pass
 
     @helper
-    def visit(args: Any, corner: int, pooled: int, area: int, overlaps: bool) -> None:
-        reduce_window(
-            args.geometry.channels, area, args.pixels, args.images + corner, args.pooled + pooled
-        )
+    def visit(args: Any, image: int, corner: int, pooled: int, area: int, overlaps: bool) -> None:
+        start = args.images + image + corner
+        reduce_window(args.geometry.channels, area, args.pixels, start, args.pooled + pooled)
 
     return _each_window(dtype, start_image, visit)
 
 
 def unpool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
     """The gradient of `pool`. Takes a `POOL`."""
-    size, clear = dtype.itemsize, run_clearer(dtype)
+    size, clear, clear_totals = dtype.itemsize, run_clearer(dtype), run_clearer(FLOAT64)
 
     @instruction()
     def spread(
@@ -146,6 +145,7 @@ def unpool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
         pooled: ir.Value,
         error: ir.Value,
         out: ir.Value,
+        totals: ir.Value,
     ) -> None:
         vectors = Vectors(builder, dtype)
         zero = vectors.constant(0)
@@ -161,16 +161,22 @@ def unpool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
                 pixel, share = vectors.entry(pixels, index), builder.load(left)
                 if takes_max:
                     value = vectors.load(builder.add(at(corner), pixel), mask)
-                    wins = builder.fcmp_ordered("==", value, best)
+                    is_nan = builder.fcmp_unordered("uno", value, value)
+                    wins = builder.or_(builder.fcmp_ordered("==", value, best), is_nan)
                     builder.store(builder.select(wins, zero, share), left)
                     share = builder.select(wins, share, zero)
                 place = builder.add(at(out), pixel)
-                with builder.if_else(builder.icmp_signed("!=", overlaps, I64(0))) as (
-                    adding,
-                    setting,
-                ):
-                    with adding:
-                        vectors.store(builder.fadd(vectors.load(place, mask), share), place, mask)
+                has_earlier, has_totals = (
+                    builder.icmp_signed("!=", value, I64(0)) for value in (overlaps, totals)
+                )
+                with builder.if_else(has_earlier) as (adding, setting):
+                    with adding, builder.if_else(has_totals) as (many, few):
+                        with many:
+                            wide = vectors.offset(totals, builder.sub(place, out), 8 // size)
+                            vectors.store(vectors.carry(share, wide, I1(0), mask), place, mask)
+                        with few:
+                            total = builder.fadd(vectors.load(place, mask), share)
+                            vectors.store(total, place, mask)
                     with setting:
                         vectors.store(share, place, mask)
 
@@ -185,18 +191,21 @@ def unpool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
         )
         if not (tiles_down and tiles_across):
             clear(shape.height * shape.width * shape.channels, args.image_error + image)
+        if args.totals:
+            clear_totals(shape.height * shape.width * shape.channels, args.totals)
 
     @helper
-    def visit(args: Any, corner: int, pooled: int, area: int, overlaps: bool) -> None:
+    def visit(args: Any, image: int, corner: int, pooled: int, area: int, overlaps: bool) -> None:
         spread(
             args.geometry.channels,
             area,
             args.pixels,
             int(overlaps),
-            args.images + corner,
+            args.images + image + corner,
             args.pooled + pooled,
             args.pooled_error + pooled,
-            args.image_error + corner,
+            args.image_error + image + corner,
+            args.totals + corner * (8 // size) if args.totals else 0,
         )
 
     return _each_window(dtype, start_image, visit)

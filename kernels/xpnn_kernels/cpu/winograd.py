@@ -14,7 +14,7 @@ from xpnn_kernels.cpu.compiler import helper, large_helper
 from xpnn_kernels.cpu.machine import instruction, record_reader, run_kernel, scalar_reader
 from xpnn_kernels.cpu.matmul import matmul_at
 from xpnn_kernels.cpu.records import MASK_BITS, WINOGRAD
-from xpnn_kernels.cpu.runs import run_mover
+from xpnn_kernels.cpu.runs import run_carrier
 from xpnn_kernels.cpu.skipping import bit_reader
 from xpnn_kernels.cpu.vectors import I64, Vectors
 from xpnn_kernels.formulas.winograd import INPUTS, OUTPUTS, PAIRS, PLANES, SIDE, STEP
@@ -125,10 +125,21 @@ def _blank_restorer(dtype: np.dtype) -> Any:
     """Makes a function that sets each output whose patch is all zeros to exactly the bias.
 
     Rounding leaves noise from the rest of the tile there. If the bias is zero, as it is at first, a
-    ReLU would go by the sign of that noise.
+    ReLU would go by the sign of that noise. An output that is not finite is left as NaN.
     """
     size, read = dtype.itemsize, scalar_reader(dtype)
-    nonzero_bits, copy_run = bit_reader(dtype), run_mover(dtype, adds=False)
+    nonzero_bits = bit_reader(dtype)
+
+    @instruction()
+    def restore(builder: ir.IRBuilder, count: ir.Value, bias: ir.Value, pixel: ir.Value) -> None:
+        vectors = Vectors(builder, dtype)
+
+        def piece(col: ir.Value, mask: ir.Value | None) -> None:
+            here, there = (vectors.offset(start, col, size) for start in (bias, pixel))
+            noise, exact = vectors.load(there, mask), vectors.load(here, mask)
+            vectors.store(vectors.multiply_add(noise, vectors.constant(0), exact), there, mask)
+
+        vectors.along_row(count, piece)
 
     @helper
     def is_blank(tiled: Any, image: int, y: int, x: int) -> bool:
@@ -151,7 +162,7 @@ def _blank_restorer(dtype: np.dtype) -> Any:
             for y in range(outputs.height):
                 for x in range(outputs.width):
                     if is_blank(inputs, image, y - inputs.top, x - inputs.left):
-                        copy_run(outputs.channels, args.bias, pixel)
+                        restore(outputs.channels, args.bias, pixel)
                     pixel += outputs.channels * size
 
     return restore_blanks
@@ -162,17 +173,18 @@ def winograd(dtype: np.dtype) -> Callable[[int, int], None]:
     take_inputs = _tile_mover(dtype, INPUTS, into_planes=True)
     take_errors = _tile_mover(dtype, OUTPUTS.T, into_planes=True)
     give_outputs = _tile_mover(dtype, OUTPUTS, into_planes=False)
-    restore_blanks = _blank_restorer(dtype)
+    restore_blanks, carry = _blank_restorer(dtype), run_carrier(dtype)
 
     def run(record: int, step: int) -> None:
         args = winograd_at(record)
         product, first = matmul_at(args.product.record), 0
+        run_tiles = args.run_tiles
         while first < args.tiles:
             count = min(args.block_tiles, args.tiles - first)
             take_inputs(args, args.inputs, first, count)
             if args.is_gradient:
                 take_errors(args, args.outputs, first, count)
-                product.depth, product.adds = count, first
+                product.depth, product.adds = count, first % run_tiles
             else:
                 product.rows = count
             for plane in range(PLANES):
@@ -180,6 +192,9 @@ def winograd(dtype: np.dtype) -> Callable[[int, int], None]:
             if not args.is_gradient:
                 give_outputs(args, args.outputs, first, count)
             first += count
+            if args.totals and (first % run_tiles == 0 or first == args.tiles):
+                elements = PLANES * product.rows * product.cols
+                carry(elements, product.out.address, args.totals, int(first > run_tiles))
         if args.bias and args.bias != args.zeros:
             restore_blanks(args)
 

@@ -16,7 +16,7 @@ def relu(x: Values) -> Values:
 
 
 def relu_backward(error: Values, y: Values) -> Values:
-    return np.where(y > 0, error, 0)
+    return np.where(y <= 0, 0, error)  # as in PyTorch, a NaN output passes its error on
 
 
 def leaky_relu(x: Values) -> Values:

@@ -17,4 +17,4 @@ def dropout(
 ) -> Values:
     """Zero an element where its hash is under `threshold`, and scale the rest by `gain`."""
     draw = scramble(scramble(row ^ key) + column * 0x9E3779B9)
-    return np.where(draw >= threshold, x * gain, 0)
+    return x * np.where(draw >= threshold, gain, 0)  # a dropped NaN is still NaN

@@ -9,14 +9,31 @@ def _mean(x: Values, share: Values) -> Values:
     return np.sum(x, axis=-1, keepdims=True) * share
 
 
+def moment_terms(x: Values, rough_mean: Values, share: Values) -> tuple[Values, Values]:
+    """Summed, these are the first two moments about the rough mean."""
+    centred = x - rough_mean
+    first = centred * share
+    return first, first * centred
+
+
+def mean_and_variance(rough_mean: Values, first: Values, second: Values) -> tuple[Values, Values]:
+    """The first moment is what rounding cost the rough mean.
+
+    That is tiny beside the mean, but not beside the deviation of values that are nearly equal.
+    """
+    return rough_mean + first, np.maximum(second - first * first, 0)
+
+
 def layer_norm(
     x: Values, gain: Values, bias: Values, share: Values, eps: Values
 ) -> tuple[Values, Values, Values]:
     """Also returns each row's mean, and its scale: one over its deviation."""
-    mean = _mean(x, share)
-    centred = x - mean
-    scale = 1 / np.sqrt(_mean(centred * centred, share) + eps)
-    return centred * scale * gain + bias, mean, scale
+    rough_mean = _mean(x, share)
+    centred = x - rough_mean
+    moments = _mean(centred, share), _mean(centred * centred, share)
+    mean, variance = mean_and_variance(rough_mean, *moments)
+    scale = 1 / np.sqrt(variance + eps)
+    return (x - mean) * scale * gain + bias, mean, scale
 
 
 def layer_norm_backward(
@@ -29,11 +46,6 @@ def layer_norm_backward(
 def gain_terms(error: Values, x: Values, mean: Values, scale: Values) -> tuple[Values, Values]:
     """Summed over the rows, these are the gradients of the gain and of the bias."""
     return error * ((x - mean) * scale), error
-
-
-def squared_distance(x: Values, mean: Values, share: Values) -> Values:
-    centred = x - mean
-    return centred * centred * share
 
 
 def running(

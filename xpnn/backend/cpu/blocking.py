@@ -6,7 +6,7 @@ import numpy as np
 
 from xpnn.backend.cpu.addresses import offsets
 from xpnn.backend.cpu.work import split
-from xpnn.backend.operations import Matmul, Product
+from xpnn.backend.operations import LONGEST_CHAIN, PRODUCT_RUN, Matmul, Product
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.program import Memory
 from xpnn_kernels.cpu.records import (
@@ -19,7 +19,6 @@ from xpnn_kernels.cpu.records import (
 from xpnn_kernels.cpu.target import host
 
 B_BLOCK_BYTES = 512 * 1024  # leaves room for a and the result in the second-level cache
-MAX_DEPTH = 1024
 ROWS_TO_REPAY_PACKING = 24
 CROWDING_STRIDE_BYTES = 512
 FAR_STRIDE_BYTES = 2048
@@ -124,7 +123,7 @@ def may_skip(product: Product) -> bool:
     return isinstance(product, Matmul) and not product.repeats_b and cols > 3 * lanes
 
 
-def most_nonzero(rows: int, b: Tensor) -> int:
+def most_nonzero(rows: int, b: Tensor, trusts_b: bool) -> int:
     """Of every 64 elements of a, the most that may be nonzero for skipping the rest to pay.
 
     The costs are in cycles for one row, one mask and one panel.
@@ -134,7 +133,8 @@ def most_nonzero(rows: int, b: Tensor) -> int:
     width = vectors / (1 if vectors <= MOST_SKIPPING_VECTORS else -(-vectors // SKIPPING_VECTORS))
     terms = depth / -(-depth // MASK_BITS)
     dense = terms * width * 0.54
-    fixed = 30 + (0 if _is_one_panel(b) else terms * width / rows)
+    passes = (not _is_one_panel(b)) + (not trusts_b)  # over b: to pack it, and to look for NaN
+    fixed = 30 + passes * terms * width / rows
     each = max(3.0, width * (0.66 if host().is_x86 else 1.0))
     return int(MASK_BITS * (dense - fixed) / (each * terms))
 
@@ -164,12 +164,15 @@ def blocks(
             if cols > MOST_SKIPPING_VECTORS * lanes
             else cols + -cols % lanes
         )
-    block_depth = _even_block(depth, depth + unit if "depth" in whole else MAX_DEPTH, unit)
+    is_in_runs = depth > LONGEST_CHAIN and "depth" not in whole
+    block_depth = PRODUCT_RUN if is_in_runs else depth + -depth % unit
     depth_bytes = block_depth // group * size
     block_cols = _even_block(
         cols, cols + panel if "cols" in whole else B_BLOCK_BYTES // depth_bytes, panel
     )
     fields = {"block_cols": block_cols, "block_depth": block_depth}
+    if is_in_runs:
+        fields["totals"] = memory.totals(part, len(a.rows) * min(block_cols, cols))
     if skips:
         fields["masks"] = memory.scratch(
             part, "masks", -(-block_depth // MASK_BITS) * BLOCK_ROWS * 8

@@ -39,6 +39,7 @@ def map_share(op: FormulaOperation, part: int, rows: slice, cols: slice, memory:
         rows=height,
         cols=width,
         gapless_cols=width if gapless else 0,
+        totals=0 if isinstance(op, Map) else memory.totals(part, width * len(writes)),
         operands=operands + [(0, 0, 0, 0)] * (MAX_OPERANDS - len(operands)),
     )
     function = (

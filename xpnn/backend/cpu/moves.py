@@ -10,7 +10,7 @@ from xpnn.backend.operations import Copy, Gather, Lookup, ScatterAdd
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import Call, Memory
-from xpnn_kernels.cpu.records import COPY, GATHER, LOOKUP
+from xpnn_kernels.cpu.records import COPY, GATHER, LOOKUP, SUM_RUN, TALLY
 
 _SHORT_AXIS = 8
 
@@ -77,7 +77,7 @@ def copy_shares(op: Copy, parts: int, memory: Memory) -> list[Share]:
 
 
 def _table_call(
-    name: str, table: Tensor, tokens: Tensor, rows: Tensor, own: slice, memory: Memory
+    name: str, table: Tensor, tokens: Tensor, rows: Tensor, memory: Memory, **fields: int
 ) -> Call:
     assert table.is_contiguous
     record = memory.record(
@@ -85,11 +85,10 @@ def _table_call(
         count=rows.shape[0],
         cols=rows.shape[1],
         table_rows=table.shape[0],
-        first=own.start,
-        stop=own.stop,
         table=matrix(table),
         tokens=matrix(tokens),
         rows=matrix(rows),
+        **fields,
     )
     return Call(kernel("moves", name, table.dtype), record)
 
@@ -98,14 +97,25 @@ def lookup_shares(op: Lookup, parts: int, memory: Memory) -> list[Share]:
     shares = []
     for part, rows in enumerate(split(op.out.shape[0], parts)):
         tokens, out = op.tokens[rows], op.out[rows]
-        call = _table_call("lookup", op.table, tokens, out, slice(0, 0), memory)
+        call = _table_call("lookup", op.table, tokens, out, memory)
         shares.append(Share(part, call, [op.table, tokens], [out]))
     return shares
 
 
 def scatter_share(op: ScatterAdd, part: int, memory: Memory, own: slice | None = None) -> Share:
     own = own or slice(0, op.out.shape[0])
-    call = _table_call("scatter_add", op.out, op.tokens, op.rows, own, memory)
+    (count, cols), tokens = op.rows.shape, own.stop - own.start
+    call = _table_call(
+        "scatter_add",
+        op.out,
+        op.tokens,
+        op.rows,
+        memory,
+        first=own.start,
+        stop=own.stop,
+        tallies=memory.scratch(part, "tallies", tokens * TALLY.itemsize),
+        totals=memory.totals(part, min(tokens, count // SUM_RUN) * cols),
+    )
     return Share(part, call, op.reads, [op.out[own]])
 
 

@@ -12,7 +12,7 @@ from xpnn.backend.cpu.blocking import (
     may_skip,
     most_nonzero,
 )
-from xpnn.backend.operations import Product
+from xpnn.backend.operations import LONGEST_CHAIN, PRODUCT_RUN, Product
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import is_cached, kernel
 from xpnn_kernels.cpu.program import Call, Memory
@@ -22,6 +22,7 @@ from xpnn_kernels.cpu.records import (
     CHOICE,
     MASK_BITS,
     MATMUL,
+    SUM_RUN,
 )
 
 _LEAST_NONZERO_TO_CHOOSE = 12
@@ -75,10 +76,13 @@ class _Cell(NamedTuple):
     memory: Memory
     bias: Tensor | None
     epilogue: Epilogue | None
+    trusts_b: bool
+    sums_rows: bool
 
     def call(self, function: int, strip_elements: int, **fields: object) -> Call:
         """`strip_elements` is the size of a block that need not be stored, or else 0."""
-        a, b, out, part, memory, bias, epilogue = self
+        a, b, out, part, memory, bias, epilogue, trusts_b, _ = self
+        fields["trusts_b"] = trusts_b and not self.sums_rows  # which has no zeros to look for
         if bias is not None:
             fields["bias"] = address(bias)
         if epilogue is not None:
@@ -93,11 +97,19 @@ class _Cell(NamedTuple):
     def lists(self, count: int) -> int:
         return self.memory.scratch(self.part, "a", count * list_bytes(self.b.shape[0]))
 
+    def runs(self) -> dict[str, int]:
+        """For the kernels that sum a row at a time. A plain sum can afford shorter runs."""
+        depth, cols = self.b.shape
+        if depth <= (SUM_RUN if self.sums_rows else LONGEST_CHAIN):
+            return {}
+        length = SUM_RUN if self.sums_rows else PRODUCT_RUN
+        return {"block_depth": length, "totals": self.memory.totals(self.part, cols)}
+
     def as_one_row(self, is_column: bool = False) -> Call | None:
         kernels, cols = kernels_for(self.b), self.b.shape[1]
         if is_row_major(self.b) and not (is_column and self.bias is not None):
-            lists = self.lists(1)
-            return self.call(kernels.row_times_matrix, cols, packed_a=lists, is_column=is_column)
+            fields = self.runs() | {"packed_a": self.lists(1), "is_column": is_column}
+            return self.call(kernels.row_times_matrix, cols, **fields)
         if is_row_major(self.a.corner) and is_row_major(self.b.T):
             return self.call(kernels.row_times_transpose, cols, is_column=is_column)
         return None
@@ -107,12 +119,13 @@ class _Cell(NamedTuple):
         a, b, out = self.a.corner, self.b, self.out
         if a.ndim != 2 or a.shape[1] == 1 or not (b.is_contiguous and out.is_contiguous):
             return None
-        return self._replace(a=Left.of(b.T), b=a.T, out=out.T).as_one_row(is_column=True)
+        turned = self._replace(a=Left.of(b.T), b=a.T, out=out.T, trusts_b=False)
+        return turned.as_one_row(is_column=True)
 
     def as_lists(self) -> Call:
         lists = self.lists(1 if is_row_major(self.a.corner) else MASK_BITS)
         function = kernel("thin", "thin_matmul", self.b.dtype)
-        return self.call(function, MASK_BITS * self.b.shape[1], packed_a=lists)
+        return self.call(function, MASK_BITS * self.b.shape[1], packed_a=lists, **self.runs())
 
     def in_blocks(self, function: int, keeps_b: bool = False, skips: bool = False) -> Call:
         whole = self.epilogue.whole if self.epilogue else ()
@@ -122,7 +135,7 @@ class _Cell(NamedTuple):
         return self.call(function, strip, **cut)
 
     def or_skipping(self, dense: Call) -> Call:
-        most = most_nonzero(len(self.a.rows), self.b)
+        most = most_nonzero(len(self.a.rows), self.b, self.trusts_b)
         if most < _LEAST_NONZERO_TO_CHOOSE:
             return dense
         calls = {"thin": tuple(self.in_blocks(dense.kernel, skips=True)), "dense": tuple(dense)}
@@ -144,7 +157,8 @@ def multiply(
     """One thread's call for out = a @ b + bias. `whole` is the product that it is a cell of."""
     assert is_row_major(out)
     assert is_row_major(b) or is_row_major(b.T)
-    cell, tiled = _Cell(a, b, out, part, memory, bias, epilogue), kernels_for(b).matmul
+    promises = (whole.trusts_b, whole.sums_rows) if whole else (False, False)
+    cell, tiled = _Cell(a, b, out, part, memory, bias, epilogue, *promises), kernels_for(b).matmul
     if a.is_one_row:
         return cell.as_one_row() or cell.in_blocks(tiled)
     if a.in_pairs:

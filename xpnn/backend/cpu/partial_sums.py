@@ -55,7 +55,8 @@ class PartialSums:
         sums = Tensor.of(self._memory.allocate(count * stride, out.dtype)).reshape(count, stride)
         ones = Tensor.of(self._memory.allocate(count, out.dtype)[None])
         ones.buffer.storage.fill(1)
-        self._totals.append((Matmul(ones, sums[:, : out.size], None, out.reshape(1, -1)), out))
+        total = Matmul(ones, sums[:, : out.size], None, out.reshape(1, -1), sums_rows=True)
+        self._totals.append((total, out))
         self._written |= _memory_of((out,))
         return [sums[part, : out.size].reshape(*out.shape) for part in range(count)]
 

@@ -46,7 +46,6 @@ from xpnn_kernels.cpu.records import MATRIX, SPARSE
 WORK_FOR_TWO_THREADS = 800_000
 # Below this it depends on how close the cores are, so a step starts alone and tries a team later.
 _WORK_SURE_TO_GAIN = 10_000_000
-_LONGEST_SUM = 4096  # rows; rounding builds up in a longer one
 
 
 def has_kernel(operation: Operation) -> bool:
@@ -184,12 +183,11 @@ class CompiledSegment:
             slices, cols = split(op.shape[0], parts), slice(0, op.shape[1])
             return [map_share(op, part, rows, cols, memory) for part, rows in enumerate(slices)]
         if isinstance(op, SumColumns):
-            each = math.ceil(op.shape[0] / (parts * _LONGEST_SUM))
-            slices, cols = split(op.shape[0], parts * each), slice(0, op.shape[1])
+            slices, cols = split(op.shape[0], parts), slice(0, op.shape[1])
             sums = zip(*(self._sums.places(out, len(slices)) for out in op.outputs), strict=True)
             return [
-                map_share(replace(op, outputs=outputs), piece // each, rows, cols, memory)
-                for piece, (rows, outputs) in enumerate(zip(slices, sums, strict=True))
+                map_share(replace(op, outputs=outputs), part, rows, cols, memory)
+                for part, (rows, outputs) in enumerate(zip(slices, sums, strict=True))
             ]
         if isinstance(op, ScatterAdd) and 2 * parts * op.out.size <= op.rows.size:
             return [

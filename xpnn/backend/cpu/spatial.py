@@ -1,5 +1,6 @@
 """Kernel calls for the operations on images. Each thread takes whole images."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from xpnn.backend.tensor import Tensor
 from xpnn.backend.views import Window
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import Call, Memory
-from xpnn_kernels.cpu.records import FOLD, POOL
+from xpnn_kernels.cpu.records import FOLD, POOL, SUM_RUN
 
 
 class ConvolutionKernels(NamedTuple):
@@ -56,6 +57,12 @@ def fold_shares(op: FoldMatmul, parts: int, memory: Memory) -> list[Share]:
     return shares
 
 
+def _most_covering(pool: Pool) -> int:
+    """How many windows may cover one pixel."""
+    axes = zip(pool.window.size, pool.window.stride, pool.out.shape[1:3], strict=True)
+    return math.prod(min(-(-size // stride), places) for size, stride, places in axes)
+
+
 def pool_shares(op: Pool | Unpool, parts: int, memory: Memory) -> list[Share]:
     pool, name = (op, "pool") if isinstance(op, Pool) else (op.pool, "unpool")
     tensors = {"images": pool.images, "pooled": pool.out} if op is pool or pool.takes_max else {}
@@ -63,9 +70,11 @@ def pool_shares(op: Pool | Unpool, parts: int, memory: Memory) -> list[Share]:
         tensors |= {"pooled_error": op.error, "image_error": op.out}
     assert all(tensor.is_contiguous for tensor in tensors.values())
     function, shares = kernel("windows", name, op.out.dtype, pool.takes_max), []
+    is_long = op is not pool and _most_covering(pool) > SUM_RUN
     for part, some in enumerate(split(op.out.shape[0], parts)):
         record = memory.record(
             POOL,
+            totals=memory.totals(part, pool.images[0].size) if is_long else 0,
             count=some.stop - some.start,
             pixels=memory.table(offsets(pool.window.patches(pool.images), slice(3, 5))),
             geometry=_geometry(pool.images, pool.window),

@@ -8,6 +8,7 @@ from xpnn.backend.cpu.blocking import Left
 from xpnn.backend.cpu.multiply import multiply
 from xpnn.backend.cpu.spatial import convolution_kernels
 from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.operations import LONGEST_CHAIN, PRODUCT_RUN
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.winograd import Winograd, WinogradGradient, tile_grid
 from xpnn_kernels.cpu.program import Call, Memory, address_of
@@ -43,18 +44,23 @@ def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -
     after = _planes(outputs, tiles, part, "planes after", memory)
     widest, grid = max(op.images.shape[-1], outputs.shape[-1]), tile_grid(outputs)
     zeros, spare = (address_of(memory.allocate(widest, outputs.dtype)) for _ in range(2))
+    count = outputs.shape[0] * math.prod(grid)
     if isinstance(op, Winograd):
         stacks = before, op.kernels, after
         fields = {"bias": zeros if op.bias is None else address(op.bias)}
     else:
         stacks = before.transpose(0, 2, 1), after, op.out
-        fields = {"is_gradient": True}
+        assert op.out.is_contiguous
+        fields = {"is_gradient": True, "run_tiles": count}
+        if count > LONGEST_CHAIN:
+            fields["run_tiles"] = PRODUCT_RUN // tiles * tiles
+            fields["totals"] = memory.totals(part, op.out.size)
     a, b, out = (replace(stack[0], step_stride=stack.strides[0]) for stack in stacks)
     # Only the blocked kernel can add to what is there.
     product = multiply(Left.of(a)._replace(is_one_row=False), b, out, part, memory)
     record = memory.record(
         WINOGRAD,
-        tiles=outputs.shape[0] * math.prod(grid),
+        tiles=count,
         block_tiles=tiles,
         down=grid[0],
         across=grid[1],
