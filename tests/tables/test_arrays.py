@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn import config_context
+from sklearn.ensemble import AdaBoostRegressor
 
 from tests.tables.support import dense, fitted
+from xpnn import MLPRegressor
 
 FORMS = [np.array, sparse.csr_array, sparse.csc_matrix, np.float32, lambda x: x.astype(object)]
 
@@ -64,6 +67,16 @@ def test_a_clean_array_is_not_copied(x, dtype):
 def test_huge_values_are_not_taken_for_infinity(x):
     huge = np.full((1, 4), 1e308)
     assert_array_equal(fitted(x).encode(huge), huge)
+
+
+def test_adaboost_passes_gaps_on_once_its_own_check_is_off(x):
+    y = x[:, 0].copy()
+    x[::9, 1] = np.nan
+    boost = AdaBoostRegressor(MLPRegressor(solver="lbfgs", max_iter=20), n_estimators=2)
+    with config_context(assume_finite=True):
+        assert boost.set_params(random_state=0).fit(x, y).score(x, y) > 0.9
+        with pytest.raises(ValueError, match="infinity"):
+            boost.predict(np.full((1, 4), np.inf))
 
 
 def test_an_array_of_objects_is_read_as_its_frame(pd):

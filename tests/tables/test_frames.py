@@ -120,7 +120,6 @@ def test_a_numeric_identifier_is_named(frame, name):
     assert {name, "paid"} < set(fitted(usable).encoded_feature_names_)
 
 
-@pytest.mark.xfail(reason="partial_fit has yet to call more_features")
 def test_a_stream_learns_declared_categories_that_come_late(pd):
     towns = pd.DataFrame({"town": pd.Categorical(["Ayr", "Rye"] * 100 + ["Ely"] * 100)})
     y = towns["town"].map({"Ayr": 1.0, "Rye": 2.0, "Ely": 9.0}).astype(float)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from xpnn.caller import warn
 from xpnn.tables import inference
 from xpnn.tables.categories import Categories
 from xpnn.tables.medians import medians
-from xpnn.tables.messages import listed, shown, warn
+from xpnn.tables.messages import listed, shown
 from xpnn.tables.reading import Column, as_table
 from xpnn.tables.schema import Schema, Typed, is_matrix
 from xpnn.tables.spelling import meaning, spelling

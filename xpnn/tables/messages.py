@@ -1,7 +1,5 @@
 """What the encoder tells the user about a column."""
 
-import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,11 +17,3 @@ def listed(items: Sequence[str], separator: str = ", ") -> str:
 
 def shown(value: Any) -> str:
     return "a gap" if value is None else repr(value)
-
-
-def warn(message: str) -> None:
-    """Points at the user's line, however many calls of xpnn and scikit-learn lie between."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("xpnn.", "sklearn.")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from xpnn.caller import warn
 from xpnn.tables.categories import UNSEEN, Categories
-from xpnn.tables.messages import listed, refusal, shown, warn
+from xpnn.tables.messages import listed, refusal, shown
 from xpnn.tables.reading import ArrayTable, Column, Table, as_table
 from xpnn.tables.spelling import meaning, number, spelling
 
