@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn import checks
 from xpnn.backend.arrays import Array
 from xpnn.estimators.classical import common
+from xpnn.stored import Stored
 from xpnn_kernels.learning import rules
 from xpnn_kernels.learning.run import run_rule
 
@@ -22,7 +23,7 @@ _HEBB_GROWTH = 10  # at the automatic rate, a fit grows the weights by at most e
 _STREAM_HALF_LIFE = 5000  # the steps after which partial_fit's automatic rate has halved
 
 
-class HebbianLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class HebbianLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stored, BaseEstimator):
     """Linear units, y = w · x, that learn one sample at a time with no target.
 
     "hebb":   Δw = rate · y · x, which grows without bound.

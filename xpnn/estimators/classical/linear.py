@@ -14,13 +14,14 @@ from xpnn.backend.arrays import Array, as_real_array, get_array_module
 from xpnn.errors import DivergenceError
 from xpnn.estimators.classical import common
 from xpnn.estimators.classical.least_squares import least_squares
+from xpnn.stored import Stored
 from xpnn_kernels.learning import rules
 from xpnn_kernels.learning.run import run_rule
 
 _STEPS_BETWEEN_CHECKS = 250
 
 
-class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class LinearRegression(MultiOutputMixin, RegressorMixin, Stored, BaseEstimator):
     """y = X @ coef_ + intercept_, with the least mean squared error.
 
     `solver="exact"` solves for it. `solver="gd"` takes up to `max_iter` full-batch gradient steps,

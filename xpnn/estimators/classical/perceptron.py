@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from xpnn import checks
 from xpnn.backend.arrays import Array, get_array_module
 from xpnn.estimators.classical import common
+from xpnn.stored import Stored
 from xpnn_kernels.learning import rules
 from xpnn_kernels.learning.run import bind
 
@@ -41,7 +42,7 @@ class _Progress:
         self.has_ended = mistakes == 0 or self._waited >= self.patience
 
 
-class Perceptron(ClassifierMixin, BaseEstimator):
+class Perceptron(ClassifierMixin, Stored, BaseEstimator):
     """After each mistake, w += eta0 · target · x, with a target of 1 or -1.
 
     More than two classes get a unit each. A unit stops after an epoch with no mistake. Unless `tol`

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn import checks
 from xpnn.backend.arrays import Array
 from xpnn.estimators.classical import common
+from xpnn.stored import Stored
 from xpnn_kernels.cpu.program import aligned_zeros
 from xpnn_kernels.cpu.records import CACHE_LINE
 from xpnn_kernels.learning import rules
@@ -26,7 +27,7 @@ def _whole_cache_lines(rows: int, cols: int, dtype: np.dtype) -> np.ndarray:
     return aligned_zeros((rows, cols + -cols % per_line), dtype)
 
 
-class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stored, BaseEstimator):
     """A grid of units. The one nearest each sample wins; it and its neighbours move toward it.
 
     Δw = rate · exp(-d² / 2 sigma²) · (x - w), where d is the distance to the winner on the grid.

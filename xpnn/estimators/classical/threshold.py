@@ -8,9 +8,10 @@ from sklearn.base import BaseEstimator
 from xpnn.backend.arrays import Array
 from xpnn.checks import between
 from xpnn.estimators.classical.common import arrays_on, like, on_host, read_samples, read_weights
+from xpnn.stored import Stored
 
 
-class McCullochPitts(BaseEstimator):
+class McCullochPitts(Stored, BaseEstimator):
     """Fires when the weighted sum of its inputs reaches `threshold` and no inhibitory input is on.
 
     Nothing is learnt, so `predict` needs no `fit`. `weights` are all 1 unless given, and

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn.data.validation import require_finite
 from xpnn.errors import DivergenceError
 from xpnn.estimators.classical.common import checked_weights, on_host
+from xpnn.estimators.mlp import storage
 from xpnn.estimators.mlp.following import follow_rows
 from xpnn.estimators.mlp.inputs import first_features, later_features, more_features
 from xpnn.estimators.mlp.lbfgs import run_lbfgs
@@ -26,6 +27,7 @@ from xpnn.estimators.mlp.scaling import density
 from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings, check_settings, hidden_sizes
 from xpnn.estimators.mlp.stochastic import Pace, StochasticRun
 from xpnn.network import Network
+from xpnn.stored import Stored
 
 if TYPE_CHECKING:
     from xpnn.tables.encoder import TableEncoder
@@ -68,7 +70,8 @@ def _raw_list(name: str) -> Any:
     return property(read, write, doc="One array a layer, for raw input. Edits take effect.")
 
 
-class BaseMLP(Settings, BaseEstimator, ABC):
+class BaseMLP(Stored, Settings, BaseEstimator, ABC):
+    _internals = storage.INTERNALS
     _model: ScaledModel | None = None
     _encoder: "TableEncoder | None" = None
     _view: RawView
@@ -342,6 +345,12 @@ class BaseMLP(Settings, BaseEstimator, ABC):
     def network_(self) -> Network:
         """A new `Network` with the fitted weights, which takes `encode(X)`."""
         return raw_network(self._fitted_model())
+
+    def _describe(self) -> dict[str, Any]:
+        return storage.describe(vars(self))
+
+    def _restore(self, form: dict[str, Any]) -> None:
+        vars(self).update(storage.restore(form))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None or ("_view" in vars(self) and self._view.is_complete)

@@ -20,7 +20,11 @@ def upgraded(owner: object, state: dict[str, Any]) -> dict[str, Any]:
         form = _parameter(state)
     elif isinstance(owner, Network):
         form = _network(state)
-    else:
+    elif any(kind.__name__ == "BaseMLP" for kind in type(owner).__mro__):
+        from xpnn.io.migration.estimators import mlp_form  # which imports scikit-learn
+
+        form = mlp_form(state)
+    else:  # a classical learner, whose attributes are all plain
         form = {}
     return state | {FORM: {"version": 2, **form}}
 
