@@ -39,13 +39,16 @@ def as_narwhals(value: Any) -> Any:
     return nw.from_native(value, allow_series=True)
 
 
-def column_names(frame: Any) -> tuple[str, ...]:
-    """As text, since pandas alone allows labels of other types."""
+def labels_of(frame: Any) -> list[str]:
+    """As text, since pandas alone allows labels of other types. They may repeat."""
     library = library_of(frame)
     if library == "pandas":
-        names = tuple(map(str, frame.columns.tolist()))
-    else:
-        names = tuple(frame.column_names if library == "pyarrow" else frame.columns)
+        return list(map(str, frame.columns.tolist()))
+    return list(frame.column_names if library == "pyarrow" else frame.columns)
+
+
+def column_names(frame: Any) -> tuple[str, ...]:
+    names = tuple(labels_of(frame))
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise ValueError(f"several columns are named {twice!r}; give each a name of its own")

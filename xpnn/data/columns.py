@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpnn.backend.arrays import as_real_array
+from xpnn.backend.dataframes import is_frame, labels_of
 
 
 def _names(table: Any) -> list[str] | None:
-    """Arrow has them in `column_names`; pandas and polars in `columns`."""
-    if not hasattr(type(table), "columns") or len(getattr(table, "shape", ())) != 2:
-        return None
-    labels = table.column_names if hasattr(type(table), "column_names") else table.columns
-    return list(map(str, labels))
+    return labels_of(table) if is_frame(table) else None
 
 
 def _are_numbered(names: list[str]) -> bool:
