@@ -7,6 +7,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+os.environ["MPLBACKEND"] = "agg"  # read when Matplotlib is imported; no test may open a window
 
 
 def pytest_configure(config):

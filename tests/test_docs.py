@@ -26,7 +26,6 @@ def test_the_code_of_a_page_runs(page, optional, tmp_path, monkeypatch):
         if any(sign in block for block in code):
             optional(package)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
     namespace = {"__name__": "docs"}
     for number, block in enumerate(code, 1):
         exec(compile(block, f"{page.name}, block {number}", "exec"), namespace)
