@@ -25,7 +25,7 @@ from xpnn.activations import (
 from xpnn.backend.arrays import get_array_module
 from xpnn.backend.devices import available_devices
 from xpnn.callbacks import Callback, Checkpoint, EarlyStopping
-from xpnn.errors import DeviceError, DivergenceError, ModelFileError
+from xpnn.errors import DeviceError, DivergenceError, ModelFileError, TracingError
 from xpnn.gradient_check import check_gradients
 from xpnn.io.model_file import load
 from xpnn.layers.activation import ActivationLayer
@@ -47,7 +47,8 @@ from xpnn.schedules import CosineDecay, OneCycle, StepDecay
 from xpnn.training.history import History
 
 if TYPE_CHECKING:
-    from xpnn import datasets, plot
+    from xpnn import datasets, plot, random
+    from xpnn.autodiff import grad, stop_gradient
     from xpnn.estimators.classical.hebbian import HebbianLearner
     from xpnn.estimators.classical.linear import LinearRegression
     from xpnn.estimators.classical.perceptron import Perceptron
@@ -58,6 +59,8 @@ if TYPE_CHECKING:
 
 # Names whose modules are slow to import, and so are loaded on first use: name, module.
 _LAZY: dict[str, str] = {
+    "grad": "xpnn.autodiff",
+    "stop_gradient": "xpnn.autodiff",
     "MLPClassifier": "xpnn.estimators.mlp.classifier",
     "MLPRegressor": "xpnn.estimators.mlp.regressor",
     "HebbianLearner": "xpnn.estimators.classical.hebbian",
@@ -108,6 +111,7 @@ __all__ = [
     "Residual",
     "SelfOrganizingMap",
     "StepDecay",
+    "TracingError",
     "available_devices",
     "check_gradients",
     "datasets",
@@ -116,12 +120,14 @@ __all__ = [
     "gelu",
     "gelu_deriv",
     "get_array_module",
+    "grad",
     "leaky_relu",
     "leaky_relu_deriv",
     "load",
     "mse",
     "mse_deriv",
     "plot",
+    "random",
     "relu",
     "relu_deriv",
     "sigmoid",
@@ -129,6 +135,7 @@ __all__ = [
     "softmax",
     "softplus",
     "softplus_deriv",
+    "stop_gradient",
     "swish",
     "swish_deriv",
     "tanh",
@@ -139,7 +146,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Importing the last of these starts MPI, so it is in no list of names.
-    if name in ("datasets", "plot", "distributed"):
+    if name in ("datasets", "plot", "random", "distributed"):
         return importlib.import_module(f"xpnn.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,6 +15,8 @@ def _pair(name: str) -> tuple[ArrayFunction, ArrayFunction]:
     activation = ACTIVATIONS[name]
 
     def function(x: Any) -> Array:
+        if hasattr(type(x), "activated"):
+            return x.activated(name)
         with np.errstate(over="ignore", under="ignore"):
             return activation.forward(as_float_array(x, "x"))
 

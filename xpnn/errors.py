@@ -9,5 +9,9 @@ class DeviceError(RuntimeError):
     """The device that was asked for cannot be used."""
 
 
+class TracingError(TypeError):
+    """Code with no `backward` does what a trace cannot stand for. The message has the cure."""
+
+
 class ModelFileError(ValueError):
     """A file cannot be loaded as a network. The message says why."""

@@ -75,6 +75,11 @@ class Loss:
     link: Callable[[Array], Array] | None = None
     """From the output to the targets' own scale."""
 
+    @property
+    def limits_targets(self) -> bool:
+        """Whether `check_targets` looks at their values."""
+        return self.target_range is not None or self.absorbs is not None
+
     def check_targets(self, y: Array, shape: Shape, output_shape: Shape) -> None:
         """`y` has a row a sample; `shape` is that of a sample as the user gave it."""
         if squeezed(shape) != squeezed(output_shape):
@@ -193,6 +198,20 @@ class CustomLoss(Loss):
         return gradient
 
 
+class TracedLoss(Loss):
+    """A user's `formula(y, outputs)` in NumPy, which gives each sample's loss or their mean."""
+
+    def check_targets(self, y: Array, shape: Shape, output_shape: Shape) -> None:
+        """Any will do."""
+
+    def apply(
+        self, ops: Ops, output: Value, y: Value, weights: Value | None, losses: Value
+    ) -> Value:
+        """The trace has gone on through the formula, so `output` is the shares themselves."""
+        ops.copy(output, losses)
+        return ops.constant(np.ones(output.shape))
+
+
 LOSSES = {
     loss.name: loss
     for loss in (
@@ -222,6 +241,8 @@ def resolve_loss(loss: str | LossFunction | Loss, derivative: LossFunction | Non
             raise TypeError(f"the loss {loss!r} is given by name, so it takes no derivative")
         return named("loss", loss, LOSSES)
     name = getattr(loss, "__name__", repr(loss))
+    if derivative is None:
+        return TracedLoss(name, loss)
     if not callable(derivative):
-        raise TypeError(f"the loss {name} needs its derivative: set_loss(function, derivative)")
+        raise TypeError(f"the derivative of the loss {name} must be a function, not {derivative!r}")
     return CustomLoss(name, loss, derivative=derivative)

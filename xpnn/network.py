@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xpnn.backend.arrays import Array, Shape, device_of, is_torch_tensor
+from xpnn.backend.arrays import Shape, device_of, is_torch_tensor
 from xpnn.backend.devices import cpu_rounds, is_usable, resolve_device, working_on
 from xpnn.callbacks import Callback, EpochFunction, resolve_callback
 from xpnn.checks import is_built_in, named, require_setting, whole_number
@@ -24,12 +24,13 @@ from xpnn.io.atomic import Bytes, PathLike, write_atomically
 from xpnn.io.model_file import Contents, pickled_form, serialise, unpickled
 from xpnn.io.vocabulary import require_few_layers
 from xpnn.layers.base import BaseLayer
-from xpnn.losses import LOSSES, Loss, LossFunction, resolve_loss
+from xpnn.losses import LOSSES, Loss, LossFunction, TracedLoss, resolve_loss
 from xpnn.metrics import MetricFunction, resolve_metric
 from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
 from xpnn.parameter import DTYPES
 from xpnn.stored import Stored
 from xpnn.summary import summarise
+from xpnn.tracing.tape import active
 from xpnn.training import forks, inference, joining, resume
 from xpnn.training.history import History
 from xpnn.training.loop import Fit
@@ -38,6 +39,7 @@ from xpnn.training.runner import Runner
 from xpnn.training.scoring import Scorer
 from xpnn.training.serving import Server
 from xpnn.training.state import Stream, TrainingState, move
+from xpnn.training.stepping import Stepper, take_step
 
 _EPOCHS = 10
 _PRECISIONS = {name: name for name in ("full", "tf32", "bfloat16")}
@@ -57,7 +59,7 @@ class Network(Stored):
     _internals: ClassVar[tuple[str, ...]] = (
         *("layers", "loss", "columns", "_state", "_dtype", "_precision", "_compiled"),
         *("_device", "_device_is_auto", "_is_seeded", "_was_loaded"),
-        *("_runner", "_server", "_scorer", "_fitting", "_fit"),
+        *("_runner", "_server", "_scorer", "_stepper", "_fitting", "_fit"),
     )
 
     def __init__(
@@ -100,6 +102,7 @@ class Network(Stored):
         self._runner: Runner | None = None
         self._server: Server | None = None
         self._scorer: Scorer | None = None
+        self._stepper: Stepper | None = None
         self._fitting = threading.Lock()
         self._fit: Fit | None = None
 
@@ -164,7 +167,7 @@ class Network(Stored):
             raise RuntimeError("a network cannot change its device in the middle of fit")
         self._join_layers()
         self._settle_on(target, device == "auto")
-        self._runner = self._server = self._scorer = None
+        self._runner = self._server = self._scorer = self._stepper = None
         return self
 
     def _settle_on(self, device: str, is_auto: bool) -> None:
@@ -180,7 +183,7 @@ class Network(Stored):
         self._join_layers()
 
     def set_loss(self, loss: str | LossFunction, loss_deriv: LossFunction | None = None) -> None:
-        """A name, or `loss(y_label, y_pred)` with its gradient by `y_pred`."""
+        """A name; or `loss(y, outputs)` in NumPy, traced unless you give its derivative."""
         self.loss = resolve_loss(loss, loss_deriv)
 
     def _join_layers(self) -> None:
@@ -207,7 +210,8 @@ class Network(Stored):
         return placed(feed, self._device, self._dtype, is_reused)
 
     def _feed(self, model: Model, x: Any, y: Any = None, needs_y: bool = False) -> Feed:
-        reader = Reader(self._dtype, model.check_inputs, needs_y, self.columns.matched)
+        may_lack_y = isinstance(model.loss, TracedLoss)
+        reader = Reader(self._dtype, model.check_inputs, needs_y, self.columns.matched, may_lack_y)
         return make_feed(x, y, None, reader)
 
     def _feed_for_loss(
@@ -224,9 +228,8 @@ class Network(Stored):
                 "the network has no loss; pass loss= or call set_loss, with one of "
                 + ", ".join(map(repr, LOSSES))
             )
-        reader = Reader(
-            self._dtype, model.check_inputs_and_targets, True, match or self.columns.matched
-        )
+        check, match = model.check_inputs_and_targets, match or self.columns.matched
+        reader = Reader(self._dtype, check, True, match, isinstance(model.loss, TracedLoss))
         return make_feed(x, y, sample_weight, reader)
 
     def _hold_out(
@@ -314,16 +317,70 @@ class Network(Stored):
         options = {"batch_size": 1, "shuffle": False, **options}
         return self.fit(x, y, epochs, optimizer=SGD(lr), **options)
 
-    def predict(self, x: Any) -> Array:
-        """The last layer's output for each sample. It is on a GPU, as CuPy, if x is."""
-        server = self._server
+    def step(self, x: Any, y: Any = None, optimizer: Optimizer | str | None = None) -> float:
+        """One update on this batch. Returns its loss, from before the update.
+
+        It is for loops in which each batch depends on the last step, as in reinforcement learning
+        or a GAN. `optimizer` is as in `fit`. Unlike `fit`, it cannot undo a step that diverges.
+        """
+        if not self._fitting.acquire(blocking=False):
+            raise RuntimeError("this network is already being trained by another call")
+        try:
+            state, stepper = self._state, self._stepper
+            if optimizer is not None and optimizer is not state.optimizer:
+                state.optimizer = resolve_optimizer(optimizer)
+            loss = None if stepper is None else stepper.answer(x, y, self.layers, self.loss)
+            return self._step(x, y) if loss is None else loss
+        finally:
+            self._fitting.release()
+
+    def _step(self, x: Any, y: Any) -> float:
+        runner, columns = self._current_runner(), replace(self.columns)
+        resolve_optimizer(self.optimizer)
+        with working_on(self._device):
+            feed = self._feed_for_loss(runner.model, x, y, match=columns.learning)
+            self.columns = columns
+            loss = take_step(runner, self._state, self._placed(feed))
+        is_plain = not (runner.model.calls_python or runner.model.checks_input)
+        if self._device == "cpu" and is_plain and isinstance(feed, ArrayFeed):
+            if self._stepper is None or self._stepper.runner is not runner:
+                self._stepper = Stepper(runner, self._state)
+            self._stepper.learn(x, y, feed.samples)
+        return loss
+
+    def __call__(self, x: Any) -> Any:
+        """`predict` on arrays, and a part of the computation inside a layer, a loss or `grad`.
+
+        Another network that calls this one reads its weights as they stand, and does not train it.
+        """
+        if active.get() is None:
+            return self.predict(x)
+        from xpnn.layers.tracing import through_network
+
+        return through_network(self, x)
+
+    def watched(self) -> list[str]:
+        """The attributes that a trace of it depends on."""
+        return ["layers"]
+
+    def predict(self, x: Any, training: bool = False) -> Any:
+        """The last layer's output for each sample. It is on a GPU, as CuPy, if x is.
+
+        With `training`, dropout and noise are on, as for an estimate of uncertainty. No running
+        statistic moves.
+        """
+        if active.get() is not None:
+            return self(x)
+        server = None if training else self._server
         if server is not None and (output := server.answer(x, self.layers)) is not None:
             return output
         runner = self._current_runner()
         with working_on(self._device):
             feed = inference.unchecked_feed(runner, x) or self._feed(runner.model, x)
-            output = inference.predict(runner, self._placed(feed), self._destination(x, feed))
-        if self._device == "cpu" and runner.is_compiled and not runner.model.calls_python:
+            destination = self._destination(x, feed)
+            output = inference.predict(runner, self._placed(feed), destination, training)
+        is_plain = runner.is_compiled and not (training or runner.model.calls_python)
+        if self._device == "cpu" and is_plain:
             if server is None or server.model is not runner.model:
                 server = self._server = Server(runner.model)
             server.learn(x, output)
@@ -362,7 +419,7 @@ class Network(Stored):
         with working_on(self._device):
             feed = self._feed_for_loss(runner.model, x, y, sample_weight)
             loss = inference.score(runner, self._placed(feed), {}, with_loss=True)["loss"]
-        is_plain = not (runner.model.calls_python or runner.model.checks_input)
+        is_plain = not (runner.model.runs_users_code or runner.model.checks_input)
         if self._device == "cpu" and runner.is_compiled and is_plain and sample_weight is None:
             if scorer is None or scorer.runner is not runner:
                 scorer = self._scorer = Scorer(runner)

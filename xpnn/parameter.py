@@ -21,6 +21,7 @@ from xpnn.backend.arrays import (
     to_host,
 )
 from xpnn.stored import Stored
+from xpnn.tracing.tape import active, refusal
 from xpnn_kernels.cpu.program import aligned_zeros
 
 DTYPES = {name: np.dtype(name) for name in ("float32", "float64")}
@@ -47,6 +48,13 @@ def stored_on(array: Array, device: str) -> Array:
     return to_device(array, device)
 
 
+def lender_of(array: np.ndarray) -> np.ndarray:
+    """The parameter's own array, if this is what `Parameter.lend` gave for it. Else this one."""
+    own = getattr(array.base, "obj", None)
+    is_same = type(own) is np.ndarray and own.__array_interface__ == array.__array_interface__
+    return own if is_same else array  # type: ignore[return-value]
+
+
 class Parameter(Stored):
     """Starts as zeros, or as normal noise of deviation `spread`; float64 until it joins a network.
 
@@ -54,13 +62,17 @@ class Parameter(Stored):
     draft, which the network draws again unless someone has assigned to it or edited it.
     """
 
-    _internals = "shape", "_spread", "_trainable", "_value", "_draft", "_is_assigned", "networks"
+    _internals = (
+        *("shape", "_spread", "_trainable", "_value"),
+        *("_draft", "_is_assigned", "_loan", "networks"),
+    )
 
     def __init__(self, shape: Shape, spread: float = 0.0, trainable: bool = True) -> None:
         self.shape, self._spread, self._trainable = shape, spread, trainable
         self._value: Array = None
         self._draft: Array = None
         self._is_assigned = False
+        self._loan: weakref.ref[np.ndarray] | None = None
         self.networks: list[weakref.ref[Any]] = []
         """Those that have taken it in, in that order."""
 
@@ -76,10 +88,27 @@ class Parameter(Stored):
 
     @property
     def value(self) -> Array:
+        if active.get() is not None:
+            from xpnn.tracing.blocks import read
+
+            return read(self)
         if self._value is None:
             self._value = self._draw(np.random.default_rng(), np.dtype(np.float64))
             self._draft = self._value.copy()
         return self._value
+
+    def lend(self) -> Array:
+        """The array, for a user. While nobody holds it, an assignment can copy into it."""
+        if active.get() is not None or type(array := self.value) is not np.ndarray:
+            return self.value
+        if self._loan is None or (lent := self._loan()) is None:
+            lent = np.asarray(array.data)  # views of this keep it alive
+            self._loan = weakref.ref(lent)
+        return lent
+
+    def _replace(self, array: Array) -> None:
+        self._value, self._loan = array, None
+        self._announce_change()
 
     def _announce_change(self) -> None:
         if self.networks:
@@ -93,17 +122,20 @@ class Parameter(Stored):
         """Take a copy of `values`. Arrays that were read earlier keep the old ones."""
         if values is None:
             raise TypeError(f"{name} must be an array of shape {self.shape}, not None")
-        if values is not self._value:  # `layer.weights -= step` assigns the array to itself
+        if active.get() is not None:
+            raise refusal(f"traced code cannot assign to {name}", "do it in a callback")
+        lent = self._loan and self._loan()
+        if values is not self._value and values is not lent:  # as `layer.weights -= step` does
             array = as_real_array(values, name)
             if array.ndim and squeezed(array.shape) != squeezed(self.shape):
                 raise ValueError(f"{name} has shape {self.shape}, and cannot take {array.shape}")
             array = array.reshape(self.shape) if array.ndim else array
-            if self._value is not None and assigning_in_place.get():
+            is_unheld = type(self._value) is np.ndarray and lent is None
+            if is_unheld or (self._value is not None and assigning_in_place.get()):
                 self._value[...] = beside(array, self._value)
             else:
                 dtype = np.dtype(np.float64) if self._value is None else self._value.dtype
-                self._value = beside(_stored(array, self.shape, dtype), self._value)
-                self._announce_change()
+                self._replace(beside(_stored(array, self.shape, dtype), self._value))
         self._is_assigned = True
 
     def scale(self, factor: float) -> None:
@@ -131,17 +163,16 @@ class Parameter(Stored):
 
     def join(self, dtype: np.dtype, random: Callable[[], np.random.Generator]) -> None:
         if self._is_draft:
-            self._value = self._draw(random(), dtype)
+            self._replace(self._draw(random(), dtype))
         elif self._value.dtype != dtype:
-            self._value = beside(_stored(self._value, self.shape, dtype), self._value)
-            self._announce_change()
+            self._replace(beside(_stored(self._value, self.shape, dtype), self._value))
         self._draft = None
 
     def move_to(self, array: Array) -> None:
         """From now on, be `array`: the same values, on whatever device."""
         if array is not self._value:
-            self._value, self._draft = array, None
-            self._announce_change()
+            self._draft = None
+            self._replace(array)
 
     def _describe(self) -> dict[str, Any]:
         return {

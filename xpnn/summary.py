@@ -3,6 +3,8 @@
 import math
 
 from xpnn.backend.arrays import Shape
+from xpnn.data.fields import Packed
+from xpnn.layers.base import batch_shape
 from xpnn.layers.tree import parameters_of
 from xpnn.losses import CustomLoss
 from xpnn.training.model import Model
@@ -10,12 +12,16 @@ from xpnn.training.model import Model
 _IN_PYTHON = "runs in Python, and splits the compiled step"
 
 
+def _shown(shape: Shape) -> str:
+    return repr(shape) if isinstance(shape, Packed) else batch_shape(shape)
+
+
 def summarise(model: Model, input_shape: Shape | None, device: str) -> str:
     if input_shape is None and model.first_dense is not None:
         input_shape = (model.first_dense.in_size,)
     outputs = ["?"] * len(model.layers)
     if input_shape is not None:
-        outputs = [f"(n, {', '.join(map(str, shape))})" for shape in model.shapes(input_shape)[1:]]
+        outputs = list(map(_shown, model.shapes(input_shape)[1:]))
 
     rows = [("", "Layer", "Output", "Parameters", "")]
     for index, (layer, output) in enumerate(zip(model.layers, outputs, strict=True)):

@@ -126,10 +126,35 @@ def erfc(x: Values) -> Values:
     return np.where(x < 0, 2 - tail, tail)
 
 
+# Pi in three parts. The first two have so few bits that a million times either is exact.
+PI_PARTS = 3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21
+
+
+def _sine(x: Values, quarters: int) -> Values:
+    """sin(x + quarters * pi / 2). Whole half turns are taken off in float64."""
+    wide = x.astype(np.float64)
+    whole = np.floor(wide * (1 / math.pi) + (0.5 + 0.5 * quarters))
+    for part in PI_PARTS[: 2 if x.dtype == np.float32 else 3]:
+        wide = wide - (whole - 0.5 * quarters) * part
+    wide = wide * (1 - 2 * whole + 4 * np.floor(0.5 * whole))  # an odd count turns the sign
+    rest = np.minimum(np.maximum(wide.astype(x.dtype), -2), 2)  # past 1e15 it may be anything
+    terms = range(1, 7 if x.dtype == np.float32 else 11)
+    series = _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+    return rest + rest * (rest * rest) * series
+
+
+def sin(x: Values) -> Values:
+    return _sine(x, 0)
+
+
+def cos(x: Values) -> Values:
+    return _sine(x, 1)
+
+
 def sign(x: Values) -> Values:
     return np.where(x > 0, 1, np.where(x < 0, -1, x))
 
 
 ELEMENTARY = {
-    function.__name__: function for function in (exp, expm1, tanh, log, log1p, erfc, sign)
+    function.__name__: function for function in (exp, expm1, tanh, log, log1p, erfc, sin, cos, sign)
 }

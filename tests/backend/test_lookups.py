@@ -32,6 +32,7 @@ def test_outputs_and_gradients(torch, dtype, parts, followers):
 def products_work(rows):
     model = Model([Embedding(TOKENS, 7), FCLayer(7, 70)], None, np.dtype(float))
     ops = Recorder(np, model.dtype, training=True)
+    model.prepare(ops)
     values, backwards = model.forward(ops, ops.empty((rows, 5)))
     error = values[-1]
     for backward in reversed(backwards):

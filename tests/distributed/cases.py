@@ -7,6 +7,7 @@ import numpy as np
 
 import xpnn
 from tests.support import DeclaredDense, Holder, fit, in_parts, normal, regression
+from tests.tracing.models import VAE, elbo
 from xpnn import ActivationLayer, Dropout, FCLayer
 from xpnn.layers.tree import parameters_of
 
@@ -63,6 +64,10 @@ def held_and_frozen_layers(kind):
     return train(net, optimizer=xpnn.SGD(0.05, 0.5))
 
 
+def a_traced_model_with_noise(kind):
+    return train(kind([VAE()], elbo, seed=0), X > 0, X > 0, optimizer=xpnn.SGD(0.05))
+
+
 def a_stream(kind):
     batches = [(X[start : start + 8], Y[start : start + 8]) for start in range(0, 49, 8)]
     return train(dense(kind), batches, None, validation=batches[:3])
@@ -104,6 +109,7 @@ ALIKE = [
     several_threads_a_rank,
     a_layer_used_twice_and_a_users_layer,
     held_and_frozen_layers,
+    a_traced_model_with_noise,
     a_stream,
     early_stopping,
     images,

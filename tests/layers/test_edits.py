@@ -140,8 +140,9 @@ def test_a_new_activation_never_trains_with_the_old_derivative():
     net.layers[1].activation = relu
     expected = relu(X @ net.layers[0].weights) @ net.layers[2].weights
     assert_allclose(copy.deepcopy(net).predict(X), expected, atol=1e-6)
-    with pytest.raises(ValueError, match="relu needs its derivative"):
-        fit(net, X, Y)
+    twin = mlp(activation="relu")
+    twin.layers[1] = ActivationLayer(relu, relu_deriv)
+    assert_allclose(fit(net, X, Y).loss, fit(twin, X, Y).loss, rtol=1e-5)
 
 
 def test_only_settings_can_be_set():

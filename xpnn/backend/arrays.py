@@ -112,6 +112,8 @@ def _gaps(table: Any) -> bool:
 
 def as_float_array(value: Any, name: str) -> Array:
     """float32 stays float32; everything else becomes float64."""
+    if hasattr(type(value), "is_traced"):
+        return value.astype(float)
     array = as_real_array(value, name)
     return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
 

@@ -14,6 +14,7 @@ from xpnn.backend.arrays import Shape, beside, to_host
 from xpnn.backend.operations import (
     BatchedMatmul,
     Copy,
+    FormulaOperation,
     HostCall,
     Map,
     Matmul,
@@ -24,6 +25,19 @@ from xpnn.backend.operations import (
 from xpnn.backend.views import Value, as_matrix, is_contiguous, memory_order, undo_transpose
 from xpnn.parameter import Parameter
 from xpnn_kernels.formulas import Formula, arithmetic
+
+
+def _fitting(op: FormulaOperation) -> FormulaOperation:
+    """Kernels trust the shapes, and would read past an operand that is too small."""
+    rows, cols = op.shape
+    wanted = [cols] * len(op.inputs) + [1] * len(op.per_row)
+    fits = all(v.shape in ((rows, n), (1, n)) for v, n in zip(op.reads, wanted, strict=True))
+    height = rows if isinstance(op, Map) else 1
+    results = [(height, 1 if node.per_row else cols) for node in op.trace.outputs]
+    if not fits or [value.shape for value in op.outputs] != results:
+        shapes = [value.shape for value in op.reads + op.writes]
+        raise ValueError(f"a formula along rows cannot take operands of shapes {shapes}")
+    return op
 
 
 class Ops(ABC):
@@ -38,6 +52,8 @@ class Ops(ABC):
         """For a parameter that a step may leave out: how many gradients it was given."""
         self.frozen: Mapping[int, Any] = {}
         """The layers that training must not change, by `id`."""
+        self.rate_scales: Mapping[int, float] = {}
+        """Likewise those whose learning rate is scaled."""
         self.may_round = False
         self.lanes = 0
         """How many elements a vector holds, where the CPU's kernels will run."""
@@ -66,6 +82,10 @@ class Ops(ABC):
 
     def scalar(self, value: float, dtype: DTypeLike | None = None) -> Value:
         return self.constant([[value]], dtype)
+
+    def row_numbers(self, count: int) -> Value:
+        """Of a matrix of noise, for the hash that makes it."""
+        return self.constant(np.arange(count)[:, None], np.uint32)
 
     def write(self, parameter: Parameter, value: Value) -> None:
         """Set a statistic that a layer keeps."""
@@ -125,7 +145,7 @@ class Ops(ABC):
             given = out[position] if position < len(out) else None
             shape = (*leading[:-1], 1 if node.per_row else inputs[0].shape[-1])
             results.append(self.empty(shape) if given is None else given)
-        self.emit(Map(formula, matrices, columns, tuple(map(as_matrix, results))))
+        self.emit(_fitting(Map(formula, matrices, columns, tuple(map(as_matrix, results)))))
         return results[0] if len(results) == 1 else tuple(results)
 
     def map_alike(self, formula: Formula, *inputs: Value) -> Value:
@@ -140,7 +160,7 @@ class Ops(ABC):
         matrices, columns = tuple(map(self.rows, inputs)), tuple(map(as_matrix, per_row))
         count = len(trace_of(formula, matrices, columns).outputs)
         results = tuple(self.empty((1, inputs[0].shape[-1])) for _ in range(count))
-        self.emit(SumColumns(formula, matrices, columns, results))
+        self.emit(_fitting(SumColumns(formula, matrices, columns, results)))
         return results[0] if count == 1 else results
 
     def call(self, function: Callable[..., Any], *inputs: Value, shapes: Sequence[Shape]) -> Any:

@@ -60,11 +60,11 @@ class BasePlan:
         for source in self._sources:
             source.data = None
 
-    def run(self, steps: int) -> None:
+    def run(self, steps: int, first: int = 0) -> None:
         if len(self._segments) == 1:
-            self._segments[0].run(steps, 0)
+            self._segments[0].run(steps, first)
             return
-        for step in range(steps):
+        for step in range(first, first + steps):
             for segment in self._segments:
                 segment.run(1, step)
 

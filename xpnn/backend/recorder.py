@@ -5,7 +5,7 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from xpnn.backend.arrays import Array, Shape
+from xpnn.backend.arrays import Array, Shape, get_array_module, to_host
 from xpnn.backend.operations import Gather, Operation, Source
 from xpnn.backend.ops import Ops
 from xpnn.backend.tensor import Tensor
@@ -39,7 +39,10 @@ class Recorder(Ops):
         return Tensor.of(self.xp.array(values, self.dtype if dtype is None else dtype, order="C"))
 
     def read(self, parameter: Parameter) -> Tensor:
-        return self.view(parameter.value)
+        array = parameter.value
+        if array.dtype == self.dtype and get_array_module(array) is self.xp:
+            return self.view(array)
+        return self.constant(to_host(array))  # another network's, which is only read
 
     def view(self, array: Array) -> Tensor:
         """One array always has one buffer, so that its readers and writers can be ordered."""

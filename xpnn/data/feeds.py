@@ -109,11 +109,15 @@ class Reader:
     check: Check
     needs_y: bool
     match: Match
+    may_lack_y: bool = False
+    """A traced loss can do without."""
 
     def fields(self, item: Any) -> tuple[Any, Any]:
         is_tuple = isinstance(item, tuple | list)
         if not self.needs_y:
             return self.match(item[0] if is_tuple else item, None)
+        if self.may_lack_y and (not is_tuple or len(item) == 1 or item[-1] is None):
+            return self.match(item[0] if is_tuple else item, {})
         if not is_tuple or len(item) != 2:
             raise ValueError("with no y, each item of x must be a pair (x, y)")
         return self.match(item[0], item[1])

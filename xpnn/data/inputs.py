@@ -28,7 +28,9 @@ def make_feed(x: Any, y: Any, sample_weight: Any, reader: Reader) -> Feed:
                 f"a {type(x).__name__} is read as a source of (x, y) pairs, so y must be left out"
             )
         return _feed_of_pairs(x, sample_weight, reader)
-    if lacks_y:
+    if lacks_y and reader.may_lack_y:
+        y = {}
+    elif lacks_y:
         raise ValueError("y is missing; only a data set or a source of batches carries its own")
     x, y = reader.match(x, y)
     if is_large_map(x) or (isinstance(x, np.ndarray) and is_large_map(y)):

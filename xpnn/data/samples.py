@@ -2,7 +2,7 @@
 
 from __future__ import annotations  # or they would import numpy.random
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xpnn.backend.arrays import Array, Shape, as_real_array, is_sparse, lies_on_gpu, to_host
+from xpnn.data.fields import shape_of
 from xpnn.data.validation import require_between, require_finite
 from xpnn_kernels.waiting import interruptibly
 
@@ -36,6 +37,8 @@ class Samples:
     """Where ranks train together: which rows of a batch of that size are this one's."""
     is_unchecked: bool = False
     """Whether it is left to the step to see that x is finite, while each batch is in cache."""
+    y_kind: str = "f"
+    """Of the dtype that y was given in: "f", "i" or "b"."""
 
     def __len__(self) -> int:
         return self.x.shape[0] if self.rows is None else len(self.rows)
@@ -89,11 +92,34 @@ def require_rows(array: Array, name: str, count: int | None = None) -> None:
 def _matrix(
     value: Any, name: str, dtype: np.dtype, count: int | None = None
 ) -> tuple[Array, Shape]:
+    if isinstance(value, Mapping):
+        return _packed(value, name, dtype, count)
     array = as_real_array(value, name)
     require_rows(array, name, count)
     matrix = array.reshape(len(array), -1)
     require_finite(matrix, name, dtype)
     return matrix, array.shape[1:]
+
+
+def _packed(
+    given: Mapping[Any, Any], name: str, dtype: np.dtype, count: int | None
+) -> tuple[Array, Shape]:
+    """A copy of a dict's arrays, side by side."""
+    arrays = {}
+    for key in sorted(given, key=str):
+        matrix, shape = _matrix(given[key], label := f"{name}[{key!r}]", dtype, count)
+        if matrix.dtype.kind in "iu":
+            most = 2 << np.finfo(dtype).nmant
+            demand = f"{label} must be within ±{most:,}, as far as {dtype} counts exactly"
+            require_between(matrix, -most, most, demand)
+        count, arrays[key] = len(matrix), to_host(matrix).reshape(len(matrix), *shape)
+    if count is None:
+        raise ValueError(f"{name} is an empty dict")
+    packed = shape_of(arrays)
+    matrix = np.zeros((count, *packed), dtype)
+    for view, array in zip(packed.views(matrix), arrays.values(), strict=True):
+        view[...] = array
+    return matrix, packed
 
 
 def _compressed_rows(x: Any, dtype: np.dtype) -> Any:
@@ -136,4 +162,5 @@ def checked_samples(x: Any, y: Any, sample_weight: Any, dtype: np.dtype) -> Samp
     )
     y, y_shape = (None, ()) if y is None else _matrix(y, "y", dtype, x.shape[0])
     weights = None if sample_weight is None else checked_weights(sample_weight, x.shape[0])
-    return Samples(x, x_shape, y, y_shape, weights)
+    y_kind = "f" if y is None else y.dtype.kind.replace("u", "i")
+    return Samples(x, x_shape, y, y_shape, weights, y_kind=y_kind)

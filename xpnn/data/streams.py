@@ -31,6 +31,8 @@ def is_list_of_batches(value: Any) -> bool:
     first = value[0] if isinstance(value, list | tuple) and value else None
     if not isinstance(first, list | tuple) or len(first) != 2:
         return False
+    if isinstance(first[0], Mapping) or isinstance(first[1], Mapping):
+        return True
     shape = getattr(first[0], "shape", ())
     return len(shape) > 1 and np.shape(first[1])[:1] == shape[:1]
 

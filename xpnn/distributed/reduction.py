@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ from xpnn.distributed.job import job
 from xpnn.parameter import Parameter
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import Call, Memory, aligned_zeros
-from xpnn_kernels.formulas import Formula, arithmetic
-from xpnn_kernels.formulas.dropout import dropout
+from xpnn_kernels.formulas import arithmetic
 
 _ALIGNMENT = 64  # elements: whole cache lines, and what cuBLAS wants
 
@@ -74,19 +73,11 @@ class RankRecorder(Recorder):
         self._portion = portion
         self._fraction = self.scalar(portion.size / portion.total)
 
-    def map(
-        self,
-        formula: Formula,
-        *inputs: Value,
-        per_row: Sequence[Value] = (),
-        out: Sequence[Value | None] = (),
-    ) -> Any:
-        """Dropout numbers its rows as in the whole batch, and so draws one process's masks."""
-        if formula is dropout and self._portion.size:
-            rows = per_row[0].shape[0]
-            numbers = np.arange(rows)[:, None] + self._portion.first * (rows // self._portion.size)
-            per_row = [self.constant(numbers, np.uint32), *per_row[1:]]
-        return super().map(formula, *inputs, per_row=per_row, out=out)
+    def row_numbers(self, count: int) -> Value:
+        """As in the whole batch, so that the ranks draw one process's masks and noise."""
+        first, size, _ = self._portion
+        start = first * (count // size) if size and count % size == 0 else 0
+        return self.constant(start + np.arange(count)[:, None], np.uint32)
 
     def weighted(self, value: Value) -> Value:
         """From a mean over this rank's rows to its part of the mean over the batch."""

@@ -11,7 +11,6 @@ import numpy as np
 from xpnn.checks import named
 from xpnn.io.container import DTYPES, MOST_LAYERS, TOO_MANY_LAYERS, Entry
 from xpnn.io.vocabulary import BIT_GENERATORS, LAYERS, PURE_FUNCTIONS, SETTINGS, Missing
-from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import BaseLayer
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
@@ -180,13 +179,9 @@ class Decoder:
             raise ValueError(f"{disagreement} {found} for {kind.__name__} with {arguments}")
         if self.missing:  # so the file is refused, once all that is missing is known
             return self._keep(node, BaseLayer())
-        if kind is ActivationLayer and arguments.get("activation_deriv", "") is None:
-            layer = ActivationLayer("relu")  # a function that was set with no derivative yet
-            layer.activation = arguments["activation"]
-        else:
-            layer = kind(**arguments)
-        if "trainable" in node:
-            layer.trainable = node["trainable"]
+        layer = kind(**arguments)
+        for name in node.keys() & {"trainable", "lr_scale"}:
+            setattr(layer, name, node[name])
         needed = {name: parameter.shape for name, parameter in layer._parameters.items()}
         if found != needed:
             raise ValueError(f"{disagreement} {found}, where {layer!r} needs {needed}")

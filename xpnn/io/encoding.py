@@ -25,7 +25,7 @@ from xpnn.io.vocabulary import (
 )
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import BaseLayer, argument_names
-from xpnn.parameter import Parameter
+from xpnn.parameter import Parameter, lender_of
 from xpnn.training.state import USERS_SCHEDULE, is_users_schedule
 
 _FUNCTION_NAMES = {id(function): name for name, function in PURE_FUNCTIONS.items()}
@@ -91,6 +91,8 @@ class Encoder:
             return {"method": value.__name__, "of": self.value(value.__self__, f"{place}.self")}
         if _is_code(value):
             return self.code(value, place)
+        if kind is np.ndarray:
+            value = lender_of(value)
         describe = self._describer(value, place)
         return self._once(value, place + _PARAMETER if kind is Parameter else place, describe)
 
@@ -197,6 +199,8 @@ class Encoder:
         node["parameters"] = self._named(layer._parameters, place)
         if not layer.trainable:
             node["trainable"] = False
+        if layer.lr_scale != 1:
+            node["lr_scale"] = float(layer.lr_scale)
         if "_random" in vars(layer):  # of a layer that a user's layer calls
             node["stream"] = self.value(vars(layer)["_random"], f"{place}.stream")
         return node

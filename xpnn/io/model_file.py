@@ -18,7 +18,7 @@ from xpnn.io.pickling import PickleDecoder, PickleEncoder
 from xpnn.io.vocabulary import Missing, require_few_layers
 from xpnn.layers.base import BaseLayer
 from xpnn.layers.tree import parameters_of
-from xpnn.losses import LOSSES, CustomLoss, Loss, resolve_loss
+from xpnn.losses import LOSSES, CustomLoss, Loss, TracedLoss, resolve_loss
 from xpnn.optimizers import Optimizer, Rule
 from xpnn.parameter import DTYPES, Parameter
 from xpnn.training.state import Clock, Run, TrainingState
@@ -57,13 +57,11 @@ def _describe_loss(encoder: Encoder, loss: Loss | None) -> Any:
         return loss and loss.name
     if type(loss) is CustomLoss:
         return [encoder.code(loss.formula, "loss"), encoder.code(loss.derivative, "loss_deriv")]
-    return encoder.code(loss, "loss")
+    return encoder.code(loss.formula if type(loss) is TracedLoss else loss, "loss")
 
 
 def _loss(decoder: Decoder, node: Any) -> Loss | None:
     loss = decoder.value(node)
-    if isinstance(loss, Missing):
-        loss = [loss, loss]
     return resolve_loss(*loss) if type(loss) is list else loss and resolve_loss(loss)
 
 

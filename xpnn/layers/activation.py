@@ -24,7 +24,10 @@ def _own_derivative(function: Any) -> ArrayFunction | None:
 
 
 class ActivationLayer(FusedLayer):
-    """y = activation(x). Give a name, one of xpnn's functions, or your own with its derivative."""
+    """y = activation(x). Give a name, one of xpnn's functions, or your own.
+
+    Yours is traced, unless you also give its derivative; then both run in Python.
+    """
 
     activation: Any
     activation_deriv: Any = None
@@ -37,14 +40,6 @@ class ActivationLayer(FusedLayer):
         if activation_deriv is not None:
             self.activation_deriv = activation_deriv
         self._has_new_derivative = False
-        self.require_derivative(TypeError)
-
-    def require_derivative(self, error: type[Exception] = ValueError) -> None:
-        if not callable(self.activation_deriv):
-            raise error(
-                f"the activation {_label(self.activation)} needs its derivative: pass "
-                "ActivationLayer(function, derivative), or set activation_deriv beside activation"
-            )
 
     def _checked_setting(self, name: str, value: Any) -> Any:
         """A new function never goes on with the old one's derivative. Either may be set first."""
@@ -71,8 +66,17 @@ class ActivationLayer(FusedLayer):
         return (self.name or _label(self.activation),)
 
     @property
+    def is_traced(self) -> bool:
+        return super().is_traced or (self.activation_deriv is None and not self.has_own_backward)
+
+    @property
     def runs_in_python(self) -> bool:
-        return self.name is None or self.keeps_batch
+        return self.has_own_backward or (self.name is None and self.activation_deriv is not None)
+
+    def trace(self, x: Value) -> Value:
+        if self.name is None and self.activation_deriv is not None:
+            return super().trace(x)
+        return self.activation(x.astype(float))
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         self._has_new_derivative = False
@@ -88,7 +92,8 @@ class ActivationLayer(FusedLayer):
             return shaped(self.activation(batch), x.shape, _label(self.activation))
 
         def backward(error: Array, batch: Array) -> Array:
-            self.require_derivative()
+            if self.activation_deriv is None:
+                raise ValueError(f"{self!r} has no derivative to call outside traced code")
             self._has_new_derivative = False
             slope = self.activation_deriv(batch)
             if not isinstance(slope, int | float):  # a line's slope is one number

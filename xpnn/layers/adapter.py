@@ -95,6 +95,7 @@ class Adapter:
         """Add the layer to a step, as calls to `forward` and `backward`."""
         shape, origin = self._output_shape(ops, x.shape), f"{type(self.layer).__name__}.forward"
         self._sort_parameters()
+        scale = ops.rate_scales.get(id(self.layer), 1)
 
         def forward(batch: Array) -> Array:
             self._unanswered.clear()
@@ -102,7 +103,7 @@ class Adapter:
                 return shaped(self.layer.forward(batch), shape, origin)
 
         def backward(error: Array, rate: Array) -> tuple[Array, ...]:
-            input_error, found = self._backward(error, rate.item(), x.shape)
+            input_error, found = self._backward(error, scale * rate.item(), x.shape)
             gradients = (found.get(parameter, 0) for parameter in self._trained)
             return input_error, *gradients, *(int(p in found) for p in self._optional)
 
@@ -141,7 +142,7 @@ class Adapter:
         # A held layer may be left out of a step, as an expert or a teacher is.
         self._optional = [p for p in self._trained if p not in self.layer._parameters.values()]
         self._needs_rate = any(
-            member.keeps_batch and not member.named_parameters() and id(member) not in self.frozen
+            member.is_users and not member.named_parameters() and id(member) not in self.frozen
             for member in family
         )
 
@@ -154,8 +155,8 @@ class Adapter:
         for member, name, _ in self._places:
             member.gradients.pop(name, None)
         # The rate is meant for layers that declare nothing. Any other's own step is undone.
-        declared = [p for member, _, p in self._places if member.keeps_batch] if rate else []
-        still = [member for member in self._still if member.keeps_batch]
+        declared = [p for member, _, p in self._places if member.is_users] if rate else []
+        still = [member for member in self._still if member.is_users]
         declared += (parameter for member in still for parameter in member._parameters.values())
         before = {parameter: parameter.value.copy() for parameter in declared}
         undeclared = [(member, copy.deepcopy(own_values(member))) for member in still]

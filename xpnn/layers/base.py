@@ -26,18 +26,28 @@ from xpnn.checks import between, is_built_in, not_negative, require_setting, swi
 from xpnn.layers.adapter import Adapter, running
 from xpnn.layers.tree import Node, frozen_in, parameters_of, reachable, walk
 from xpnn.parameter import Parameter
+from xpnn.tracing.tape import active, refusal
 
 Backward: TypeAlias = Callable[[Value], Value]
 """From the gradient of a layer's output to that of its input."""
 
 
 class BaseLayer(Node):
-    """Subclass this, and write `forward` and `backward` in plain array code.
+    """Subclass this, and write `forward` in plain NumPy. It is traced, differentiated and compiled.
 
-    Declare what should be trained with `add_parameter`, and have `backward` put its gradient in
-    `self.gradients`: then any optimizer trains it, and a network passes an `lr` of 0. A layer that
-    declares nothing is passed the current learning rate, to take its own step with. Built-in layers
-    that it holds are trained by the optimizer.
+    Declare arrays to train with `add_parameter`. Layers that it holds are trained too:
+
+        class Gated(BaseLayer):
+            def __init__(self, size):
+                self.value, self.gate = FCLayer(size, size), FCLayer(size, size)
+                self.add_parameter("gain", np.ones(size))
+
+            def forward(self, x):
+                return self.gain * self.value(x) * xpnn.sigmoid(self.gate(x))
+
+    A layer that also writes `backward` runs in Python instead. That method puts each declared
+    parameter's gradient in `self.gradients`, and is passed an `lr` of 0; a layer that declares
+    nothing is passed the current learning rate, to take its own step with.
     """
 
     training = True
@@ -61,6 +71,10 @@ class BaseLayer(Node):
         """The output for a batch, whose first axis is its samples."""
         raise NotImplementedError(f"{type(self).__name__} does not define forward(x)")
 
+    def __call__(self, *inputs: Any, **named_inputs: Any) -> Any:
+        """The same as `forward`."""
+        return self.forward(*inputs, **named_inputs)
+
     def backward(self, output_error: Array, lr: float | None = None) -> Array:
         """The gradient of the last `forward`'s input, given that of its output."""
         raise NotImplementedError(f"{type(self).__name__} does not define backward(error, lr)")
@@ -83,14 +97,19 @@ class BaseLayer(Node):
 
     def __getattr__(self, name: str) -> Any:
         if name in self.__dict__.get("_parameters", ()):
-            return self._parameters[name].value
+            return self._parameters[name].lend()
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._parameters:
             self._parameters[name].assign(value, f"{type(self).__name__}.{name}")
-        else:
-            super().__setattr__(name, value)
+            return
+        if hasattr(type(value), "activated"):
+            raise refusal(
+                f"a traced array has no values to keep in self.{name}",
+                "use a local variable, return it as a further output, or write a backward",
+            )
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         """With NumPy arrays only, so that it loads where there is no GPU."""
@@ -110,9 +129,22 @@ class BaseLayer(Node):
         return f"{type(self).__name__}()"
 
     @property
+    def has_own_backward(self) -> bool:
+        return type(self).backward not in (BaseLayer.backward, FusedLayer.backward)
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether it has code of the user's, from which its gradient has to be worked out."""
+        return self.is_users and not self.has_own_backward
+
+    @property
     def runs_in_python(self) -> bool:
         """Whether a step has to leave compiled code for this layer."""
-        return True
+        return self.has_own_backward
+
+    def watched(self) -> list[str]:
+        """The attributes that a trace of it depends on, whether or not its code names them."""
+        return ["_parameters", "trainable", "lr_scale", "gives_probabilities", "training"]
 
     def fixed_settings(self) -> tuple[object, ...]:
         """What a recorded step takes as fixed. When it changes, the step is recorded again."""
@@ -124,11 +156,11 @@ class BaseLayer(Node):
 
 
 def record_chain(
-    ops: Ops, layers: Iterable[BaseLayer], x: Value
+    ops: Ops, layers: Iterable[BaseLayer], x: Value, first: int = 0
 ) -> tuple[list[Value], list[Backward]]:
     """Apply layers in order. Returns the input and each output, and each layer's way back."""
     values, backwards = [x], []
-    for index, layer in enumerate(layers):
+    for index, layer in enumerate(layers, first):
         try:
             output, backward = layer.record_into(ops, values[-1])
         except ValueError as error:
@@ -146,6 +178,7 @@ def batch_shape(sample: Sequence[object]) -> str:
     return f"({', '.join(map(str, ('n', *sample)))})"
 
 
+_MARKS = {"trainable": switch, "lr_scale": not_negative, "training": switch}
 _signature: Callable[[type], inspect.Signature] = cache(inspect.signature)
 
 
@@ -195,6 +228,10 @@ class FusedLayer(BaseLayer):
         return adapter if adapter is not None and adapter.holds(self) else None
 
     def forward(self, x: Array) -> Array:
+        if active.get() is not None:
+            from xpnn.tracing.array import lift
+
+            return self.trace(lift(x))
         x, holder = as_float_array(x, "x").copy(), self._holder()
         ops = Immediate(get_array_module(x), x.dtype, self.training, lambda: self._random)
         ops.frozen = frozen_in([self]) if holder is None else holder.frozen
@@ -244,17 +281,26 @@ class FusedLayer(BaseLayer):
             parameter.value[...] -= beside(rate * gradients[parameter], parameter.value)
 
     @property
-    def keeps_batch(self) -> bool:
+    def is_users(self) -> bool:
         """True of a subclass that overrides `forward` or `backward`."""
         kind = type(self)
         return kind.forward is not FusedLayer.forward or kind.backward is not FusedLayer.backward
 
-    @property
-    def runs_in_python(self) -> bool:
-        return self.keeps_batch
+    def watched(self) -> list[str]:
+        settings = argument_names(self._built_in_class())
+        return [*super().watched(), *settings]
+
+    def _built_in_class(self) -> type:
+        return next(kind for kind in type(self).__mro__ if kind.__module__.startswith("xpnn."))
+
+    def trace(self, x: Array) -> Array:
+        """`forward` in traced code. A layer that gives it in array code has every derivative."""
+        from xpnn.layers.tracing import as_block
+
+        return as_block(self, x)
 
     def record_into(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
-        return super().record_into(ops, x) if self.keeps_batch else self.apply(ops, x)
+        return super().record_into(ops, x) if self.is_users else self.apply(ops, x)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_") or name in self._parameters:
@@ -269,9 +315,9 @@ class FusedLayer(BaseLayer):
             return value
         kind = type(self)
         arguments = argument_names(kind)
-        require_setting(self, name, [*self._parameters, *arguments, "trainable", "training"])
+        require_setting(self, name, [*self._parameters, *arguments, *_MARKS])
         if name not in arguments:
-            return switch(name, value)
+            return _MARKS[name](name, value)
         if name not in vars(self):  # the constructor is setting it
             return value
         twin = kind(**dict(zip(arguments, self.fixed_settings(), strict=True)) | {name: value})

@@ -26,8 +26,11 @@ class FCLayer(FusedLayer):
     def fixed_settings(self) -> tuple[object, ...]:
         return self.in_size, self.out_size
 
+    def trace(self, x: Value) -> Value:
+        return x @ self.weights + self.bias
+
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
-        if x.shape[-1] != (expected := self.weights.shape[0]):
+        if x.shape[-1] != (expected := self._parameters["weights"].shape[0]):
             hint = "; put Flatten() before it" if x.ndim == 4 else ""
             raise ValueError(f"expected {expected} inputs a sample, but got {x.shape[-1]}{hint}")
         return affine(ops, x, self._parameters["weights"], self._parameters["bias"])

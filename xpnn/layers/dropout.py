@@ -6,6 +6,7 @@ from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value, memory_order, undo_transpose
 from xpnn.checks import fraction
 from xpnn.layers.base import Backward, FusedLayer
+from xpnn.tracing.tape import current
 from xpnn_kernels.formulas.dropout import dropout
 
 
@@ -18,6 +19,11 @@ class Dropout(FusedLayer):
     def fixed_settings(self) -> tuple[object, ...]:
         return (self.rate,)
 
+    def trace(self, x: Value) -> Value:
+        if not self.training or self.rate == 0:
+            return x.copy()
+        return x * super().trace(np.ones_like(x)) if current().is_in_grad else super().trace(x)
+
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         rate = fraction("the dropout rate", self.rate)
         if not ops.training or rate == 0:
@@ -27,7 +33,7 @@ class Dropout(FusedLayer):
         rows = x.size // cols
         column = ops.constant(np.arange(cols), np.uint32)
         per_row = (
-            ops.constant(np.arange(rows)[:, None], np.uint32),
+            ops.row_numbers(rows),
             ops.random_key(),
             ops.scalar(int(rate * 2**32), np.uint32),
             ops.scalar(1 / (1 - rate)),

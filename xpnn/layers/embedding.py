@@ -41,6 +41,12 @@ class Embedding(FusedLayer):
         self.check_input(tokens.reshape(len(tokens), -1))
         return tokens
 
+    def trace(self, x: Value) -> Value:
+        from xpnn.tracing.indexing import checked, take_rows
+
+        message = f"the tokens of {self!r} must be whole numbers from 0 to {self.count - 1}"
+        return take_rows(self.weights, checked(x, 0, self.count, ValueError, message))
+
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         weights = self._parameters["weights"]
         if x is not ops.checked_input:

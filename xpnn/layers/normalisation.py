@@ -7,6 +7,7 @@ from xpnn.backend.views import Value, as_matrix, undo_transpose
 from xpnn.checks import fraction, positive, whole_number
 from xpnn.layers.base import Backward, FusedLayer
 from xpnn.layers.images import require_images
+from xpnn.tracing.tape import current
 from xpnn_kernels.formulas import arithmetic
 from xpnn_kernels.formulas import normalisation as formulas
 
@@ -29,6 +30,14 @@ class LayerNorm(_Normalisation):
 
     def fixed_settings(self) -> tuple[object, ...]:
         return self.size, self.eps
+
+    def trace(self, x: Value) -> Value:
+        if not current().is_in_grad:  # its own way back is faster, but has no derivative
+            return super().trace(x)
+        self._require_width(x)
+        centred = x - x.mean(axis=-1, keepdims=True)
+        spread = np.sqrt((centred * centred).mean(axis=-1, keepdims=True) + self.eps)
+        return centred / spread * self.weights + self.bias
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         self._require_width(x)

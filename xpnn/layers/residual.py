@@ -18,6 +18,14 @@ def _listed(name: str, layers: BaseLayer | Iterable[BaseLayer]) -> list[BaseLaye
     return listed
 
 
+def _require_alike(main: Value, skipped: Value) -> None:
+    if main.shape != skipped.shape:
+        raise ValueError(
+            f"its layers give {batch_shape(main.shape[1:])}, but its skip gives "
+            f"{batch_shape(skipped.shape[1:])}; pass a shortcut that makes them match"
+        )
+
+
 class Residual(FusedLayer):
     """y = layers(x) + x, or layers(x) + shortcut(x). Each is a layer or a list of them."""
 
@@ -53,14 +61,19 @@ class Residual(FusedLayer):
             for name, parameter in layer.named_parameters().items()
         }
 
+    def trace(self, x: Value) -> Value:
+        main, skipped = x.copy(), x.copy()
+        for layer in self.shortcut:
+            skipped = layer(skipped)
+        for layer in self.layers:
+            main = layer(main)
+        _require_alike(main, skipped)
+        return skipped + main
+
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         (*_, skipped), skip_back = record_chain(ops, self.shortcut, x)
         (*_, main), main_back = record_chain(ops, self.layers, x)
-        if main.shape != skipped.shape:
-            raise ValueError(
-                f"its layers give {batch_shape(main.shape[1:])}, but its skip gives "
-                f"{batch_shape(skipped.shape[1:])}; pass a shortcut that makes them match"
-            )
+        _require_alike(main, skipped)
 
         def backward(error: Value) -> Value:
             main_error = skip_error = error

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpnn.backend.arrays import Array, get_array_module
+from xpnn.checks import not_negative
 from xpnn.parameter import Parameter
 
 
@@ -19,6 +20,9 @@ class Node:
 
     trainable = True
     """Set it to False to freeze this layer and all that it holds."""
+
+    lr_scale = 1.0
+    """Multiplies the learning rate of this layer and all that it holds."""
 
     _parameters: dict[str, Parameter]
 
@@ -31,8 +35,8 @@ class Node:
         return ()
 
     @property
-    def keeps_batch(self) -> bool:
-        """Whether it holds a batch on itself between `forward` and `backward`."""
+    def is_users(self) -> bool:
+        """Whether a user wrote its `forward` or `backward`, which may read any attribute."""
         return True
 
 
@@ -48,7 +52,7 @@ def reachable(layers: Iterable[Any]) -> list[Any]:
     found = list({id(layer): layer for layer in walk(layers)}.values())
     seen = set(map(id, found))
     for layer in found:  # which grows
-        for inner in walk(_held_in(vars(layer).values(), set())) if layer.keeps_batch else ():
+        for inner in walk(_held_in(vars(layer).values(), set())) if layer.is_users else ():
             if id(inner) not in seen:
                 seen.add(id(inner))
                 found.append(inner)
@@ -82,6 +86,17 @@ def is_frozen(layer: Any) -> bool:
 def frozen_in(layers: Iterable[Any]) -> dict[int, Any]:
     """With all that they hold. By `id`, since a user's layer need not be hashable."""
     return {id(layer): layer for layer in reachable(filter(is_frozen, reachable(layers)))}
+
+
+def rate_scales(layers: Iterable[Any]) -> dict[int, float]:
+    """For each layer, by `id`, whose rate is not the optimizer's own."""
+    scales: dict[int, float] = {}
+    for layer in reachable(layers):
+        if layer.lr_scale != 1:
+            scale = not_negative(f"the lr_scale of {layer!r}", layer.lr_scale)
+            for member in reachable([layer]):
+                scales[id(member)] = scales.get(id(member), 1) * scale
+    return scales
 
 
 def members(value: Any) -> Iterable[Any]:

@@ -32,11 +32,12 @@ class _Output(Enum):
 
 def _activation(layer: BaseLayer) -> str | None:
     """Its name, if the layer is a built-in one."""
-    return layer.name if isinstance(layer, ActivationLayer) and not layer.keeps_batch else None
+    return layer.name if isinstance(layer, ActivationLayer) and not layer.is_users else None
 
 
 class Ending:
-    def __init__(self, layers: Sequence[BaseLayer], loss: Loss | None) -> None:
+    def __init__(self, layers: Sequence[BaseLayer], loss: Loss | None, traced: int) -> None:
+        """The first `traced` layers are in a trace, which finds its own logits."""
         self._layers, self._loss = layers, loss
         self._name = (loss and loss.absorbs) or ""
         self.absorbed = 0
@@ -45,7 +46,7 @@ class Ending:
         """How far from the end the user's last layer is, if only plain steps follow it."""
         self._misplaced: BaseLayer | None = None
         self._known: dict[tuple[bool, Shape], _Output] = {}
-        for count, layer in enumerate(reversed(layers) if self._name else (), 1):
+        for count, layer in enumerate(reversed(layers[traced:]) if self._name else (), 1):
             if layer.runs_in_python:
                 self._depth = count
             elif _activation(layer) == self._name:
@@ -106,13 +107,13 @@ class Ending:
         return self._known[key]
 
     def record(
-        self, ops: Ops, values: list[Value], backwards: list[Backward]
+        self, ops: Ops, values: list[Value], backwards: list[Backward], shapes: list[Shape]
     ) -> tuple[Value, list[Backward]]:
         """What the loss takes, and the way back from it, given each layer's."""
         if not self._depth:
             return values[-1 - self.absorbed], backwards[: len(backwards) - self.absorbed]
         output, source = values[-1], values[-1 - self._depth]
-        shapes, training = [value.shape[1:] for value in values], ops.training
+        training = ops.training
         is_alike = source.size == output.size
         logarithm = _Logarithm(self._name)
 

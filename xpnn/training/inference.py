@@ -9,6 +9,7 @@ import numpy as np
 from xpnn.backend.arrays import Array, Shape, get_array_module, to_device, to_host
 from xpnn.backend.devices import array_module
 from xpnn.data.feeds import ArrayFeed, Feed, Piece
+from xpnn.data.fields import Packed, unpacked
 from xpnn.data.samples import Samples
 from xpnn.losses import LOSSES
 from xpnn.metrics import METRICS, MetricFunction, accuracy, label_accuracy
@@ -42,20 +43,26 @@ def unchecked_feed(runner: Runner, x: Any) -> Feed | None:
     return ArrayFeed(samples)
 
 
-def predict(runner: Runner, feed: Feed, destination: str = "cpu") -> Array:
+def predict(runner: Runner, feed: Feed, destination: str = "cpu", is_noisy: bool = False) -> Any:
     outputs = []
     for piece in feed.pieces(1, None):
         output = _empty_outputs(runner.model, piece)
-        runner.infer(piece.samples, piece.order, output)
+        runner.infer(piece.samples, piece.order, output, is_noisy)
         outputs.append(to_device(output, destination))
-    return _joined(outputs)
+    whole = _joined(outputs)
+    shape = runner.model.shapes(piece.samples.x_shape)[-1] if runner.model.traced else ()
+    return unpacked(whole, shape) if isinstance(shape, Packed) else whole
 
 
 def _measure(
-    model: Model, metric: MetricFunction, y: Array, outputs: Array, x_shape: Shape
+    model: Model, metric: MetricFunction, y: Array, outputs: Array, x_shape: Shape, y_shape: Shape
 ) -> float:
     """The built-in metrics see logits as probabilities, and log-rates as rates."""
-    loss = model.loss
+    loss, output_shape = model.loss, model.shapes(x_shape)[-1]
+    if isinstance(output_shape, Packed) or isinstance(y_shape, Packed):
+        if metric in METRICS.values():
+            raise ValueError("with several outputs or targets, write your own metric(y, outputs)")
+        return float(metric(unpacked(y, y_shape), unpacked(outputs, output_shape)))
     if metric in METRICS.values() and loss is not None:
         if loss.link is not None and not model.gives_probabilities(outputs, x_shape):
             outputs = loss.link(outputs)
@@ -71,7 +78,7 @@ def score(
 ) -> dict[str, float]:
     """Each metric, and "loss" if it is asked for. Only the loss takes sample weights."""
     total, rows = 0.0, 0
-    x_shape: Shape = ()  # a rank may have no rows
+    shapes = []  # a rank may have no rows
     targets, outputs = [], []
     for piece in feed.own_pieces():
         samples, order, _ = piece
@@ -84,12 +91,14 @@ def score(
             targets.append(y.reshape(len(y), *samples.y_shape))
             outputs.append(to_host(output))
         rows += len(order)
-        x_shape = samples.x_shape
-    own = total, rows, x_shape, targets, outputs
-    totals, counts, shapes, *lists = zip(*feed.gathered(own), strict=True)
+        shapes = [(samples.x_shape, samples.y_shape)]
+    own = total, rows, shapes, targets, outputs
+    totals, counts, seen, *lists = zip(*feed.gathered(own), strict=True)
     scores = {"loss": sum(totals) / sum(counts)} if with_loss else {}
     if metrics:
         y, predictions = (_joined(list(chain.from_iterable(parts))) for parts in lists)
         for name, metric in metrics.items():
-            scores[name] = _measure(runner.model, metric, y, predictions, max(shapes))
+            scores[name] = _measure(
+                runner.model, metric, y, predictions, *next(chain.from_iterable(seen))
+            )
     return scores

@@ -12,7 +12,6 @@ import numpy as np
 from xpnn.layers.base import BaseLayer, FusedLayer
 from xpnn.layers.tree import parameters_of, reachable, walk
 from xpnn.parameter import Parameter
-from xpnn.training.model import calls_python
 from xpnn.training.state import Stream, TrainingState
 
 
@@ -31,7 +30,7 @@ def check(net: Owner, layers: Sequence[BaseLayer]) -> None:
             raise TypeError(f"layer {index} must be an instance of xpnn.BaseLayer, not {layer!r}")
     places: dict[int, int] = {}
     for index, layer in enumerate(walk(layers)):
-        if layer.keeps_batch and places.setdefault(id(layer), index) != index:
+        if layer.has_own_backward and places.setdefault(id(layer), index) != index:
             raise ValueError(
                 f"layers {places[id(layer)]} and {index} are the same {layer!r}, which can "
                 "remember only one input; make one for each place"
@@ -81,7 +80,7 @@ def join(net: Owner, state: TrainingState, is_seeded: bool) -> None:
         parameter.join(net.dtype, partial(state.random, Stream.WEIGHTS, number))
     claim(net, parameters)
     set_to_predict(net.layers)
-    if calls_python(net.layers, None):
+    if any(layer.is_users or layer.runs_in_python for layer in walk(net.layers)):
         for number, layer in enumerate(reachable(net.layers)):
             if isinstance(layer, FusedLayer):
                 layer.seed_alone(partial(state.random, Stream.HELD_LAYERS, number))

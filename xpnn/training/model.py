@@ -1,8 +1,7 @@
 """A network's layers and loss, as they stood when its steps were recorded."""
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,28 +10,45 @@ from xpnn.backend.arrays import Array, Shape, to_device
 from xpnn.backend.devices import array_module, cpu_rounds
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.views import Value, as_matrix
+from xpnn.data.fields import Packed
 from xpnn.data.samples import Samples
-from xpnn.layers.activation import ActivationLayer
+from xpnn.errors import TracingError
 from xpnn.layers.base import Backward, BaseLayer, FusedLayer, record_chain
 from xpnn.layers.dense import FCLayer
-from xpnn.layers.dropout import Dropout
+from xpnn.layers.input import first_dense, input_shape
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
-from xpnn.layers.tree import frozen_in, is_frozen, parameters_of, reachable, walk
-from xpnn.losses import CustomLoss, Loss
+from xpnn.layers.tree import frozen_in, is_frozen, parameters_of, rate_scales, reachable, walk
+from xpnn.losses import CustomLoss, Loss, TracedLoss
 from xpnn.training.ending import Ending
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.formulas import arithmetic
 
+if TYPE_CHECKING:
+    from xpnn.training.trace import Trace
+
 
 def calls_python(layers: Sequence[BaseLayer], loss: object) -> bool:
-    return isinstance(loss, CustomLoss) or any(layer.runs_in_python for layer in walk(layers))
+    """A layer that a traced one holds counts, but one in a `backward`'s hands adds nothing."""
+    return isinstance(loss, CustomLoss) or any(layer.runs_in_python for layer in reachable(layers))
+
+
+def _count_traced(layers: Sequence[BaseLayer], loss: Loss | None) -> int:
+    """How many layers, from the first, go into the trace. The rest record themselves."""
+    if isinstance(loss, TracedLoss):
+        return len(layers)
+    traced = (i for i, layer in enumerate(layers) if any(la.is_traced for la in walk([layer])))
+    count = max(traced, default=-1) + 1
+    # Such layers may be a softmax, or follow one, and the loss must know.
+    is_plain = not any(layer.runs_in_python or layer.named_parameters() for layer in layers[count:])
+    return len(layers) if count and is_plain else count
 
 
 class _Survey(NamedTuple):
     shapes: list[Shape]
     work: int
     operations: int
+    trace: "Trace | None"
 
 
 class Model:
@@ -48,11 +64,15 @@ class Model:
         self.layers, self.loss, self.dtype = list(layers), loss, dtype
         self.parameters = parameters_of(layers)
         self.calls_python = calls_python(layers, loss)
+        self.traced = _count_traced(layers, loss)
+        """How many of the first layers are traced."""
+        self.runs_users_code = self.calls_python or self.traced > 0
+        self.rate_scales = rate_scales(layers)
         self.frozen = frozen_in(layers)
         still = set(parameters_of(self.frozen.values()))
         self.changing = [parameter for parameter in self.parameters if parameter not in still]
         """The parameters that are not frozen, statistics among them."""
-        self.ending = Ending(self.layers, loss)
+        self.ending = Ending(self.layers, loss, self.traced)
         first = self.layers[0]
         self.restricts_input = first.takes_tokens
         self.checks_input = first.takes_tokens or (
@@ -71,7 +91,8 @@ class Model:
     def _snapshot(layers: Sequence[BaseLayer]) -> list[object]:
         return [
             (
-                (id(layer), layer.runs_in_python, is_frozen(layer), layer.fixed_settings()),
+                (id(layer), layer.runs_in_python, layer.is_traced, layer.fixed_settings()),
+                (is_frozen(layer), layer.lr_scale),
                 [(id(p.value), p.trainable) for p in layer._parameters.values()],
             )
             for layer in reachable(layers)
@@ -88,72 +109,115 @@ class Model:
     def describes(self, layers: Sequence[BaseLayer], loss: Loss | None) -> bool:
         if loss is not self.loss:
             return False
-        if not self.calls_python and self.is_untouched(layers):
+        if not self.runs_users_code and self.is_untouched(layers):
             return True
         self.ending.reconsider()
         mark = revision.current
         if self._snapshot(layers) != self._recorded_from:
             return False
         self._revision = mark
+        for given, survey in list(self._surveys.items()):
+            if survey.trace is not None and not survey.trace.refresh():
+                self._surveys.pop(given, None)
         return True
 
     def gives_probabilities(self, outputs: Array, given: Shape) -> bool:
         """Whether these predictions, for samples of that shape, have had the loss's activation."""
+        if (trace := self._survey(given).trace) and trace.gives_probabilities:
+            return True
         return self.ending.gives_probabilities(to_device(outputs, self.device), self.shapes(given))
 
     @property
     def first_dense(self) -> FCLayer | None:
-        """The FCLayer that sets the input's width, if one does."""
-        shaping = (la for la in self.layers if not isinstance(la, Dropout | ActivationLayer))
-        first = next(shaping, None)
-        return first if isinstance(first, FCLayer) else None
+        return first_dense(self.layers)
 
     def input_shape(self, given: Shape) -> Shape:
         """The shape in which the first layer sees a sample."""
-        size, dense = math.prod(given), self.first_dense
-        if given[:-1] == (1,) and any(layer.takes_sequences for layer in walk(self.layers)):
+        if isinstance(given, Packed):
+            if not self.traced:
+                raise TypeError(
+                    f"x is a dict, but {self.layers[0]!r} takes one array; put first a layer of "
+                    f"your own with forward(self, {', '.join(str(f.name) for f in given.fields)})"
+                )
             return given
-        if given[:-1] in ((), (1,)) or (dense is not None and dense.in_size == size != given[-1]):
-            return (size,)  # a number, the textbook's (1, d), or an image for a dense layer
-        return given
+        return input_shape(self.layers, given)
 
     def output_shape(self, given: Shape) -> Shape:
         """Of one sample, as the user gets it: the textbook's (n, 1, d) gives (n, 1, k)."""
         first, *_, last = self.shapes(given)
+        if isinstance(last, Packed):
+            return last
         is_squeezed = given[:-1] == (1,) and len(first) == len(last) == 1
         flattens = any(isinstance(layer, Flatten) for layer in self.layers)
         return (1, *last) if is_squeezed and not flattens else last
 
-    def forward(
-        self, ops: Recorder, x: Value, compiled: bool = True
-    ) -> tuple[list[Value], list[Backward]]:
-        """The input and each layer's output, and each layer's way back."""
-        ops.checked_input, ops.frozen = x, self.frozen
+    def trace(self, rows: int, given: Shape, *call: Any) -> "Trace | None":
+        """Of the layers that need one. `call` is the rest of a `Call`."""
+        if not self.traced:
+            return None
+        from xpnn.training.trace import Call, Trace, Traceable
+
+        loss = self.loss if self.traced == len(self.layers) else None
+        source = Traceable(self.layers[: self.traced], loss, self.layers, self.dtype, self.device)
+        trace = Trace(source, Call(rows, self.input_shape(given), *call))
+        self.calls_python |= trace.calls_python
+        return trace
+
+    def prepare(self, ops: Recorder, compiled: bool = True) -> None:
+        ops.frozen, ops.rate_scales = self.frozen, self.rate_scales
         ops.may_round = self.device == "cpu" and cpu_rounds(self.precision, self.dtype)
         ops.lanes = host().lanes(self.dtype) if compiled and self.device == "cpu" else 0
-        return record_chain(ops, self.layers, x)
 
-    def record_faults(self, ops: Recorder, values: list[Value]) -> Array:
-        """A table that is all zeros if the input, the first of `forward`'s values, is finite.
+    def forward(
+        self, ops: Recorder, x: Value, trace: "Trace | None" = None
+    ) -> tuple[list[Value], list[Backward]]:
+        """The input and output of each layer that records itself, and each one's way back.
+
+        The trace has been lowered on x, and the first of them takes its output.
+        """
+        if trace is None:
+            ops.checked_input = x
+            return record_chain(ops, self.layers, x)
+        return record_chain(ops, self.layers[self.traced :], trace.output(), self.traced)
+
+    def record_faults(self, ops: Recorder, x: Value, values: list[Value]) -> Array:
+        """A table that is all zeros if x is finite. `values` are `forward`'s.
 
         NaN or infinity in a row spoils every output of a dense layer, so one of those can tell.
         """
-        is_dense = type(self.layers[0]) is FCLayer
-        witness = (
-            as_matrix(values[1])[:, :1] if is_dense else values[0].reshape(values[0].shape[0], -1)
-        )
+        is_dense = type(self.layers[0]) is FCLayer and not self.traced
+        witness = as_matrix(values[1])[:, :1] if is_dense else x.reshape(x.shape[0], -1)
         table, faults = ops.results((witness.shape[0], 1))
         ops.map(arithmetic.nan_unless_finite, witness, out=[faults])
         return table
 
-    def _survey(self, given: Shape) -> _Survey:
+    def _survey(self, given: Shape, all_rows: int = 0) -> _Survey:
         if (survey := self._surveys.get(given)) is None:
-            ops = Recorder(array_module(self.device), self.dtype, training=False)
-            values, _ = self.forward(ops, ops.empty((1, *self.input_shape(given))), compiled=False)
-            work = sum(operation.work for operation in ops.operations)
-            shapes = [value.shape[1:] for value in values]
-            survey = self._surveys[given] = _Survey(shapes, work, len(ops.operations))
+            try:
+                survey = self._surveyed(given, 2 if self.traced else 1)
+            except (ValueError, IndexError, TracingError):
+                if not (self.traced and all_rows):
+                    raise
+            # A graph's layers may work only on all of its nodes at once.
+            survey = self._surveys[given] = survey or self._surveyed(given, all_rows)
         return survey
+
+    def _surveyed(self, given: Shape, rows: int) -> _Survey:
+        ops = Recorder(array_module(self.device), self.dtype, training=False)
+        self.prepare(ops, compiled=False)
+        shapes, trace = [self.input_shape(given)], self.trace(rows, given)
+        x = ops.empty((rows, *shapes[0]))
+        if trace is not None:
+            shapes += trace.shapes
+            trace.lower(ops, [x], wants_output=trace.has_output)
+        if trace is None or trace.has_output:
+            shapes += (value.shape[1:] for value in self.forward(ops, x, trace)[0][1:])
+        work = sum(operation.work for operation in ops.operations) // rows
+        return _Survey(shapes, work, len(ops.operations), trace)
+
+    def needs_all_rows(self, given: Shape) -> bool:
+        trace = self._survey(given).trace
+        return trace is not None and trace.call.rows != 2
 
     def shapes(self, given: Shape) -> list[Shape]:
         """The shape of one sample of the input, and of each layer's output."""
@@ -175,7 +239,7 @@ class Model:
                 f"layer {self.layers.index(dense)}, {dense!r}, expected {dense.in_size} inputs a "
                 "sample; for one sample, pass x[None]"
             )
-        self.shapes(samples.x_shape)
+        self._survey(samples.x_shape, len(samples))
         if self.checks_input and isinstance(first := self.layers[0], FusedLayer):
             try:
                 first.check_input(samples.x)
@@ -186,7 +250,16 @@ class Model:
                 ) from None
 
     def check_inputs_and_targets(self, samples: Samples) -> None:
-        assert self.loss is not None
         self.check_inputs(samples)
         self.ending.check(self.shapes(samples.x_shape))
-        self.loss.check_targets(samples.y, samples.y_shape, self.shapes(samples.x_shape)[-1])
+        self.check_targets(samples)
+
+    def check_targets(self, samples: Samples) -> None:
+        assert self.loss is not None
+        output = self.shapes(samples.x_shape)[-1]
+        if Packed in (type(output), type(samples.y_shape)) and type(self.loss) is not TracedLoss:
+            raise ValueError(
+                f"{self.loss.name} takes one array of outputs and one of targets; for several, "
+                "write loss(y, outputs) in NumPy"
+            )
+        self.loss.check_targets(samples.y, samples.y_shape, output)

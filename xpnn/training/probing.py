@@ -110,7 +110,7 @@ class Probe:
         kind, twin = type(value), value
         if isinstance(value, BaseLayer):
             twin = made[id(value)] = copy.copy(value)
-            shakes_own = shakes and value.keeps_batch  # a built-in layer's numbers are settings
+            shakes_own = shakes and value.is_users  # a built-in layer's numbers are settings
             for name, item in vars(value).items():
                 is_shaken = shakes if name == "_parameters" or value.sublayers else shakes_own
                 vars(twin)[name] = self._copy(item, is_shaken, made)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -55,7 +56,7 @@ class Runner:
     def make_locks(self) -> None:
         self._lock = threading.Lock()
         # A user's layer keeps its batch on itself, so it can serve one thread at a time.
-        self._turn = threading.RLock() if self.model.calls_python else contextlib.nullcontext()
+        self._turn = threading.RLock() if self.model.runs_users_code else contextlib.nullcontext()
 
     @property
     def is_compiled(self) -> bool:
@@ -75,7 +76,8 @@ class Runner:
         with self._turn:
             with self._lock:
                 step = self._steps.pop(layout, None)
-            step = step or Step(self.model, layout, self._state.slots, self.is_compiled)
+            if step is None or (step.trace is not None and not step.trace.refresh()):
+                step = self.new_step(layout)
             try:
                 step.bind(samples)
                 yield step
@@ -86,6 +88,9 @@ class Runner:
                 if len(self._steps) > _KEPT_STEPS:
                     del self._steps[next(iter(self._steps))]
 
+    def new_step(self, layout: Layout) -> Step:
+        return Step(self.model, layout, self._state.slots, self.is_compiled)
+
     def follow_optimizer(self) -> None:
         self._state.follow_optimizer(self.model.changing)
         if self._slots is not self._state.slots:
@@ -94,7 +99,11 @@ class Runner:
                 self._steps = {key: step for key, step in self._steps.items() if key.update is None}
 
     def train(
-        self, piece: Piece, pause: Callable[[], int], on_steps: Callable[[int], None]
+        self,
+        piece: Piece,
+        pause: Callable[[], int],
+        on_steps: Callable[[int], None],
+        is_guarded: bool = False,
     ) -> None:
         """Advances the clock, and stops early once its loss is lost.
 
@@ -109,7 +118,7 @@ class Runner:
             if not batches.size:
                 continue
             rows, start = batches.shape[1], 0
-            with self._step(self._training_layout(samples, rows), samples) as step:
+            with self._step(self.training_layout(samples, rows, is_guarded), samples) as step:
                 while start < len(batches):
                     indices = batches[start : start + min(step.capacity, longest, pause())]
                     clock.loss = clock.loss + rows * self._take_steps(step, indices)
@@ -123,37 +132,47 @@ class Runner:
     ) -> list[float]:
         """As many epochs of equal batches as one run of steps holds. Returns the loss of each."""
         batches = len(samples) // batch_size
-        with self._step(self._training_layout(samples, batch_size), samples) as step:
+        with self._step(self.training_layout(samples, batch_size), samples) as step:
             if not (taken := list(islice(orders, step.capacity // batches))):
                 return []
             self._take_steps(step, np.concatenate(taken).reshape(-1, batch_size))
             losses = step.losses[: len(taken) * batches].reshape(len(taken), -1)
             return (batch_size * losses.sum(axis=1, dtype=np.float64) / len(samples)).tolist()
 
-    def _training_layout(self, samples: Samples, rows: int) -> Layout:
+    def training_layout(self, samples: Samples, rows: int, is_guarded: bool = False) -> Layout:
         optimizer = self._state.optimizer
-        update = Update(optimizer.rule, optimizer.clip_norm is not None, optimizer.l2 > 0)
+        clips, is_guarded = optimizer.clip_norm is not None, is_guarded and self.model.traced > 0
+        update = Update(optimizer.rule, clips, optimizer.l2 > 0, is_guarded)
         return Layout.of(samples, rows, update)
 
-    def _take_steps(self, step: Step, indices: np.ndarray) -> Array:
-        state, count = self._state, len(indices)
+    def fill_tables(self, step: Step, count: int) -> None:
+        """With the optimizer's coefficients and the keys of the next steps."""
+        state = self._state
         optimizer, clock = state.optimizer, state.clock
         rates = optimizer.rates(clock.steps - clock.schedule_start, count)
         first = clock.steps - clock.rule_start + 1
-        coefficients = optimizer.coefficients(rates, np.arange(first, first + count, dtype=float))
-        extras = optimizer.clip_norm or 0, optimizer.penalty(indices.shape[1])
-        for column, values in enumerate((*coefficients, *extras)):
-            step.coefficients[:count, 0, column] = values
+        numbers = np.arange(first, first + count, dtype=float)
+        extras = optimizer.clip_norm or 0, optimizer.penalty(step.indices.shape[1])
+        for scale, table in step.coefficients.items():
+            coefficients = optimizer.coefficients(rates * scale, numbers)
+            for column, values in enumerate((*coefficients, *extras)):
+                table[:count, 0, column] = values
         step.rates[:count, 0, 0] = rates
         for use, table in enumerate(step.key_tables):
-            table[:count, 0, 0] = state.dropout_keys(use, count)
+            table[:count, 0, 0] = state.noise_keys(use, count)
+
+    def _take_steps(self, step: Step, indices: np.ndarray) -> Array:
+        clock, count = self._state.clock, len(indices)
+        self.fill_tables(step, count)
         step.indices[:count, :, 0] = indices
+        step.run(count)
         clock.steps += count
         clock.batches += count
-        step.run(count)
         return step.loss(count)
 
     def _inference_rows(self, x_shape: Shape) -> int:
+        if self.model.traced and self.model.needs_all_rows(x_shape):
+            return sys.maxsize
         if x_shape not in self._batch_sizes:
             rows, elements = _INFERENCE_ON_CPU if self.model.device == "cpu" else _INFERENCE_ON_GPU
             widths = sum(map(math.prod, self.model.shapes(x_shape)))
@@ -163,9 +182,15 @@ class Runner:
     def padded(self, rows: int, x_shape: Shape) -> int:
         """The rows of a batch for these. A user's layer may look across it, so sees no padding."""
         most = self._inference_rows(x_shape)
-        return min(rows if self.model.calls_python else _rounded_up(rows), most)
+        return min(rows if self.model.runs_users_code else _rounded_up(rows), most)
 
-    def infer(self, samples: Samples, order: np.ndarray, outputs: Array | None = None) -> float:
+    def infer(
+        self,
+        samples: Samples,
+        order: np.ndarray,
+        outputs: Array | None = None,
+        is_noisy: bool = False,
+    ) -> float:
         """Fill `outputs`, if given. Returns the loss summed over the rows, or 0 with no y."""
         batch_size = self._inference_rows(samples.x_shape)
         if self._patience > 0:
@@ -175,11 +200,16 @@ class Runner:
             real = min(batch_size, len(order) - done)
             rows = self.padded(real, samples.x_shape)
             layout = Layout.of(samples, rows, keeps_outputs=outputs is not None)
+            layout = layout._replace(is_noisy=True) if is_noisy else layout
             with self._step(layout, samples) as step:
                 while count := min((len(order) - done) // real, step.capacity):
                     indices = step.indices[:count, :, 0]
                     indices[:, :real] = order[done : done + count * real].reshape(count, real)
                     indices[:, real:] = 0
+                    if tables := step.key_tables:
+                        keys = self._state.prediction_keys(len(tables), count)
+                        for table, column in zip(tables, keys, strict=True):
+                            table[:count, 0, 0] = column
                     step.run(count)
                     if samples.is_unchecked and step.faults[:count].any():
                         require_finite(samples.x, "x", self.model.dtype)

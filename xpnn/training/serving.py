@@ -32,11 +32,16 @@ class Lanes(dict[Hashable, Lane]):
     def __init__(self) -> None:
         self._calls: Counter[Hashable] = Counter()
 
-    def count(self, key: Hashable, record: Callable[[], Lane]) -> None:
-        if key in self._calls or len(self._calls) < _MOST_SHAPES:
-            self._calls[key] += 1
-            if self._calls[key] >= _CALLS_BEFORE_RECORDING and key not in self:
-                self[key] = record()
+    def count(self, key: Hashable, record: Callable[[], Lane | None]) -> None:
+        """`record` may decline, and is then not asked again while the shape keeps coming."""
+        self._calls[key] = self._calls.pop(key, 0) + 1
+        if len(self._calls) > _MOST_SHAPES:  # forget the one that came longest ago
+            self._calls.pop(next(iter(self._calls)), None)
+        if self._calls[key] == _CALLS_BEFORE_RECORDING and key not in self:
+            if (lane := record()) is not None:
+                self._calls[key], self[key] = 0, lane
+            if len(self) > _MOST_SHAPES:
+                self.pop(next(iter(self)), None)
 
 
 class _Lane(NamedTuple):
@@ -48,9 +53,11 @@ class _Lane(NamedTuple):
     """Zeros, unless x holds something that is not finite."""
     output: np.ndarray
     segment: CompiledSegment
+    trace: Any
 
 
-def _record(model: Model, like: np.ndarray, output_shape: Shape) -> _Lane:
+def _record(model: Model, like: np.ndarray, output_shape: Shape) -> _Lane | None:
+    """None if each call needs more done for it: keys for its noise, or a look at its indices."""
     ops, rows = Recorder(np, model.dtype, training=False), len(like)
     staged = np.zeros(like.shape, like.dtype)
     source = Source(like.dtype, like[0].size, data=staged.reshape(rows, -1))
@@ -58,14 +65,20 @@ def _record(model: Model, like: np.ndarray, output_shape: Shape) -> _Lane:
     order[0, :, 0] = np.arange(rows)
     x = ops.gather(source, indices)
     output = np.zeros(output_shape, model.dtype)
-    values, _ = model.forward(ops, x.reshape(rows, *model.input_shape(like.shape[1:])))
-    faults = model.record_faults(ops, values)
+    x = x.reshape(rows, *model.input_shape(like.shape[1:]))
+    model.prepare(ops)
+    if (trace := model.trace(rows, like.shape[1:])) is not None:
+        trace.lower(ops, [x], wants_output=True)
+    values, _ = model.forward(ops, x, trace)
+    if ops.key_tables or (trace and trace.checks):
+        return None
+    faults = model.record_faults(ops, x, values)
     ops.copy(values[-1], ops.view(output).reshape(*values[-1].shape))
     operations = fuse(drop_unused(ops.operations))
     allocate(operations, reuses=True)
     segment = CompiledSegment(operations, parts=1, step=operations)
     segment.rebind()
-    return _Lane(staged, segment.program.run_once, faults.reshape(-1).data, output, segment)
+    return _Lane(staged, segment.program.run_once, faults.reshape(-1).data, output, segment, trace)
 
 
 class Server:
@@ -85,7 +98,9 @@ class Server:
         lane = self._lanes.pop(key, None)
         if lane is None:
             return None
-        staged, run, faults, output, _ = lane
+        staged, run, faults, output, _, trace = lane
+        if trace is not None and not trace.holds():
+            return None
         staged[...] = x
         run()
         result = None if any(faults) else output.copy()
@@ -95,7 +110,7 @@ class Server:
     def learn(self, x: Any, output: Array) -> None:
         """Note a prediction that the general path made."""
         if (
-            type(x) is not np.ndarray
+            not type(x) is type(output) is np.ndarray
             or x.dtype not in (np.float32, np.float64)
             or self.model.checks_input
             or len(x) * self.model.work(x.shape[1:]) > _MOST_WORK

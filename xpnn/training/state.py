@@ -27,8 +27,9 @@ class Stream(IntEnum):
     WEIGHTS = 0
     SHUFFLE = 1
     VALIDATION = 2
-    DROPOUT = 3
+    NOISE = 3
     HELD_LAYERS = 4
+    PREDICTION = 5
 
 
 @dataclass
@@ -67,6 +68,11 @@ def is_users_schedule(lr: object) -> bool:
     return callable(lr) and type(lr).__module__ != Schedule.__module__
 
 
+def _keys(entropy: list[int], first: int, count: int) -> np.ndarray:
+    (base,) = np.random.SeedSequence(entropy).generate_state(1)
+    return scramble(scramble(np.arange(first, first + count).astype(np.uint32)) + base)
+
+
 @dataclass
 class TrainingState:
     """Every random draw is a function of the seed and the clock, so no generator is kept."""
@@ -79,15 +85,22 @@ class TrainingState:
     rule: Rule | None = None
     schedule: object = None
     run: Run | None = None
+    _predictions = (0, 0)  # a step, and how many noisy batches were predicted since
 
     def random(self, stream: Stream, count: int = 0) -> np.random.Generator:
         return np.random.default_rng([stream, count, self.seed])
 
-    def dropout_keys(self, use: int, count: int) -> np.ndarray:
-        """Keys for the next `count` steps. `use` tells a step's dropout layers apart."""
-        (base,) = np.random.SeedSequence([Stream.DROPOUT, use, self.seed]).generate_state(1)
-        steps = np.arange(self.clock.steps, self.clock.steps + count).astype(np.uint32)
-        return scramble(scramble(steps) + base)
+    def noise_keys(self, use: int, count: int) -> np.ndarray:
+        """Keys for the next `count` steps. `use` tells a step's masks and draws apart."""
+        return _keys([Stream.NOISE, use, self.seed], self.clock.steps, count)
+
+    def prediction_keys(self, uses: int, count: int) -> list[np.ndarray]:
+        """For batches that are not trained on. They never move the training's own noise."""
+        step = self.clock.steps
+        done = self._predictions[1] if self._predictions[0] == step else 0
+        self._predictions = step, done + count
+        entropy = ([Stream.PREDICTION, use, self.seed, step] for use in range(uses))
+        return [_keys(words, done, count) for words in entropy]
 
     def restart_spent_schedule(self) -> None:
         """A schedule that has come to rest at zero would make a whole `fit` do nothing."""
@@ -130,7 +143,9 @@ def move(layers: Sequence[BaseLayer], state: TrainingState, device: str) -> None
     """
     values = {p: stored_on(p.value, device) for p in parameters_of(layers)}
     slots = {p: [stored_on(a, device) for a in arrays] for p, arrays in state.slots.items()}
-    own = [(la, with_arrays_on(vars(la), device)) for la in reachable(layers) if la.keeps_batch]
+    own = [
+        (la, with_arrays_on(vars(la), device)) for la in reachable(layers) if la.has_own_backward
+    ]
     for parameter, array in values.items():
         parameter.move_to(array)
     state.slots = slots
@@ -146,7 +161,7 @@ class Weights:
         self._undeclared = [
             (layer, copy.deepcopy(own_values(layer)))
             for layer in reachable(layers)
-            if layer.keeps_batch
+            if layer.is_users
         ]
 
     def restore(self) -> None:

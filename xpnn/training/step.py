@@ -14,6 +14,7 @@ from xpnn.backend.recorder import Recorder
 from xpnn.backend.threads import thread_limit
 from xpnn.backend.views import as_matrix
 from xpnn.data.samples import Samples
+from xpnn.layers.tree import reachable
 from xpnn.optimizers import Rule
 from xpnn.parameter import Parameter
 from xpnn.training.model import Model
@@ -43,6 +44,8 @@ class Update(NamedTuple):
     rule: Rule
     clips: bool
     penalises: bool
+    is_guarded: bool = False
+    """Whether a step that finds a bad index leaves the weights alone, as nothing will undo it."""
 
 
 class Layout(NamedTuple):
@@ -57,6 +60,10 @@ class Layout(NamedTuple):
     portion: "Portion | None" = None
     """Where ranks train together, this one's part of the rows."""
     checks_x: bool = False
+    y_form: tuple[Shape, str] | None = None
+    """One sample's shape, and the kind of dtype that it was given in."""
+    is_noisy: bool = False
+    """Whether predictions have the dropout and the noise of training."""
 
     @classmethod
     def of(
@@ -64,9 +71,9 @@ class Layout(NamedTuple):
     ) -> "Layout":
         columns = tuple([(m.dtype, m.shape[1], is_sparse(m)) for m in samples.matrices])
         portion = samples.portion_of(rows) if samples.portion_of else None
-        return cls(
-            rows, samples.x_shape, columns, update, keeps_outputs, portion, samples.is_unchecked
-        )
+        y_form = None if samples.y is None else (samples.y_shape, samples.y_kind)
+        last = portion, samples.is_unchecked, y_form
+        return cls(rows, samples.x_shape, columns, update, keeps_outputs, *last)
 
 
 def _plan(model: Model, operations: list[Operation], compiled: bool) -> BasePlan:
@@ -109,32 +116,49 @@ class Step:
         xp = array_module(model.device)
         portion = layout.portion
         rank = None if portion is None else portion.recorder(xp, model.dtype, self.capacity)
-        ops = rank or Recorder(xp, model.dtype, layout.update is not None, self.capacity)
+        trains = layout.update is not None
+        ops = rank or Recorder(xp, model.dtype, trains or layout.is_noisy, self.capacity)
+        model.prepare(ops, compiled)
+        if layout.is_noisy:  # so that no running statistic moves
+            ops.frozen = {id(layer): layer for layer in reachable(model.layers)}
         self.indices, indices = ops.table((layout.rows, 1), np.int64)
         if portion is not None:
             indices = indices[portion.rows]
         self._sources = [Source(*column) for column in layout.columns]
         x, *targets = (ops.gather(source, indices) for source in self._sources)
+        call = ops.training, layout.y_form, len(targets) > 1, trains
+        self.trace = trace = model.trace(x.shape[0], layout.x_shape, *call)
         x = x.reshape(x.shape[0], *model.input_shape(layout.x_shape))
-        values, backwards = model.forward(ops, x, compiled)
+        trained = {parameter for parameter in model.changing if parameter.trainable}
+        ends_in_trace = model.traced == len(model.layers)
+        needs_output = layout.keeps_outputs or not ends_in_trace
+        if trace is not None:
+            trace.lower(ops, [x, *targets], needs_output, trained)
+        values, backwards = model.forward(ops, x, trace) if needs_output else ([], [])
         if layout.checks_x:
-            self.faults = model.record_faults(ops, values)
+            self.faults = model.record_faults(ops, x, values)
         if layout.keeps_outputs:
             self.outputs, kept = ops.results(values[-1].shape)
             ops.copy(values[-1], kept)
         if targets:
-            output, backwards = model.ending.record(ops, values, backwards)
+            if trace is not None and ends_in_trace:
+                output = trace.head()
+            else:
+                shapes = model.shapes(layout.x_shape)
+                output, backwards = model.ending.record(ops, values, backwards, shapes)
             losses, gradient = self._record_loss(ops, model, ops.contiguous(output), *targets)
+        self._checks = [] if trace is None else trace.checks
         if layout.update is not None:
             if rank is not None:
                 gradient = rank.weighted(gradient)
             for backward in reversed(backwards):
                 gradient = backward(gradient)
-            trained = {parameter for parameter in model.changing if parameter.trainable}
+            if trace is not None:
+                trace.backward(gradient)
             ops.gradients = {p: value for p, value in ops.gradients.items() if p in trained}
             if rank is not None:
                 self.losses = rank.add_up(losses, model.changing)
-            self._record_update(ops, layout.update, state)
+            self._record_update(ops, model, layout.update, state)
 
         self.rates, self.key_tables = ops.rates, ops.key_tables
         self._upload = ops.upload
@@ -143,6 +167,15 @@ class Step:
     def run(self, steps: int) -> None:
         self._upload(steps)
         self.plan.run(steps)
+        for check in self._checks:
+            check.require(steps)
+
+    def run_one(self, row: int) -> None:
+        """On the CPU, with that row of the tables."""
+        self.plan.run(1, row)
+        for check in self._checks:
+            if check.table[row, 0, 0]:
+                check.require(1, row)
 
     def loss(self, steps: int, rows: int | None = None) -> Array:
         """Summed over the first steps and rows: a float, or on a GPU one that may not be ready."""
@@ -159,11 +192,28 @@ class Step:
         return losses, model.loss.apply(ops, output, y, weights, losses)
 
     def _record_update(
-        self, ops: Recorder, update: Update, state: Mapping[Parameter, Sequence[Array]]
+        self,
+        ops: Recorder,
+        model: Model,
+        update: Update,
+        state: Mapping[Parameter, Sequence[Array]],
     ) -> None:
-        count = update.rule.coefficients + 2
-        self.coefficients, row = ops.table((1, count))
-        *coefficients, limit, l2 = (row[:, column : column + 1] for column in range(count))
+        scales = {
+            parameter: scale
+            for layer in (reachable(model.layers) if model.rate_scales else ())
+            if (scale := model.rate_scales.get(id(layer), 1)) != 1
+            for parameter in layer._parameters.values()
+        }
+        count, columns = update.rule.coefficients + 2, {}
+        self.coefficients: dict[float, np.ndarray] = {}
+        """A table for each multiple of the learning rate."""
+        for scale in dict.fromkeys([1, *scales.values()]):
+            self.coefficients[scale], row = ops.table((1, count))
+            columns[scale] = [row[:, column : column + 1] for column in range(count)]
+        limit, l2 = columns[1][-2:]
+        is_valid = None
+        for check in self._checks if update.is_guarded else ():
+            is_valid = ops.map(updates.unless_faulty, check.entry, is_valid or ops.scalar(1))
         gradients = {parameter: as_matrix(value) for parameter, value in ops.gradients.items()}
         if update.clips and gradients:
             factor = _clip_factor(ops, list(gradients.values()), limit)
@@ -174,10 +224,10 @@ class Step:
         for parameter, gradient in gradients.items():
             arrays = (parameter.value, *state[parameter])
             kept = [ops.view(array).reshape(*gradient.shape) for array in arrays]
-            formula, per_row = update.rule.formula, coefficients
+            formula, per_row = update.rule.formula, columns[scales.get(parameter, 1)][:-2]
             if update.penalises and len(parameter.shape) > 1:
-                formula, per_row = updates.with_l2(formula), [*coefficients, l2]
-            if (uses := ops.gradient_counts.get(parameter)) is not None:
+                formula, per_row = updates.with_l2(formula), [*per_row, l2]
+            for uses in filter(None, (ops.gradient_counts.get(parameter), is_valid)):
                 formula, per_row = updates.only_if_used(formula), [*per_row, uses]
             ops.map(formula, gradient, *kept, per_row=per_row, out=kept)
 

@@ -24,7 +24,7 @@ _INTEGER = {
     "bitwise_xor": "xor",
     "left_shift": "shl",
 }
-_INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "copysign": "copysign"}
+_INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "floor": "floor", "copysign": "copysign"}
 _IDENTITIES = {"sum": 0.0, "max": float("-inf")}
 
 # Expressions are not hashable, since == builds one. Holding the node keeps its id from reuse.

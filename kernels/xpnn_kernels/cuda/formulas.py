@@ -18,11 +18,12 @@ _OPERATORS = {
     "right_shift": ">>",
     **COMPARISONS,
 }
-_LIBRARY = ("exp", "expm1", "log", "log1p", "tanh", "erfc", "sqrt")
+_LIBRARY = ("exp", "expm1", "log", "log1p", "tanh", "erfc", "sqrt", "sin", "cos")
 _TEMPLATES = {
     **{op: f"{{0}} {symbol} {{1}}" for op, symbol in _OPERATORS.items()},
     **{op: f"math.{op}({{0}})" for op in _LIBRARY},
     "copysign": "math.copysign({0}, {1})",
+    "floor": "{real}(math.floor({0})) if abs({0}) < {real}(2**52) else {0}",
     "negative": "-{0}",
     "absolute": "abs({0})",
     "maximum": "blocks.maximum({0}, {1})",

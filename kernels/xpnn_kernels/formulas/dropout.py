@@ -1,8 +1,10 @@
 """Dropout from a hash of position and key: no mask is stored, and no thread holds random state."""
 
+from functools import cache
+
 import numpy as np
 
-from xpnn_kernels.formulas import Values
+from xpnn_kernels.formulas import Formula, Values
 
 
 def scramble(bits: Values) -> Values:
@@ -12,9 +14,21 @@ def scramble(bits: Values) -> Values:
     return bits ^ (bits >> 16)
 
 
+def _draw(column: Values, row: Values, key: Values) -> Values:
+    return scramble(scramble(row ^ key) + column * 0x9E3779B9)
+
+
+@cache
+def uniform(dtype: np.dtype) -> Formula:
+    def noise(column: Values, row: Values, key: Values) -> Values:
+        """Between 0 and 1, and neither. Every step is exact in float32, so all devices agree."""
+        return ((_draw(column, row, key) >> 9).astype(dtype) + 0.5) * 2.0**-23
+
+    return noise
+
+
 def dropout(
     x: Values, column: Values, row: Values, key: Values, threshold: Values, gain: Values
 ) -> Values:
     """Zero an element where its hash is under `threshold`, and scale the rest by `gain`."""
-    draw = scramble(scramble(row ^ key) + column * 0x9E3779B9)
-    return x * np.where(draw >= threshold, gain, 0)  # a dropped NaN is still NaN
+    return x * np.where(_draw(column, row, key) >= threshold, gain, 0)  # a dropped NaN stays NaN

@@ -78,6 +78,10 @@ def only_if_used(rule: Formula) -> Formula:
     return conditional
 
 
+def unless_faulty(faults: Values, is_valid: Values) -> Values:
+    return np.where(faults == 0, is_valid, 0)
+
+
 def sum_of_squares(gradient: Values) -> Values:
     return np.sum(gradient * gradient, axis=-1, keepdims=True)
 

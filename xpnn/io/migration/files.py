@@ -26,7 +26,7 @@ def _parameters_in_version_1(layers: Sequence[BaseLayer]) -> list[Any]:
     """It looked for held layers in attributes, and in containers there, but no deeper."""
     found = list({id(layer): layer for layer in walk(layers)}.values())
     for layer in found:  # which grows
-        for value in vars(layer).values() if layer.keeps_batch else ():
+        for value in vars(layer).values() if layer.is_users else ():
             held = (item for item in members(value) if isinstance(item, BaseLayer))
             found += (inner for inner in walk(held) if all(inner is not seen for seen in found))
     return list(dict.fromkeys(p for layer in found for p in layer.named_parameters().values()))

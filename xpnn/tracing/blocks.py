@@ -1,0 +1,70 @@
+"""Parts of a trace that record themselves against `Ops`, as a convolution or an LSTM does."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from xpnn.backend.arrays import Shape, device_of
+from xpnn.parameter import Parameter
+from xpnn.tracing.array import Traced, emit, lift
+from xpnn.tracing.rules import derivative, setting
+from xpnn.tracing.tape import Site, current, recording, refusal
+
+
+def read(parameter: Parameter) -> Traced:
+    """Where it lies, unless it is another network's with another dtype or device."""
+    tape = current()
+    with recording(None):
+        array = parameter.value
+    if array.dtype != tape.dtype or device_of(array).partition(":")[0] != tape.device[:4]:
+        return lift(array)
+    return emit("parameter", [], parameter.shape, "f", (parameter, id(array)))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Two with equal keys compute the same."""
+
+    key: Hashable
+    name: str = field(compare=False)
+    record: Callable[..., Any] = field(compare=False)
+    """record(ops, *inputs) gives the output and its way back, or for a "call" the outputs."""
+    parameters: Sequence[Parameter] = field(default=(), compare=False)
+    site: Site | None = field(default=None, compare=False)
+    runs_backward: bool = False
+    """Whether its way back must run even if no gradient is wanted: it takes its own step."""
+
+
+def block(part: Block, x: Traced, shape: Shape) -> Traced:
+    """It has a first derivative, by x and by its parameters. A step always asks for a pulse's."""
+    pulse = [emit("pulse", [], (1,), "f")] if part.runs_backward else []
+    return emit("block", [x, *map(read, part.parameters), *pulse], shape, "f", part)
+
+
+def call(part: Block, inputs: Sequence[Traced], shapes: Sequence[Shape]) -> list[Traced]:
+    """It has no derivative."""
+    return _parts(emit("call", list(inputs), (), "f", part), shapes)
+
+
+def _parts(whole: Traced, shapes: Sequence[Shape]) -> list[Traced]:
+    return [emit("part", [whole], shape, "f", place) for place, shape in enumerate(shapes)]
+
+
+@derivative("block")
+def _(error: Traced, y: Traced, *args: Traced) -> Any:
+    return _parts(emit("block_gradients", [error, y], (), "f", setting(y)), [a.shape for a in args])
+
+
+@derivative("part")
+def _(error: Traced, y: Traced, whole: Traced) -> Any:
+    part = setting(whole)
+    raise refusal(
+        f"{part.name} has no second derivative",
+        "take xpnn.grad only through dense layers, activations, LayerNorm and array code",
+        part.site,
+    )
+
+
+@derivative("block_gradients")
+def _(error: Traced, y: Traced, *args: Traced) -> Any:
+    raise AssertionError("its parts refuse first")

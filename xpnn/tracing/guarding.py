@@ -1,0 +1,120 @@
+"""Calling a user's code in a trace, and seeing that the trace stands for every later call."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from xpnn.errors import TracingError
+from xpnn.tracing.array import Traced, is_traced, lift
+from xpnn.tracing.tape import Node, Site, current, recording, refusal
+from xpnn.tracing.watch import SOURCES_OF_CHANCE, Change, Watch
+
+# A draw that decides a branch shows only when the branch differs.
+_RUNS_TO_SEE_CHANCE = 32
+
+
+def traced_parts(result: Any) -> list[Node]:
+    if isinstance(result, dict | tuple | list):
+        parts = result.values() if isinstance(result, dict) else result
+        return [node for part in parts for node in traced_parts(part)]
+    return [] if result is None else [lift(result).node]
+
+
+def _fresh(value: Any) -> Any:
+    """The code may change its arguments in place."""
+    if isinstance(value, dict):
+        return {name: _fresh(part) for name, part in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(map(_fresh, value))
+    return Traced(value.node) if is_traced(value) else value
+
+
+def start_of(code: Any) -> Site:
+    function = inspect.unwrap(getattr(code, "forward", getattr(code, "func", code)))
+    known = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+    return Site(known.co_filename, known.co_firstlineno) if known else Site(repr(code), 0)
+
+
+def watching(root: Any) -> Watch:
+    tape = current()
+    with recording(None):
+        return Watch(root, tape.dtype)
+
+
+@contextlib.contextmanager
+def prepared(watch: Watch, change: Callable[[Any], dict[str, Any]]) -> Iterator[None]:
+    """Give each object that the code can reach the attributes that `change` has for it."""
+    edits = [(vars(one), new) for one in watch.objects if (new := change(one))]
+    before = [{name: own[name] for name in new if name in own} for own, new in edits]
+    try:
+        for own, new in edits:
+            own.update(new)
+        yield
+    finally:
+        for (own, new), old in zip(edits, before, strict=True):
+            for name in new:
+                own.pop(name, None)
+            own.update(old)
+
+
+def guarded(
+    root: Any, call: Callable[..., Any], args: tuple[Any, ...], change: Callable[[Any], Any]
+) -> tuple[Any, Watch]:
+    """The result of `call(*args)`, which runs the code of `root`, and a watch on what that reads.
+
+    The first run may set something up. A second must change nothing, and add nothing to the tape.
+    """
+    tape = current()
+    first = watch = watching(root)
+    serial = tape.serial
+
+    def run() -> tuple[Any, list[Node]]:
+        tape.serial = serial
+        with prepared(watch, change):
+            result = call(*_fresh(args))
+        return result, traced_parts(result)
+
+    try:
+        _, nodes = run()
+        if first.change() is not None:
+            watch = watching(root)
+        known = len(tape.nodes)
+        for _ in range(_RUNS_TO_SEE_CHANCE if watch.may_draw_unseen else 1):
+            result, again = run()
+            if (altered := watch.change()) is not None or again != nodes:
+                raise _unrepeatable(root, watch, altered, tape.nodes[known:])
+    except BaseException:
+        first.restore()
+        raise
+    return result, watch
+
+
+def _unrepeatable(root: Any, watch: Watch, altered: Change | None, new: list[Node]) -> TracingError:
+    if altered is not None and not altered.is_random:
+        return refusal(
+            f"this code changes {altered.name!r} each time that it runs, but is traced only once",
+            "return what you want to keep as an output, use a callback, or write a backward",
+            watch.mention_of(altered.name) or start_of(root),
+        )
+    sites = current().sites
+    site = next((sites[node] for node in new if node in sites), None)
+    return refusal(
+        "this code is not the same each time that it runs, as with NumPy's random numbers, but is "
+        "traced only once",
+        "use xpnn.random.normal or xpnn.random.uniform, which are new at each step",
+        site or watch.mention_of("random", *SOURCES_OF_CHANCE) or start_of(root),
+    )
+
+
+def require_no_alias(watch: Watch, arrays: list[np.ndarray], root: Any) -> None:
+    """NumPy would compute with such an array while tracing, from weights that are about to move."""
+    for array, _, name in watch.arrays:
+        if type(array) is np.ndarray and any(np.may_share_memory(array, own) for own in arrays):
+            raise refusal(
+                f"{name!r} is an array of the weights that are being trained",
+                "keep the layer instead, and read its attribute in the traced code",
+                start_of(root),
+            )

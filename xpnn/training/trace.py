@@ -1,0 +1,271 @@
+"""A network's traced layers, and its traced loss, for one shape of batch."""
+
+from collections.abc import Container, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnn.backend.arrays import Shape, beside
+from xpnn.backend.recorder import Recorder
+from xpnn.backend.views import Value
+from xpnn.data.fields import Packed, named_parts, shape_of, unpacked
+from xpnn.errors import TracingError
+from xpnn.layers import tracing
+from xpnn.layers.base import BaseLayer, FusedLayer, batch_shape
+from xpnn.layers.tree import parameters_of, reachable
+from xpnn.losses import Loss, TracedLoss
+from xpnn.parameter import Parameter
+from xpnn.tracing.array import Traced, emit, is_traced, lift
+from xpnn.tracing.gradients import backpropagate
+from xpnn.tracing.guarding import guarded, require_no_alias, start_of
+from xpnn.tracing.lowering import Lowering
+from xpnn.tracing.tape import Node, Tape, recording, refusal
+from xpnn.tracing.watch import Watch
+from xpnn.training import forks
+from xpnn.training.logits import logits_of
+
+
+class Call(NamedTuple):
+    """All that a trace depends on, beside the code and what that reads."""
+
+    rows: int
+    x_shape: Shape
+    training: bool = False
+    y: tuple[Shape, str] | None = None
+    """One sample's shape, and its kind of dtype."""
+    has_weights: bool = False
+    needs_gradients: bool = False
+
+
+class Traceable(NamedTuple):
+    """The first layers of a network, up to the last one that has to be traced."""
+
+    layers: Sequence[BaseLayer]
+    loss: Loss | None
+    """If they are all of its layers."""
+    owned: Sequence[BaseLayer]
+    dtype: np.dtype
+    device: str
+
+
+class Trace:
+    def __init__(self, source: Traceable, call: Call) -> None:
+        self._source, self.call = source, call
+        self._tape = tape = Tape(source.dtype, source.device)
+        tape.training, tape.owned = call.training, set(map(id, reachable(source.owned)))
+        self._watches: list[Watch] = []
+        self._inputs: list[Node] = []
+        self.shapes: list[Shape] = []
+        """Of one sample of each layer's output."""
+        self.calls_python = self.gives_probabilities = False
+        self._weights = [p.value for p in parameters_of(source.owned) if source.device == "cpu"]
+        # Tracing sets attributes on the layers for a while.
+        with forks.setting_up, recording(tape):
+            self._trace()
+        self._signature = [
+            (n.op, [a.number for a in n.args], n.setting, n.shape) for n in tape.nodes
+        ]
+
+    def _input(self, shape: Shape, kind: str = "f") -> Any:
+        matrix = emit("input", [], (self.call.rows, int(np.prod(shape))), kind, len(self._inputs))
+        self._inputs.append(matrix.node)
+        return unpacked(matrix, shape)
+
+    def _trace(self) -> None:
+        loss, call = self._source.loss, self.call
+        value = self._input(call.x_shape)
+        for index, layer in enumerate(self._source.layers):
+            try:
+                value = self._through(layer, value)
+                output, shape = self._as_rows(value)
+            except (ValueError, IndexError) as error:
+                given = self.shapes[-1] if self.shapes else call.x_shape
+                shown = given if isinstance(given, Packed) else batch_shape(given)
+                error.add_note(f"This is in layer {index}, {layer!r}, whose input is {shown}.")
+                raise
+            self.shapes.append(shape)
+        self._output = None if output is None else output.node
+        if len(self._source.layers) < len(self._source.owned):
+            self._require_one_array(self._source.owned[len(self._source.layers)], value)
+        self._head = self._output
+        if isinstance(loss, TracedLoss):
+            if call.y is not None:
+                self._head = self._shares(loss, value).node
+        elif loss is not None and loss.absorbs and is_traced(value):
+            assert output is not None
+            last = self._source.layers[-1]
+            logits = logits_of(output, loss.absorbs, last.gives_probabilities)
+            self.gives_probabilities = logits is not None
+            self._head = self._output if logits is None else logits.node
+
+    def _guarded(self, root: Any, function: Any, *args: Any) -> Any:
+        result, watch = guarded(root, function, args, tracing.attributes_in_trace)
+        require_no_alias(watch, self._weights, root)
+        self._watches.append(watch)
+        return result
+
+    def _require_one_array(self, layer: BaseLayer, value: Any) -> None:
+        if not layer.is_traced and named_parts(value) is not None:
+            raise TypeError(
+                f"{layer!r} takes one array, but is given a {type(value).__name__} of them; put "
+                "a layer of your own before it, whose forward makes one"
+            )
+
+    def _through(self, layer: BaseLayer, value: Any) -> Any:
+        self._require_one_array(layer, value)
+        if not layer.is_traced and np.ndim(value) == 1:
+            value = lift(value).reshape(-1, 1)
+        try:
+            return self._guarded(layer, partial(tracing.called, layer), value)
+        except TracingError:
+            inherits_backward = isinstance(layer, FusedLayer) and layer.is_users
+            if self.call.needs_gradients and not inherits_backward:
+                raise
+        self.calls_python = True
+        if not self.call.needs_gradients:
+            return tracing.in_python(layer, value)
+        return tracing.as_block(layer, value, in_python=True)
+
+    def _as_rows(self, value: Any) -> tuple[Any, Shape]:
+        """One array as it is, with at least two axes; several side by side, if all have rows."""
+        rows = self.call.rows
+        if value is None:
+            raise TypeError("forward returned None")
+        if (parts := named_parts(value)) is None:
+            array = lift(value)
+            if array.shape[:1] != (rows,):
+                raise ValueError(f"forward turned a batch of {rows} rows into shape {array.shape}")
+            array = array.astype(float) if array.ndim > 1 else array.astype(float).reshape(-1, 1)
+            return array, array.shape[1:]
+        arrays = {name: lift(p) for name, p in parts.items() if named_parts(p) is None}
+        with_rows = {name: array for name, array in arrays.items() if array.shape[:1] == (rows,)}
+        shape = shape_of(with_rows, dict if isinstance(value, dict) else tuple)
+        if len(with_rows) < len(parts) or not parts:
+            return None, shape
+        return np.concatenate(
+            [a.reshape(rows, -1).astype(float) for a in arrays.values()], 1
+        ), shape
+
+    def _shares(self, loss: TracedLoss, outputs: Any) -> Any:
+        """Each row's part of the batch's loss, as a column."""
+        assert self.call.y is not None
+        rows, y, first = self.call.rows, self._input(*self.call.y), len(self._tape.nodes)
+        result = self._guarded(loss.formula, loss.formula, y, outputs)
+        site = start_of(loss.formula)
+        if result is None or named_parts(result) is not None:
+            raise TypeError(f"{site}: the loss must return one array, not {result!r}")
+        result = lift(result)
+        if is_traced(y) and y.ndim == 1 and rows > 1:
+            _require_no_crossing(y.node, self._inputs[0], self._tape.nodes[first:], loss)
+        if result.shape[:1] not in ((), (rows,), (1,)) or result.size not in (1, rows):
+            raise ValueError(
+                f"{site}: the loss must return one value a sample, or their mean, but for {rows} "
+                f"samples it returned shape {result.shape}; sum or average over the other axes"
+            )
+        shares = np.broadcast_to(result.reshape(-1, 1) * (1 / rows), (rows, 1))
+        if not self.call.has_weights:
+            return shares
+        if not result.shape:
+            raise ValueError(f"{site}: sample_weight needs a loss that returns one value a sample")
+        return shares * self._input((1,))
+
+    @property
+    def has_output(self) -> bool:
+        return self._output is not None
+
+    def holds(self) -> bool:
+        """Whether nothing that the code reads has changed."""
+        return all(map(Watch.holds, self._watches))
+
+    def refresh(self) -> bool:
+        """Take up any changed numbers and arrays. False if the computation itself has changed."""
+        if self.holds():
+            return True
+        new = Trace(self._source, self.call)
+        if new._signature != self._signature:
+            return False
+        for node, values in new._tape.constants.items():
+            if (memory := self._lowering.constants.get(node.number)) is not None:
+                memory[...] = beside(values.reshape(-1), memory)
+        self._watches = new._watches
+        return True
+
+    def lower(
+        self,
+        ops: Recorder,
+        inputs: Sequence[Value],
+        wants_output: bool,
+        trained: Container[Parameter] = (),
+    ) -> None:
+        """`inputs` are x, then any y and weights. Then come `output`, `head` and `backward`."""
+        roots: list[Any] = [self._head] * (self.call.y is not None) + [self._output] * wants_output
+        if None in roots:
+            raise ValueError(
+                "for predictions, metrics and built-in layers or losses, each output of a layer "
+                "must be an array with a row for each sample"
+            )
+        self._gradients: dict[Node, Node] = {}
+        if self.call.needs_gradients:
+            self._differentiate(trained)
+        self._ops = ops
+        self._lowering = Lowering(ops, self._tape, [*roots, *self._gradients.values()])
+        self.checks = self._lowering.checks
+        for node, value in zip(self._inputs, inputs, strict=False):
+            self._lowering.bind(node, value)
+
+    def _differentiate(self, trained: Container[Parameter]) -> None:
+        assert self._head is not None
+        sources = [
+            node
+            for node in self._tape.nodes
+            if node.op == "pulse" or (node.op == "parameter" and node.setting[0] in trained)
+        ]
+        with recording(self._tape):
+            error = emit("input", [], self._head.shape, "f", "error")
+            found = backpropagate(Traced(self._head), error, sources)
+            self._error, self._gradients = error.node, {s: g.node for s, g in found.items()}
+
+    def output(self) -> Value:
+        assert self._output is not None
+        return self._lowering.for_layer(self._lowering.value(self._output))
+
+    def head(self) -> Value:
+        """What the gradient comes back to: the output, its logits, or a traced loss."""
+        assert self._head is not None
+        return self._lowering.for_layer(self._lowering.value(self._head))
+
+    def backward(self, error: Value) -> None:
+        ops, lowering = self._ops, self._lowering
+        lowering.bind(self._error, error)
+        for source, node in sorted(self._gradients.items(), key=lambda pair: pair[1].number):
+            gradient = lowering.contiguous(node, node.shape or (1,))
+            if source.op == "pulse":
+                continue
+            if not gradient.buffer.is_temporary:  # it may be weights that are updated first
+                gradient, weights = ops.empty(gradient.shape), gradient
+                ops.copy(weights, gradient)
+            ops.add_gradient(source.setting[0], gradient)
+
+
+def _require_no_crossing(y: Node, x: Node, nodes: Sequence[Node], loss: TracedLoss) -> None:
+    """The commonest slip in a loss pairs every target with every output."""
+    rows = y.shape[0]
+    for node in nodes:
+        if node.shape == (rows, rows) and y in node.args and node.op != "broadcast":
+            others = [arg for arg in node.args if arg.shape == (rows, 1)]
+            if any(_depends(other, x) for other in others):
+                raise refusal(
+                    f"y of shape {y.shape} meets an output of shape {(rows, 1)}, which pairs each "
+                    "target with every output",
+                    "write y[:, None] or outputs[:, 0]; or y[None], if you mean it",
+                    start_of(loss.formula),
+                )
+
+
+def _depends(node: Node, source: Node) -> bool:
+    waiting, seen = [node], set()
+    while waiting and source not in seen:
+        seen.add(node := waiting.pop())
+        waiting += (arg for arg in node.args if arg not in seen)
+    return source in seen
