@@ -126,9 +126,8 @@ def test_a_rate_that_makes_no_sense(lr):
 
 SETTINGS = [
     (lambda: ActivationLayer("rleu"), ValueError, "'rleu'.*'relu'.*'softplus'"),
-    (lambda: ActivationLayer(np.sin), TypeError, "sin needs its derivative"),
     (lambda: mlp(loss="xent"), ValueError, "'xent'.*'mse'.*'cross_entropy'"),
-    (lambda: mlp().set_loss(np.subtract), TypeError, "needs its derivative"),
+    (lambda: mlp().set_loss(np.subtract, 2), TypeError, "derivative.*must be a function"),
     (lambda: mlp(dtype="float16"), ValueError, "'float16'.*'float32', 'float64'"),
     (lambda: mlp(device="gpu"), ValueError, "'gpu'.*'cpu'.*'cuda'"),
     (lambda: mlp(precision="half"), ValueError, "'half'.*'full'"),

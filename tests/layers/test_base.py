@@ -109,7 +109,6 @@ def test_a_layer_sees_only_real_rows_and_knows_when_it_is_training():
     [
         ("forward", BaseLayer.forward, NotImplementedError, "Broken does not define forward"),
         ("forward", lambda self, x: x.sum(), ValueError, "layer 3.*forward"),
-        ("backward", BaseLayer.backward, NotImplementedError, "Broken does not define backward"),
         ("backward", lambda self, error, lr: None, TypeError, "Broken.backward returned None"),
         ("backward", lambda self, error, lr: error[0], ValueError, r"Broken.backward.*\(16, 2\)"),
     ],

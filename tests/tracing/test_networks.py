@@ -198,6 +198,13 @@ def test_another_network_is_read_as_it_stands_and_not_trained(dtype):
             teacher.layers[0].weights = normal(4, 2, seed=change)
 
 
+def test_an_estimators_network_is_the_same_inside_a_trace():
+    inner, far = xpnn.MLPRegressor(max_iter=5, tol=1, n_iter_no_change=1).fit(X, Y).network_, X * 99
+    outer = Network([Function(lambda self, x: inner(x))], dtype="float64", compiled=False)
+    with pytest.warns(UserWarning, match="column"):
+        assert_alike(outer.predict(far), inner.predict(far))
+
+
 def test_dicts_go_in_by_name_everywhere():
     random = np.random.default_rng(0)
     x, y = {"user": random.integers(5, size=50), "item": random.integers(7, size=50)}, Y[:, 0]

@@ -12,6 +12,7 @@ from xpnn.caller import warn
 from xpnn.checks import whole_number
 from xpnn.data.ends import column_ends
 from xpnn.layers.base import Backward, FusedLayer
+from xpnn.tracing.tape import current
 from xpnn_kernels.formulas import estimators as formulas
 
 _MOST_NAMED = 20
@@ -90,6 +91,15 @@ class HoldOutputs(_Fixed):
 
     def fixed_settings(self) -> tuple[object, ...]:
         return self.network_inputs, self.size
+
+    def trace(self, x: Value) -> Value:
+        from xpnn.tracing.array import Traced
+
+        if (node := current().network_input) is None:
+            return x.copy()
+        (low, high), given = self.limits, Traced(node)
+        is_far = ((given < low) | (given > high)).any(axis=-1, keepdims=True)
+        return np.where(is_far, np.clip(x, *self.bounds), x)
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         if (given := ops.checked_input) is None:

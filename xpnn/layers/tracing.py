@@ -34,9 +34,12 @@ def through_network(net: Any, x: Any) -> Any:
     if not isinstance(value, dict):
         shape = input_shape(net.layers, value.shape[1:])
         value = value.astype(float).reshape(len(value), *shape)
+    tape = current()
+    outer, tape.network_input = tape.network_input, None if isinstance(x, dict) else value.node
     for layer in net.layers:
         is_vector = named_parts(value) is None and np.ndim(value) == 1
         value = called(layer, value.reshape(-1, 1) if is_vector and not layer.is_traced else value)
+    tape.network_input = outer
     return value.reshape(-1, 1) if named_parts(value) is None and np.ndim(value) == 1 else value
 
 

@@ -83,6 +83,8 @@ class Tape:
         self.training = False
         self.owned: set[int] = set()
         """The layers of the network that is being traced, by `id`."""
+        self.network_input: Node | None = None
+        """Of the innermost network, if it is one array."""
         self.serial = 0
         """Tells apart calls that look alike but are not, such as two draws of noise."""
         self._known: dict[Hashable, Node] = {}

@@ -175,8 +175,8 @@ class Model:
 
         The trace has been lowered on x, and the first of them takes its output.
         """
+        ops.checked_input = x
         if trace is None:
-            ops.checked_input = x
             return record_chain(ops, self.layers, x)
         return record_chain(ops, self.layers[self.traced :], trace.output(), self.traced)
 

@@ -75,6 +75,7 @@ class Trace:
     def _trace(self) -> None:
         loss, call = self._source.loss, self.call
         value = self._input(call.x_shape)
+        self._tape.network_input = value.node if is_traced(value) else None
         for index, layer in enumerate(self._source.layers):
             try:
                 value = self._through(layer, value)

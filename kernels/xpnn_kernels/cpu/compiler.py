@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 import numba
 from numba import types
 
-from xpnn_kernels.cpu.target import host
+from xpnn_kernels.cpu.assembly import assembled
 
 # NumPy's error model raises nothing, so no kernel calls back into Python.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -31,10 +31,4 @@ def object_code(function: Callable[[Any, Any], None], symbol: str) -> bytes:
             value.linkage = "internal"
 
     # With one entry point left, LLVM can prove Numba's error paths dead and drop them.
-    machine = host().machine()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-    passes.getModulePassManager().run(module, passes)
-    runtime = [f.name for f in module.functions if f.name.startswith(("numba_", "NRT_", "Py"))]
-    if runtime:
-        raise TypeError(f"the kernel {symbol} may raise or allocate: it calls {runtime}")
-    return machine.emit_object(module)
+    return assembled(module, symbol, speed_level=1)

@@ -57,6 +57,11 @@ def _engine() -> Any:
 
 
 def _compile(module: str, builder: str, variant: tuple[object, ...], symbol: str) -> bytes:
+    if module == "rowwise":  # each new formula needs one, so they do not wait for Numba
+        from xpnn_kernels.cpu import rowwise
+
+        return getattr(rowwise, builder)(*variant).object_code(symbol)
+
     from xpnn_kernels.cpu.compiler import object_code
     from xpnn_kernels.numba_settings import default_settings
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from llvmlite import ir
 
-from xpnn_kernels.cpu.machine import instruction, record_reader
+from xpnn_kernels.cpu.assembly import Handwritten
 from xpnn_kernels.cpu.records import MAP, MATRIX, SUM_RUN, field_offset
 from xpnn_kernels.cpu.vectors import I64, Vectors
 from xpnn_kernels.elementary import ELEMENTARY
@@ -29,8 +29,6 @@ _IDENTITIES = {"sum": 0.0, "max": float("-inf")}
 
 # Expressions are not hashable, since == builds one. Holding the node keeps its id from reuse.
 Known = dict[int, tuple[Expression, ir.Value]]
-
-map_at = record_reader(MAP)
 
 
 def _operation(vectors: Vectors, op: str, node: Expression, *args: ir.Value) -> ir.Value:
@@ -140,21 +138,19 @@ Corners = list[tuple[ir.Value, ir.Value]]
 
 def _kernel(
     trace: Trace, emit: Callable[[Vectors, ir.Value, Corners, ir.Value, ir.Value], None]
-) -> Callable[[int, int], None]:
+) -> Handwritten:
     """`emit` gets the record, each operand's address and row stride, and the window's size."""
     operands = trace.inputs + trace.outputs
 
-    @instruction()
-    def window(
-        builder: ir.IRBuilder,
-        record: ir.Value,
-        step: ir.Value,
-        row: ir.Value,
-        col: ir.Value,
-        rows: ir.Value,
-        cols: ir.Value,
-    ) -> None:
+    def run(builder: ir.IRBuilder, record: ir.Value, step: ir.Value) -> None:
         vectors = Vectors(builder, trace.outputs[0].dtype)
+        row, col, rows, cols, gapless_cols = (
+            vectors.entry(builder.add(record, I64(field_offset(MAP, name))), 0)
+            for name in ("row", "col", "rows", "cols", "gapless_cols")
+        )
+        is_one_row = builder.icmp_signed("==", cols, gapless_cols)  # which has one ragged end
+        cols = builder.select(is_one_row, builder.mul(rows, cols), cols)
+        rows = builder.select(is_one_row, I64(1), rows)
 
         def field(position: int, name: str) -> ir.Value:
             at = field_offset(MAP, "operands") + position * MATRIX.itemsize
@@ -168,14 +164,7 @@ def _kernel(
             corners.append((vectors.offset(start, row, stride), stride))
         emit(vectors, record, corners, rows, cols)
 
-    def run(record: int, step: int) -> None:
-        args = map_at(record)
-        rows, cols = args.rows, args.cols
-        if cols == args.gapless_cols:
-            rows, cols = 1, rows * cols  # one long row has one ragged end
-        window(record, step, args.row, args.col, rows, cols)
-
-    return run
+    return Handwritten(run)
 
 
 def _row(vectors: Vectors, trace: Trace, corners: Corners, index: ir.Value) -> _Row:
@@ -216,7 +205,7 @@ def _down_column(
         vectors.store(result, vectors.offset(corner, row, stride), mask)
 
 
-def formula(trace: Trace) -> Callable[[int, int], None]:
+def formula(trace: Trace) -> Handwritten:
     """Operands are contiguous along a row. Takes a `MAP` record."""
 
     def emit(
@@ -239,7 +228,7 @@ def formula(trace: Trace) -> Callable[[int, int], None]:
     return _kernel(trace, emit)
 
 
-def column_sums(trace: Trace) -> Callable[[int, int], None]:
+def column_sums(trace: Trace) -> Handwritten:
     """As `formula`, but each output is one row, the sum of all the result's rows.
 
     A run of rows is summed in registers, and then added to the record's float64 totals.

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from xpnn_kernels.cpu.records import SUM_RUN
 from xpnn_kernels.cpu.target import host
@@ -24,7 +23,8 @@ def scalar_type(dtype: np.dtype) -> ir.Type:
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
     """Call an LLVM intrinsic or a C function."""
     signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+    known = builder.module.globals.get(name)
+    return builder.call(known or ir.Function(builder.module, signature, name), args)
 
 
 def _suffix(vector: ir.VectorType) -> str:
@@ -165,12 +165,26 @@ class Vectors:
 
     def variable(self, value: ir.Value) -> ir.Value:
         """A slot that a loop can update. LLVM keeps it in a register."""
-        return cgutils.alloca_once_value(self.builder, value)
+        builder = self.builder
+        with builder.goto_entry_block():
+            slot = builder.alloca(value.type)
+        builder.store(value, slot)
+        return slot
 
     @contextmanager
     def loop(self, stop: ir.Value, start: ir.Value | None = None) -> Iterator[ir.Value]:
-        with cgutils.for_range(self.builder, stop, start) as loop:
-            yield loop.index
+        builder, before = self.builder, self.builder.block
+        test, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        index = builder.phi(stop.type)
+        index.add_incoming(stop.type(0) if start is None else start, before)
+        builder.cbranch(builder.icmp_signed("<", index, stop), body, after)
+        builder.position_at_end(body)
+        yield index
+        index.add_incoming(builder.add(index, stop.type(1), flags=["nsw"]), builder.block)
+        builder.branch(test)
+        builder.position_at_end(after)
 
     @contextmanager
     def tight_loop(self, count: ir.Value) -> Iterator[ir.Value]:
