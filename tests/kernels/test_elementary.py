@@ -60,6 +60,21 @@ def test_error_is_a_few_ulp_over_the_whole_range(optional, dtype, name):
 
 
 @both_dtypes
+@pytest.mark.parametrize("function", [np.sin, np.cos])
+def test_sine_and_cosine_up_to_a_million(dtype, function):
+    random = np.random.default_rng(0)
+    near_zeros = np.arange(-200, 200) * (np.pi / 2)
+    sizes = random.choice([-1, 1], 20_000) * 10 ** random.uniform(-20, 6, 20_000)
+    x = np.concatenate([sizes, near_zeros, random.uniform(-7, 7, 20_000)]).astype(dtype)
+    FORMULAS["wave"] = lambda x: function(x)
+    exact = function(x.astype(np.float64))  # itself within one ulp
+    assert (
+        np.abs(compiled("wave", x) - exact) <= 4 * np.spacing(np.abs(exact).astype(dtype))
+    ).all()
+    assert np.isnan(compiled("wave", np.array([np.nan, np.inf, -np.inf], dtype))).all()
+
+
+@both_dtypes
 @each_function
 def test_special_values(dtype, name):
     x = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, -1e30], dtype)

@@ -124,6 +124,15 @@ def _reduction(name, theirs, **options):
     return make
 
 
+def _deviation(p, a):
+    """Of values that are set apart, since near zero its slope is all rounding."""
+    apart, pair = (
+        np.sqrt(np.arange(a.size) + 2).reshape(a.shape),
+        _reduction("std", "std", correction=0)(p, a),
+    )
+    return pair and (lambda v: pair[0](v + apart), lambda v: pair[1](v + p.torch.tensor(apart)))
+
+
 def _on_axis(build):
     return lambda p, a: build(p, a, p.below(a.ndim), p.torch) if a.ndim else None
 
@@ -222,9 +231,7 @@ OPERATIONS = {
     "sum": _reduction("sum", "sum"),
     "mean": _reduction("mean", "mean"),
     "var": _reduction("var", "var", correction=0),
-    "std": lambda p, a: (
-        _reduction("std", "std", correction=0)(p, a) if len(np.unique(a)) == a.size > 1 else None
-    ),
+    "std": _deviation,
     "max": _reduction("max", "amax"),
     "min": _reduction("min", "amin"),
     "matmul": _matmul,

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 from xpnn.backend.arrays import Shape
@@ -71,7 +72,7 @@ class Group:
 def _formula(steps: tuple[tuple[Any, ...], ...], outputs: tuple[int, ...]) -> Formula:
     """Each step is a primitive with its arguments: the places of earlier values, or numbers."""
 
-    def fused(*operands: Any) -> tuple[Any, ...]:
+    def fused(*operands: Any) -> Any:
         values = list(operands)
         for op, *places in steps:
             args = [values[place] if type(place) is int else float(place) for place in places]
@@ -79,7 +80,7 @@ def _formula(steps: tuple[tuple[Any, ...], ...], outputs: tuple[int, ...]) -> Fo
                 values.append(ROW_REDUCTIONS[op](*args, axis=-1, keepdims=True))
             else:
                 values.append(ELEMENTWISE[op].formula(*args))
-        return tuple(values[place] for place in outputs)
+        return itemgetter(*outputs)(values)
 
     return fused
 

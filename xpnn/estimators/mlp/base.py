@@ -347,10 +347,10 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
         return raw_network(self._fitted_model())
 
     def _describe(self) -> dict[str, Any]:
-        return storage.describe(vars(self))
+        return storage.describe(self.__dict__)
 
     def _restore(self, form: dict[str, Any]) -> None:
-        vars(self).update(storage.restore(form))
+        self.__dict__.update(storage.restore(form))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None or ("_view" in vars(self) and self._view.is_complete)

@@ -1,6 +1,6 @@
 """A fitted MLP estimator's internals as plain data, and back."""
 
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -58,11 +58,11 @@ def _fields(record: Any, **replaced: Any) -> Form:
 
 
 def _describe_seen(seen: Seen | None) -> Form | None:
-    return seen and _fields(seen, sketch=_fields(seen.sketch))
+    return None if seen is None else _fields(seen, sketch=_fields(seen.sketch))
 
 
 def _seen(form: Form | None) -> Seen | None:
-    return None if form is None else Seen(**form | {"sketch": Sketch(**form["sketch"])})
+    return None if form is None else replace(Seen(**form), sketch=Sketch(**form["sketch"]))
 
 
 def describe_training(state: TrainingState, dense: list[Any]) -> Form:

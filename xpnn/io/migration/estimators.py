@@ -40,8 +40,8 @@ def _model(old: Form) -> Form:
         "objective": vars(old["objective"])["name"],
         "is_thin": old["_is_thin"],
         "is_settled": True,
-        "inputs": old["inputs"] and _inputs(vars(old["inputs"]), old["dtype"]),
-        "targets": old["targets"] and _targets(vars(old["targets"])),
+        "inputs": old["inputs"] and _inputs(old["inputs"].__dict__, old["dtype"]),
+        "targets": old["targets"] and _targets(old["targets"].__dict__),
         "training": describe_training(training, old["dense"]) | {"seed": training.seed},
     }
 
