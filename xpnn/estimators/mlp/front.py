@@ -66,17 +66,17 @@ def far_rows(x: Any, limits: np.ndarray) -> np.ndarray:
     return np.unique((clipped(x, limits) != x).nonzero()[0])
 
 
+@np.errstate(over="ignore")
 def scaled_stored(x: Any, scaling: Scaling, dtype: np.dtype) -> tuple[Any, bool]:
     """The scaled rows, less a scaled row of zeros; and whether any value may be far."""
     x = _canonical(x)
     values, columns = x.data, x.indices.astype(np.intp, copy=False)
-    least, most = scaling.straight_range
-    if least <= values.min(initial=0) and values.max(initial=0) <= most:
-        scaled, may_be_far = values * scaling.slopes[0].take(columns), False
-    else:
-        scaled = scaling.scaled(values, columns) - scaling.of_zero.take(columns)
-        low, high = scaling.limits
-        is_far = (values < low.take(columns)) | (values > high.take(columns))
-        may_be_far = is_far.any() or low.max() > 0 or high.min() < 0
+    low, high, slopes = scaling.through_zero
+    scaled, may_be_far = values * slopes.take(columns), scaling.is_zero_far
+    (others,) = ((values < low.take(columns)) | (values > high.take(columns))).nonzero()
+    if len(others):
+        values, columns = values[others], columns[others]
+        scaled[others] = scaling.scaled(values, columns) - scaling.of_zero[columns]
+        may_be_far |= not np.array_equal(np.clip(values, *scaling.limits[:, columns]), values)
     scaled = scaled.astype(dtype, copy=False)
     return sparse.csr_array((scaled, x.indices, x.indptr), x.shape), may_be_far

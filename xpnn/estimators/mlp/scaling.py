@@ -84,10 +84,15 @@ class Scaling:
         return np.flatnonzero(self.of_zero)
 
     @cached_property
-    def straight_range(self) -> tuple[float, float]:
-        """Values that every column simply multiplies by its first slope, as it does zero."""
-        least, most = self.knots[0].max(), self.knots[1].min()
-        return (least, most) if least <= 0 <= most else (np.inf, -np.inf)
+    def through_zero(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The ends and slope of the piece that zero lies on. It is empty if zero is held."""
+        piece, each = (self.knots[1:-1] < 0).sum(axis=0), np.arange(len(self.median))
+        low, high = self.knots[piece, each], self.knots[piece + 1, each]
+        return low, np.where((low <= 0) & (high >= 0), high, -np.inf), self.slopes[piece, each]
+
+    @cached_property
+    def is_zero_far(self) -> bool:
+        return bool(self.limits[0].max() > 0 or self.limits[1].min() < 0)
 
     def scaled(self, values: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
         """Of rows, or of single values that lie in these columns."""

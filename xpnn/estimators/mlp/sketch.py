@@ -1,6 +1,7 @@
 """How the values of each column are spread, in a few points that can take in more rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,9 @@ class Sketch:
         sample.weights[:] *= x.shape[0] / len(rows)
         return sample._reaching(column_ends(x)).thinned()
 
-    @property
+    @cached_property
     def starts(self) -> np.ndarray:
-        return np.cumsum(self.counts) - self.counts
+        return self.counts.cumsum() - self.counts
 
     @property
     def columns(self) -> np.ndarray:
@@ -51,7 +52,7 @@ class Sketch:
 
     def each(self, of_columns: np.ndarray) -> np.ndarray:
         """A number for each column, as one for each point."""
-        return np.repeat(of_columns, self.counts)
+        return of_columns.repeat(self.counts)
 
     def total(self, of_points: Any = 1) -> np.ndarray:
         """Each column's sum over its rows."""
@@ -63,9 +64,8 @@ class Sketch:
     def quantile(self, share: float) -> np.ndarray:
         """The least value that this share of the rows do not exceed."""
         totals, starts = self.total(), self.starts
-        wanted = np.cumsum(totals) - totals * (1 - share + _TIE)
-        at = np.searchsorted(np.cumsum(self.weights), wanted)
-        return self.values[np.clip(at, starts, starts + self.counts - 1)]
+        at = self.weights.cumsum().searchsorted(totals.cumsum() - totals * (1 - share + _TIE))
+        return self.values[np.minimum(np.maximum(at, starts), starts + self.counts - 1)]
 
     def distances(self, centre: np.ndarray) -> "Sketch":
         """From each column's centre. The rows that are at it weigh nothing."""
@@ -82,8 +82,11 @@ class Sketch:
 
     def beside(self, other: "Sketch") -> "Sketch":
         """With the other's columns after its own."""
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Sketch(*map(np.concatenate, pairs))
+        return Sketch(
+            np.append(self.counts, other.counts),
+            np.append(self.values, other.values),
+            np.append(self.weights, other.weights),
+        )
 
     def put(self, columns: np.ndarray, other: "Sketch") -> "Sketch":
         order = np.arange(len(self.counts))

@@ -18,8 +18,11 @@ MARGIN = 4
 
 # A column is bent if it reaches this many of its bulk's spreads, or its own is this many.
 _FARTHEST, _FLATTEST = 100, 5
-_ROWS_TO_JUDGE = 10
-_MERGING = 1e5  # a reach of this many spreads leaves float32 too few digits for the bulk
+# A few rows lie close together by chance, as in an image's border or a word's counts. So the bulk
+# needs this many rows, and this share of all unless the column reaches _WILD spreads. A reach of
+# _MERGING would leave float32 too few digits for it, and is bent whatever the rows.
+_ROWS_TO_JUDGE, _SHARE_TO_JUDGE = 10, 0.04
+_WILD, _MERGING = 500, 1e5
 
 _JUMP = 5  # a value this many times as far out as the one before it lies across a gap
 # These are in spreads. A side that trails off past _LONG is bent at _KNEE. Its pieces share a rise
@@ -46,23 +49,31 @@ class Line(NamedTuple):
 def may_be_flat(sketch: Sketch, median: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """A quick look at all the columns, which errs toward yes."""
     reach = np.abs(sketch.ends - median).max(axis=0)
-    of_points = np.minimum.reduceat(_half_widths(sketch), sketch.starts) / 3
-    narrowest = np.minimum(of_points, _bulk_spread(sketch, median))
-    return (sketch.counts > 2) & _is_flat(sketch, narrowest, spread, reach)
+    half = np.minimum.reduceat(_half_widths(sketch), sketch.starts)
+    gaps = np.diff(sketch.values, prepend=0)
+    gaps[sketch.starts] = 0
+    is_parted = np.maximum.reduceat(gaps, sketch.starts) > (_JUMP - 1) * half / 2
+    of_points = np.where(is_parted, half / 3, np.inf)
+    narrowest = np.minimum(of_points, _bulk_spread(sketch, median, reach))
+    return (sketch.counts > 2) & _is_flat(sketch, narrowest, spread, reach, sketch.total())
 
 
-def _bulk_spread(sketch: Sketch, median: np.ndarray) -> np.ndarray:
+def _bulk_spread(sketch: Sketch, median: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """By the ninth decile; but in a long column that may lie in the tail, so there by the fifth."""
     distances = sketch.distances(median)
-    # The second is twice a normal deviation, and is the less only under a very heavy tail.
-    return np.minimum(distances.quantile(0.9) / NORMAL_DECILE, 3 * distances.quantile(0.5))
+    usual, inner = distances.quantile(0.9) / NORMAL_DECILE, 3 * distances.quantile(0.5)
+    return np.where(reach > 2 * _FARTHEST * inner, np.minimum(usual, inner), usual)
 
 
-def _is_flat(bulk: Sketch, spread: np.ndarray, plain: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """Whether a `plain` spread flattens a bulk with this one. A few rows lie close by chance."""
-    rows = bulk.total()
-    rows_off_mode = rows - np.maximum.reduceat(bulk.weights, bulk.starts)
-    is_known = (rows_off_mode >= np.clip(rows / 4, 3, _ROWS_TO_JUDGE)) | (reach > _MERGING * spread)
-    return is_known & ((reach > _FARTHEST * spread) | (plain > _FLATTEST * spread))
+def _is_flat(
+    bulk: Sketch, spread: np.ndarray, plain: np.ndarray, reach: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Whether, in columns of so many rows, a `plain` spread flattens a bulk with this one."""
+    off_mode = bulk.total() - np.maximum.reduceat(bulk.weights, bulk.starts)
+    is_known = (off_mode >= _SHARE_TO_JUDGE * rows) | (reach > _WILD * spread)
+    is_known &= off_mode >= np.clip(rows / 4, 3, _ROWS_TO_JUDGE)
+    is_flat = (reach > _FARTHEST * spread) | (plain > _FLATTEST * spread)
+    return (is_known & is_flat) | (reach > _MERGING * spread)
 
 
 def _half_widths(sketch: Sketch) -> np.ndarray:
@@ -87,9 +98,11 @@ def bent_line(column: Sketch, plain_spread: np.ndarray, eps: float) -> Line | No
     """None if a straight line with `plain_spread` serves this one column well enough."""
     near, values = _near_points(column), column.values
     median = near.quantile(0.5)
-    spreads, reach = _bulk_spread(near, median), np.abs(values - median).max(keepdims=True)
+    reach = np.abs(values - median).max(keepdims=True)
+    spreads = _bulk_spread(near, median, reach)
     spread = spreads[0]
-    if spread <= 4 * eps * abs(median[0]) or not _is_flat(near, spreads, plain_spread, reach):
+    is_rounding = spread <= 4 * eps * abs(median[0])
+    if is_rounding or not _is_flat(near, spreads, plain_spread, reach, column.total()):
         return None
     below, falls = _side(-values[::-1], -near.values[0], -median[0], spread)
     above, rises = _side(values, near.values[-1], median[0], spread)
