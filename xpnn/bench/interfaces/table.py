@@ -2,12 +2,18 @@
 
 from xpnn.bench.interfaces import (
     classical_cases,
+    dqn_cases,
     input_cases,
     mlp_cases,
     network_cases,
+    rewritten_cases,
     serving_cases,
+    traced_cases,
 )
 
-_FAMILIES = mlp_cases, classical_cases, serving_cases, network_cases, input_cases
+_FAMILIES = (
+    *(mlp_cases, classical_cases, serving_cases, network_cases, input_cases),
+    *(traced_cases, dqn_cases, rewritten_cases),
+)
 
 CASES = {case.name: case for family in _FAMILIES for case in family.CASES}
