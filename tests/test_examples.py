@@ -44,6 +44,24 @@ RESULTS = {
         "perceptron accuracy on XOR": (0, 0.75),
         **{f"{name} accuracy on XOR": (1, 1) for name in ("tanh", "relu", "swish", "sigmoid")},
     },
+    "vae": {"nats a test digit, at most": (15, 21.5), "nats with independent pixels": (24, 25)},
+    "physics_informed": {"largest error": (0, 0.04)},
+    "siren": {"PSNR of SIREN, in dB": (32, 60), "PSNR of ReLU, in dB": (18, 26)},
+    "dqn": {"steps upright at random": (10, 40), "steps upright as learnt": (100, 200)},
+    "gan": {
+        "share within 0.3 of the ring": (0.9, 1),
+        "share in the emptiest eighth of it": (0.08, 0.125),
+    },
+    "two_towers": {"share of users offered a new item from their best tenth": (0.9, 1)},
+    "graph_network": {"accuracy without links": (0.25, 0.6), "accuracy with links": (0.95, 1)},
+    "fine_tuning": {
+        "largest difference from PyTorch's logits": (0, 1e-4),
+        "test accuracy after a new head": (0.7, 0.92),
+        "first layer's change after a new head": (0, 0),
+        "test accuracy after fine-tuning": (0.94, 1),
+        "first layer's change after fine-tuning": (0.01, 0.3),
+    },
+    "saliency": {"test accuracy": (0.92, 1), "share of the saliency on the digit": (0.7, 1)},
 }
 NEED_DATA = {"fashion_resnet", "house_prices", "mnist", "shakespeare"}
 # The training scripts take other flags, and are tested with the GPU's code.
@@ -55,6 +73,8 @@ def test_example(name, request, optional, tmp_path, monkeypatch, capsys):
     image = optional("matplotlib.image")
     if name in NEED_DATA:
         request.getfixturevalue("data_folder")
+    if name == "fine_tuning":
+        optional("torch")
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(sys, "argv", [name, "--small", "--out", str(tmp_path / "pictures")])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
