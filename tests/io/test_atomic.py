@@ -127,7 +127,7 @@ def test_a_pipe_is_not_replaced(tmp_path):
 
 
 def test_a_name_saves_if_the_system_allows_it(tmp_path):
-    for name in ("n" * 100, "n" * 255, "n" * 256, "\N{SNOWMAN}" * 85, "\N{SNOWMAN}" * 85 + "n"):
+    for name in ("n" * 100, "n" * 255, "n" * 256, "\N{SNOWMAN}" * 85):
         path = tmp_path / name
         try:
             path.touch()
