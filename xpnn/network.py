@@ -5,41 +5,36 @@ import threading
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from numbers import Real
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xpnn.backend.arrays import Shape, device_of, is_torch_tensor
+from xpnn.backend.arrays import Shape
 from xpnn.backend.devices import cpu_rounds, is_usable, resolve_device, working_on
 from xpnn.callbacks import Callback, EpochFunction, resolve_callback
 from xpnn.checks import is_built_in, named, require_setting, whole_number
 from xpnn.data.columns import Columns
-from xpnn.data.feeds import ArrayFeed, Feed, Match, Reader
-from xpnn.data.inputs import make_feed
-from xpnn.data.placement import placed
-from xpnn.data.streams import is_list_of_batches
+from xpnn.data.feeds import Feed
 from xpnn.io.atomic import Bytes, PathLike, write_atomically
 from xpnn.io.model_file import Contents, pickled_form, serialise, unpickled
 from xpnn.io.vocabulary import require_few_layers
 from xpnn.layers.base import BaseLayer
-from xpnn.losses import LOSSES, Loss, LossFunction, TracedLoss, resolve_loss
+from xpnn.losses import Loss, LossFunction, resolve_loss
 from xpnn.metrics import MetricFunction, resolve_metric
 from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
 from xpnn.parameter import DTYPES
 from xpnn.stored import Stored
 from xpnn.summary import summarise
 from xpnn.tracing.tape import active
-from xpnn.training import forks, inference, joining, resume
+from xpnn.training import forks, joining, reading, resume
+from xpnn.training.calls import Calls
 from xpnn.training.history import History
 from xpnn.training.loop import Fit
 from xpnn.training.model import Model, calls_python
 from xpnn.training.runner import Runner
-from xpnn.training.scoring import Scorer
-from xpnn.training.serving import Server
 from xpnn.training.state import Stream, TrainingState, move
-from xpnn.training.stepping import Stepper, take_step
 
 _EPOCHS = 10
 _PRECISIONS = {name: name for name in ("full", "tf32", "bfloat16")}
@@ -51,15 +46,15 @@ class Network(Stored):
     `seed` decides the first weights, the shuffling and the dropout. `compiled=False` runs every
     operation's reference form in NumPy or CuPy, for reading along in a debugger.
 
-    `device="auto"` is a usable GPU, unless the network holds Python code of the user's, which may
-    be written for NumPy alone.
+    `device="auto"` is a usable GPU, unless the network holds a `backward` or a derivative of the
+    user's, which may be written for NumPy alone.
     """
 
     _SETTINGS: tuple[str, ...] = ("layers", "loss", "columns")
     _internals: ClassVar[tuple[str, ...]] = (
         *("layers", "loss", "columns", "_state", "_dtype", "_precision", "_compiled"),
         *("_device", "_device_is_auto", "_is_seeded", "_was_loaded"),
-        *("_runner", "_server", "_scorer", "_stepper", "_fitting", "_fit"),
+        *("_calls", "_fitting", "_fit"),
     )
 
     def __init__(
@@ -99,10 +94,7 @@ class Network(Stored):
 
     def _start_afresh(self, was_loaded: bool) -> None:
         self._was_loaded = was_loaded
-        self._runner: Runner | None = None
-        self._server: Server | None = None
-        self._scorer: Scorer | None = None
-        self._stepper: Stepper | None = None
+        self._calls: Calls | None = None
         self._fitting = threading.Lock()
         self._fit: Fit | None = None
 
@@ -167,7 +159,7 @@ class Network(Stored):
             raise RuntimeError("a network cannot change its device in the middle of fit")
         self._join_layers()
         self._settle_on(target, device == "auto")
-        self._runner = self._server = self._scorer = self._stepper = None
+        self._calls = None
         return self
 
     def _settle_on(self, device: str, is_auto: bool) -> None:
@@ -190,67 +182,31 @@ class Network(Stored):
         joining.join(self, self._state, self._is_seeded)
         self._settle_on(self._device, self._device_is_auto)
 
-    def _current_runner(self) -> Runner:
+    def _current_calls(self) -> Calls:
         """Recorded steps are dropped once the layers, their arrays or the loss have changed."""
-        runner = self._runner
-        if runner is not None and runner.model.describes(self.layers, self.loss):
-            return runner
+        calls = self._calls
+        if calls is not None and calls.runner.model.describes(self.layers, self.loss):
+            return calls
         with forks.setting_up:
-            if self._runner is not runner:  # another thread got here first
-                return self._current_runner()
+            if self._calls is not calls:  # another thread got here first
+                return self._current_calls()
             if not self.layers:
                 raise ValueError("the network has no layers; call add_layer first")
             self._join_layers()
             self.loss = None if self.loss is None else resolve_loss(self.loss)
             model = Model(self.layers, self.loss, self._dtype, self._device, self._precision)
-            runner = self._runner = Runner(model, self._state, self._compiled, self._was_loaded)
-        return runner
+            runner = Runner(model, self._state, self._compiled, self._was_loaded)
+            calls = self._calls = Calls(runner, self._state)
+        return calls
 
-    def _placed(self, feed: Feed, is_reused: bool = False) -> Feed:
-        return placed(feed, self._device, self._dtype, is_reused)
-
-    def _feed(self, model: Model, x: Any, y: Any = None, needs_y: bool = False) -> Feed:
-        may_lack_y = isinstance(model.loss, TracedLoss)
-        reader = Reader(self._dtype, model.check_inputs, needs_y, self.columns.matched, may_lack_y)
-        return make_feed(x, y, None, reader)
-
-    def _feed_for_loss(
-        self,
-        model: Model,
-        x: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        match: Match | None = None,
-    ) -> Feed:
-        if model.loss is None:
-            raise ValueError(
-                "the network has no loss; pass loss= or call set_loss, with one of "
-                + ", ".join(map(repr, LOSSES))
-            )
-        check, match = model.check_inputs_and_targets, match or self.columns.matched
-        reader = Reader(self._dtype, check, True, match, isinstance(model.loss, TracedLoss))
-        return make_feed(x, y, sample_weight, reader)
+    def _current_runner(self) -> Runner:
+        return self._current_calls().runner
 
     def _hold_out(
         self, model: Model, columns: Columns, data: Feed, validation: Any
     ) -> tuple[Feed, Feed | None]:
-        if validation is None:
-            return data, None
-        if isinstance(validation, Real):
-            if not 0 < float(validation) < 1:
-                raise ValueError(f"validation must be a fraction between 0 and 1, not {validation}")
-            return data.split(float(validation), self._state.random(Stream.VALIDATION))
-        is_whole = not isinstance(validation, tuple | list) or is_list_of_batches(validation)
-        parts = (validation,) if is_whole else validation
-        if not 1 <= len(parts) <= 3:
-            raise ValueError("validation must be (x, y), (x, y, sample_weight) or a fraction")
-        try:
-            held_out = self._feed_for_loss(model, *parts, match=columns.matched)
-            held_out.require_rereading("validation")
-            return data, self._placed(held_out, is_reused=True)
-        except ValueError as error:
-            raise ValueError(f"in the validation data, {error}") from None
+        random = partial(self._state.random, Stream.VALIDATION)
+        return reading.hold_out(model, columns.matched, data, validation, random)
 
     def fit(
         self,
@@ -293,8 +249,8 @@ class Network(Stored):
         model = self._current_runner().model
         device, columns = model.device, replace(self.columns)
         with working_on(device):
-            whole = self._feed_for_loss(model, x, y, sample_weight, match=columns.learning)
-            whole = self._placed(whole, is_reused=True)
+            whole = reading.for_loss(model, columns.learning, x, y, sample_weight)
+            whole = reading.on_device(model, whole, is_reused=True)
             passes = epochs if until_epoch is None else until_epoch - self.epochs_done
             if passes > 1 or measures:
                 whole.require_rereading(f"{passes} epochs" if passes > 1 else "metrics")
@@ -326,27 +282,17 @@ class Network(Stored):
         if not self._fitting.acquire(blocking=False):
             raise RuntimeError("this network is already being trained by another call")
         try:
-            state, stepper = self._state, self._stepper
+            state, calls = self._state, self._calls
             if optimizer is not None and optimizer is not state.optimizer:
                 state.optimizer = resolve_optimizer(optimizer)
-            loss = None if stepper is None else stepper.answer(x, y, self.layers, self.loss)
-            return self._step(x, y) if loss is None else loss
+            loss = None if calls is None else calls.stepper.answer(x, y, self.layers, self.loss)
+            if loss is None:
+                resolve_optimizer(state.optimizer)  # which checks any edits to it
+                columns = replace(self.columns)
+                loss, self.columns = self._current_calls().step(columns.learning, x, y), columns
+            return loss
         finally:
             self._fitting.release()
-
-    def _step(self, x: Any, y: Any) -> float:
-        runner, columns = self._current_runner(), replace(self.columns)
-        resolve_optimizer(self.optimizer)
-        with working_on(self._device):
-            feed = self._feed_for_loss(runner.model, x, y, match=columns.learning)
-            self.columns = columns
-            loss = take_step(runner, self._state, self._placed(feed))
-        is_plain = not (runner.model.calls_python or runner.model.checks_input)
-        if self._device == "cpu" and is_plain and isinstance(feed, ArrayFeed):
-            if self._stepper is None or self._stepper.runner is not runner:
-                self._stepper = Stepper(runner, self._state)
-            self._stepper.learn(x, y, feed.samples)
-        return loss
 
     def __call__(self, x: Any) -> Any:
         """`predict` on arrays, and a part of the computation inside a layer, a loss or `grad`.
@@ -371,26 +317,10 @@ class Network(Stored):
         """
         if active.get() is not None:
             return self(x)
-        server = None if training else self._server
-        if server is not None and (output := server.answer(x, self.layers)) is not None:
+        calls = None if training else self._calls
+        if calls is not None and (output := calls.server.answer(x, self.layers)) is not None:
             return output
-        runner = self._current_runner()
-        with working_on(self._device):
-            feed = inference.unchecked_feed(runner, x) or self._feed(runner.model, x)
-            destination = self._destination(x, feed)
-            output = inference.predict(runner, self._placed(feed), destination, training)
-        is_plain = runner.is_compiled and not (training or runner.model.calls_python)
-        if self._device == "cpu" and is_plain:
-            if server is None or server.model is not runner.model:
-                server = self._server = Server(runner.model)
-            server.learn(x, output)
-        return output
-
-    def _destination(self, x: Any, feed: Feed) -> str:
-        """A network on the CPU answers a CUDA tensor with NumPy, since it may have no CuPy."""
-        if self._device != "cpu" and is_torch_tensor(x) and isinstance(feed, ArrayFeed):
-            return device_of(feed.samples.x)
-        return device_of(x)
+        return self._current_calls().predict(self.columns.matched, x, training)
 
     def evaluate(
         self,
@@ -401,29 +331,15 @@ class Network(Stored):
         sample_weight: Any = None,
     ) -> float:
         """The mean loss, or else "accuracy", "r2" or your own `metric(y, predictions)`."""
-        if metric == "loss":
-            return self._mean_loss(x, y, sample_weight)
-        runner = self._current_runner()
-        name, function = resolve_metric(metric)
-        if sample_weight is not None:
-            raise ValueError(f"sample_weight applies to the loss only, not to {name}")
-        with working_on(self._device):
-            feed = self._placed(self._feed(runner.model, x, y, needs_y=True))
-            return inference.score(runner, feed, {name: function}, with_loss=False)[name]
-
-    def _mean_loss(self, x: Any, y: Any, sample_weight: Any) -> float:
-        scorer = self._scorer if sample_weight is None else None
-        if scorer is not None and (loss := scorer.answer(x, y, self.layers, self.loss)) is not None:
-            return loss
-        runner = self._current_runner()
-        with working_on(self._device):
-            feed = self._feed_for_loss(runner.model, x, y, sample_weight)
-            loss = inference.score(runner, self._placed(feed), {}, with_loss=True)["loss"]
-        is_plain = not (runner.model.runs_users_code or runner.model.checks_input)
-        if self._device == "cpu" and runner.is_compiled and is_plain and sample_weight is None:
-            if scorer is None or scorer.runner is not runner:
-                scorer = self._scorer = Scorer(runner)
-            scorer.learn(x, y)
+        if metric != "loss":
+            name, function = resolve_metric(metric)
+            if sample_weight is not None:
+                raise ValueError(f"sample_weight applies to the loss only, not to {name}")
+            return self._current_calls().measure(self.columns.matched, x, y, function)
+        calls = self._calls if sample_weight is None else None
+        loss = None if calls is None else calls.scorer.answer(x, y, self.layers, self.loss)
+        if loss is None:
+            return self._current_calls().mean_loss(self.columns.matched, x, y, sample_weight)
         return loss
 
     def save(self, path: PathLike, *, training_state: bool = True) -> None:

@@ -1,5 +1,6 @@
 """Predicting a few rows at a time, where Python's overhead is most of the cost."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
@@ -37,8 +38,10 @@ class Lanes(dict[Hashable, Lane]):
         self._calls[key] = self._calls.pop(key, 0) + 1
         if len(self._calls) > _MOST_SHAPES:  # forget the one that came longest ago
             self._calls.pop(next(iter(self._calls)), None)
-        if self._calls[key] == _CALLS_BEFORE_RECORDING and key not in self:
-            if (lane := record()) is not None:
+        if self._calls[key] >= _CALLS_BEFORE_RECORDING and key not in self:
+            if (lane := record()) is None:
+                self._calls[key] = -sys.maxsize
+            else:
                 self._calls[key], self[key] = 0, lane
             if len(self) > _MOST_SHAPES:
                 self.pop(next(iter(self)), None)
@@ -86,8 +89,6 @@ class Server:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        # Loaded now, so that no shape of input is the cause of a compilation.
-        formula_kernel(trace(arithmetic.nan_unless_finite, (Operand(model.dtype, False),)))
         self._lanes: Lanes[_Lane] = Lanes()
 
     def answer(self, x: Any, layers: list[BaseLayer]) -> Array | None:
@@ -99,7 +100,7 @@ class Server:
         if lane is None:
             return None
         staged, run, faults, output, _, trace = lane
-        if trace is not None and not trace.holds():
+        if trace is not None and not trace.refresh():
             return None
         staged[...] = x
         run()
@@ -109,10 +110,11 @@ class Server:
 
     def learn(self, x: Any, output: Array) -> None:
         """Note a prediction that the general path made."""
+        # Loaded now, so that no shape of input is the cause of a compilation.
+        formula_kernel(trace(arithmetic.nan_unless_finite, (Operand(self.model.dtype, False),)))
         if (
             not type(x) is type(output) is np.ndarray
             or x.dtype not in (np.float32, np.float64)
-            or self.model.checks_input
             or len(x) * self.model.work(x.shape[1:]) > _MOST_WORK
         ):
             return

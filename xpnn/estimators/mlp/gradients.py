@@ -12,6 +12,7 @@ from xpnn.backend.devices import working_on
 from xpnn.estimators.mlp.model import ScaledModel, Weights
 from xpnn.estimators.mlp.objective import Rows
 from xpnn.optimizers import Optimizer, Rule
+from xpnn.training import reading
 from xpnn.training.runner import Runner
 from xpnn.training.state import Clock, TrainingState
 from xpnn_kernels.formulas.activations import ACTIVATIONS
@@ -82,8 +83,8 @@ class _ByEngine:
         self._runner = Runner(net._current_runner().model, self._state, compiled=True)
         with working_on(net.device):
             self._runner.follow_optimizer()
-            feed = net._feed_for_loss(self._runner.model, rows.x, rows.y)
-            self._feed = net._placed(feed, is_reused=True)
+            feed = reading.for_loss(self._runner.model, net.columns.matched, rows.x, rows.y)
+            self._feed = reading.on_device(self._runner.model, feed, is_reused=True)
 
     @np.errstate(all="ignore")
     def __call__(self, weights: Weights) -> tuple[float, Weights]:
