@@ -14,11 +14,13 @@ from xpnn import (
     FCLayer,
     Flatten,
     GlobalAvgPool,
+    HoldOutputs,
     LayerNorm,
     MaxPool2D,
     MultiHeadAttention,
     Network,
     PositionEmbedding,
+    Rescale,
     Residual,
 )
 
@@ -30,6 +32,13 @@ def dense():
     activations = [Residual([shared, ActivationLayer(name)]) for name in ACTIVATIONS]
     layers = [FCLayer(4, 5), BatchNorm(5, 1e-3, 0.2), Dropout(0.25), *activations, FCLayer(5, 3)]
     return layers, normal(24, 4)
+
+
+def rescaled():
+    first, last = Rescale(4), HoldOutputs(4, 3)
+    first.centre, first.slopes = normal(4), [[1, 2, 3, 0.5]]
+    last.limits, last.bounds = [[-1] * 4, [1] * 4], [[-0.5] * 3, [0.5] * 3]
+    return [first, FCLayer(4, 3), last], normal(24, 4)
 
 
 def images():
@@ -58,7 +67,7 @@ def sequences():
     return layers, np.random.default_rng(0).integers(7, size=(24, 5))
 
 
-KINDS = [dense, images, sequences]
+KINDS = [dense, rescaled, images, sequences]
 
 
 def trained(kind, dtype="float32", compiled=False, **options):

@@ -26,6 +26,7 @@ BUILT_IN_LAYERS = {
     for name in set(xpnn.__all__) - set(xpnn._LAZY)
     if isinstance(kind := getattr(xpnn, name), type) and issubclass(kind, xpnn.BaseLayer)
 } - {xpnn.BaseLayer}
+SINCE_VERSION_1 = {xpnn.Rescale, xpnn.HoldOutputs}
 
 
 def reloaded(net, folder, **options):
@@ -117,7 +118,7 @@ def test_a_loaded_network_does_not_depend_on_its_file(tmp_path):
 def test_a_version_1_file_still_loads_and_trains_on():
     """Never write this file or these numbers again: users hold files like it."""
     net = xpnn.load(FIXTURE, device="cpu")
-    assert {type(layer) for layer in walk(net.layers)} == BUILT_IN_LAYERS
+    assert {type(layer) for layer in walk(net.layers)} == BUILT_IN_LAYERS - SINCE_VERSION_1
     assert (net.epochs_done, net.steps_done) == (2, 7)
     assert net.optimizer == AdamW(CosineDecay(0.01, 20, warmup=2), 0.1, clip_norm=1.0)
     x = np.arange(24 * 12).reshape(24, 3, 4) ** 2 // 5 % 7

@@ -62,6 +62,22 @@ def test_a_copy_goes_on_to_the_same_bits_and_names_no_internals(name, tmp_path):
     assert names_in(content) <= {"xpnn.stored.blank", "xpnn.stored.layer"}
 
 
+def test_a_stream_goes_on_alike_though_its_pickle_holds_no_row():
+    model, drifting = (
+        xpnn.MLPRegressor(hidden_layer_sizes=3, random_state=0),
+        X + np.arange(120)[:, None] / 9,
+    )
+    model.partial_fit(drifting[:40], Y[:40]).partial_fit(drifting[40:45], Y[40:45])
+    content = pickle.dumps(model)
+    assert model._model.inputs.seen.waiting
+    assert not any(row.tobytes() in content for row in drifting)
+    twin = pickle.loads(content)
+    for start in range(45, 120, 5):
+        for each in (model, twin):
+            each.partial_fit(drifting[start : start + 5], Y[start : start + 5])
+    assert_array_equal(twin.predict(drifting), model.predict(drifting))
+
+
 @pytest.mark.parametrize("name", CLASSICAL)
 def test_so_do_the_classical_learners(name):
     model = getattr(xpnn, name)().fit(X, Y > 0)

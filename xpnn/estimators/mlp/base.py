@@ -17,7 +17,7 @@ from xpnn.errors import DivergenceError
 from xpnn.estimators.classical.common import checked_weights, on_host
 from xpnn.estimators.mlp import storage
 from xpnn.estimators.mlp.following import follow_rows
-from xpnn.estimators.mlp.inputs import first_features, later_features, more_features
+from xpnn.estimators.mlp.inputs import first_features, is_as_encoded, later_features, more_features
 from xpnn.estimators.mlp.lbfgs import run_lbfgs
 from xpnn.estimators.mlp.model import ScaledModel, can_unbend, glorot_weights
 from xpnn.estimators.mlp.objective import Objective, Rows
@@ -310,7 +310,13 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
         return model
 
     def _outputs(self, X: Any) -> np.ndarray:
-        return self._fitted_model().outputs(later_features(self, X, self._encoder), self._names)
+        model = self._fitted_model()
+        if is_as_encoded(self, X, self._encoder):
+            try:
+                return model.outputs(X, self._names)
+            except ValueError:  # the engine has found a gap, with no pass of its own over X
+                pass
+        return model.outputs(later_features(self, X, self._encoder), self._names)
 
     def _names(self) -> list[str]:
         return self.encoded_feature_names_.tolist()

@@ -71,10 +71,15 @@ def first_features(estimator: Any, x: Any, is_stream: bool = False) -> tuple[Any
     return _in_rows(matrix), encoder
 
 
+def is_as_encoded(estimator: Any, x: Any, encoder: TableEncoder | None) -> bool:
+    """Whether it is the matrix already, unless it has gaps."""
+    is_as_given = encoder is None or not encoder.indicators
+    return is_as_given and type(x) is np.ndarray and _is_plain(estimator, x)
+
+
 def later_features(estimator: Any, x: Any, encoder: TableEncoder | None) -> Any:
     """X as a matrix with the columns of training. With no encoder, it must hold only numbers."""
-    is_as_given = encoder is None or not encoder.indicators
-    if is_as_given and type(x) is np.ndarray and _is_plain(estimator, x) and is_finite(x):
+    if is_as_encoded(estimator, x, encoder) and is_finite(x):
         return x
     if encoder is None:
         return _array(estimator, x, reset=False, has_encoder=False)

@@ -1,6 +1,6 @@
 """What a model remembers of its training rows, so that its scaling can follow later ones."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import sparse
 
 from xpnn.data.ends import column_ends
 from xpnn.estimators.mlp.scaling import Gaps
-from xpnn.estimators.mlp.sketch import Sketch
+from xpnn.estimators.mlp.sketch import Sketch, every_value
 
 _KEPT_POINTS = 24
 _GROWTH = 1.5  # all the columns are looked at each time that the rows grow this much
@@ -33,6 +33,9 @@ class Seen:
     ends: np.ndarray
     waiting: list[tuple[Any, np.ndarray]] = field(default_factory=list)
     """Rows that are not in the sketch yet, and how many each stands for."""
+    unlinked: Sketch | None = None
+    """The values of earlier such rows, each column's apart, so that no row can be read back."""
+    unlinked_rows: int = 0
 
     @classmethod
     def first(cls, sketch: Sketch, rows: int, ends: np.ndarray, bounds: np.ndarray) -> "Seen":
@@ -68,9 +71,9 @@ class Seen:
         weights = np.ones(count) if weights is None else weights
         shares = np.where(is_stray_row, 1, stride * is_sampled)
         picked = np.flatnonzero(shares)
-        if is_due or len(picked) + sum(len(w) for _, w in self.waiting) > _MOST_WAITING:
+        if is_due or len(picked) + self._waiting_rows > _MOST_WAITING:
             sketch = self._with_waiting(None).merged(Sketch.of(x, weights))
-            self.sketch, self.waiting = sketch.thinned(_KEPT_POINTS), []
+            self._start_from(sketch.thinned(_KEPT_POINTS))
             self.sketched_rows, columns = self.rows, np.arange(x.shape[1])
             return columns, np.isin(columns, strays), sketch
         self.waiting.append((x[picked], (weights * shares)[picked]))
@@ -84,7 +87,7 @@ class Seen:
         """Columns that every row so far had a zero in."""
         sketch, zeros = self._with_waiting(None), np.zeros((2, count))
         more = Sketch(np.ones(count, int), zeros[0], np.full(count, float(self.rows)))
-        self.sketch, self.waiting = sketch.thinned(_KEPT_POINTS).beside(more), []
+        self._start_from(sketch.thinned(_KEPT_POINTS).beside(more))
         self.calm, self.ends = np.hstack([self.calm, zeros]), np.hstack([self.ends, zeros])
 
     def _strays(self, x: Any) -> tuple[np.ndarray, Any]:
@@ -100,14 +103,32 @@ class Seen:
         is_stray = ((values < low) & (values != least)) | ((values > high) & (values != most))
         return columns[is_stray.any(axis=0)], is_stray.any(axis=1)
 
-    def _with_waiting(self, columns: np.ndarray | None) -> Sketch:
-        sketch = self.sketch if columns is None else self.sketch.take(columns)
+    def without_rows(self) -> "Seen":
+        """One that will do just the same, and that can be stored: it holds no row of the data."""
+        values, count = self._waiting_values(None), self._waiting_rows
+        return replace(self, waiting=[], unlinked=values, unlinked_rows=count)
+
+    def _start_from(self, sketch: Sketch) -> None:
+        self.sketch, self.waiting, self.unlinked, self.unlinked_rows = sketch, [], None, 0
+
+    @property
+    def _waiting_rows(self) -> int:
+        return self.unlinked_rows + sum(len(weights) for _, weights in self.waiting)
+
+    def _waiting_values(self, columns: np.ndarray | None) -> Sketch | None:
+        earlier = self.unlinked
+        earlier = earlier if earlier is None or columns is None else earlier.take(columns)
         if not self.waiting:
-            return sketch
+            return earlier
         parts, weights = zip(*self.waiting, strict=True)
         if any(map(sparse.issparse, parts)):
             rows = sparse.vstack(list(map(sparse.csr_array, parts)), "csr")
         else:
             rows = np.concatenate(parts)
-        rows = rows if columns is None else rows[:, columns]
-        return sketch.merged(Sketch.of(rows, np.concatenate(weights)))
+        later = every_value(rows if columns is None else rows[:, columns], np.concatenate(weights))
+        return later if earlier is None else earlier.with_all_of(later)
+
+    def _with_waiting(self, columns: np.ndarray | None) -> Sketch:
+        sketch = self.sketch if columns is None else self.sketch.take(columns)
+        values = self._waiting_values(columns)
+        return sketch if values is None else sketch.merged(values.thinned())

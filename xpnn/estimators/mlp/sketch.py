@@ -31,8 +31,8 @@ class Sketch:
     def of(cls, x: Any, weights: np.ndarray | None = None, samples: bool = True) -> "Sketch":
         """`x` may be sparse. Weights are above zero."""
         if not samples or isinstance(rows := sample_rows(x.shape[0]), slice):
-            return _of_rows(x, weights).thinned()
-        sample = _of_rows(x[rows], None if weights is None else weights[rows])
+            return every_value(x, weights).thinned()
+        sample = every_value(x[rows], None if weights is None else weights[rows])
         sample.weights[:] *= x.shape[0] / len(rows)
         return sample._reaching(column_ends(x)).thinned()
 
@@ -95,8 +95,11 @@ class Sketch:
 
     def merged(self, other: "Sketch") -> "Sketch":
         """Of the rows of both."""
+        return self.with_all_of(other).thinned()
+
+    def with_all_of(self, other: "Sketch") -> "Sketch":
         both, width = self.beside(other), len(self.counts)
-        return _collected(both.columns % width, both.values, both.weights, width).thinned()
+        return _collected(both.columns % width, both.values, both.weights, width)
 
     def thinned(self, points: int = _POINTS) -> "Sketch":
         """Keeps points at even steps of rank and of weight, and those beside a wide gap."""
@@ -126,7 +129,7 @@ class Sketch:
         return Sketch(self.counts + is_new.sum(axis=1), values, weights)
 
 
-def _of_rows(x: Any, weights: np.ndarray | None) -> Sketch:
+def every_value(x: Any, weights: np.ndarray | None) -> Sketch:
     count, width = x.shape
     if sparse.issparse(x):
         weights = np.ones(count) if weights is None else weights

@@ -58,11 +58,18 @@ def _fields(record: Any, **replaced: Any) -> Form:
 
 
 def _describe_seen(seen: Seen | None) -> Form | None:
-    return None if seen is None else _fields(seen, sketch=_fields(seen.sketch))
+    if seen is None:
+        return None
+    seen = seen.without_rows()
+    unlinked = seen.unlinked and _fields(seen.unlinked)
+    return _fields(seen, sketch=_fields(seen.sketch), unlinked=unlinked)
 
 
 def _seen(form: Form | None) -> Seen | None:
-    return None if form is None else replace(Seen(**form), sketch=Sketch(**form["sketch"]))
+    if form is None:
+        return None
+    unlinked = form["unlinked"] and Sketch(**form["unlinked"])
+    return replace(Seen(**form), sketch=Sketch(**form["sketch"]), unlinked=unlinked)
 
 
 def describe_training(state: TrainingState, dense: list[Any]) -> Form:

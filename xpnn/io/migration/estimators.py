@@ -58,7 +58,7 @@ def _inputs(old: Form, dtype: Any) -> Form:
         "slopes": 1 / spread[None],
         "centre": centre,
         "spread": spread,
-        "ends": np.array([centre - reach, centre + reach]),
+        "ends": np.where(reach > 0, endless, centre),  # so that no value is far
         "rare_rows": np.full(len(centre), np.inf),
     }
     return {"scaling": scaling, "seen": None}
