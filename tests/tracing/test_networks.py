@@ -178,6 +178,12 @@ def test_a_layer_with_no_second_derivative_says_so():
         xpnn.grad(xpnn.grad(net))(normal(3, 5, 4))
 
 
+def test_logarithms_of_probabilities_survive_far_logits():
+    far = np.array([[-2000.0, 0, 1000]])
+    assert_array_equal(xpnn.grad(lambda z: np.log(xpnn.softmax(z))[:, 0])(far), [[1, 0, -1]])
+    assert_array_equal(xpnn.grad(lambda z: np.log(xpnn.sigmoid(z)))(far), [[1, 0.5, 0]])
+
+
 def test_stop_gradient():
     slope = xpnn.grad(lambda x: x * xpnn.stop_gradient(x * x))
     assert_array_equal(slope(np.array([2.0, 3.0])), [4, 9])

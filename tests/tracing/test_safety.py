@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 import xpnn
 from tests.support import fit, normal, regression
@@ -182,6 +183,7 @@ UNTRACEABLE = [
     (lambda self, x: np.sort(x), "np.sort cannot be traced"),
     (lambda self, x: np.asarray(x), "np.asarray"),
     (lambda self, x: np.sum(x, axis=1, keepdims=True, initial=1) + x, "these arguments"),
+    (lambda self, x: x - special.logsumexp(x), "call into scipy"),
     (assigning, "np.concatenate"),
     (aliasing, "changed in place"),
     (keeping, "self.last"),

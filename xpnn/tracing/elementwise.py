@@ -273,6 +273,21 @@ def _softmax(x: Traced) -> Traced:
     return identity("softmax", stop(powers / np.sum(powers, axis=-1, keepdims=True)), x)
 
 
+@library
+def _log(x: Traced) -> Any:
+    """Of a softmax or a sigmoid, it is taken from the logits, where nothing rounds to zero."""
+    if x.node.op not in ("softmax", "sigmoid"):
+        return apply("log", x)
+    logits = Traced(x.node.args[-1])
+    if x.node.op == "sigmoid":
+        return -apply("softplus", -logits)
+    shifted = logits - stop(logits.max(axis=-1, keepdims=True))
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+UFUNCS["log"] = _log
+
+
 @derivative("softmax")
 def _(error: Traced, y: Traced, value: Traced, x: Traced) -> Any:
     return [None, activations.softmax_backward(error, y)]

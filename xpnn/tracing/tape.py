@@ -31,11 +31,16 @@ class Site(NamedTuple):
         return f'File "{self.file}", line {self.line}'
 
 
-def user_site() -> Site:
-    """Of the innermost call that is not a library's."""
+def _users_frame() -> Any:
+    """The innermost that is neither xpnn's nor NumPy's."""
     frame: Any = sys._getframe(1)
     while frame.f_back is not None and _is_library(frame.f_globals.get("__name__", "")):
         frame = frame.f_back
+    return frame
+
+
+def user_site() -> Site:
+    frame = _users_frame()
     span = _spans(frame.f_code)[frame.f_lasti // 2]
     return Site(frame.f_code.co_filename, frame.f_lineno, span)
 
@@ -50,7 +55,19 @@ def _is_library(module: str) -> bool:
 
 
 def refusal(fault: str, cure: str, site: Site | None = None) -> TracingError:
-    return TracingError(f"{site or user_site()}: {fault}; {cure}")
+    """If the fault is inside another package, the line is the one that called it."""
+    if site is None:
+        frame = inner = _users_frame()
+        while "-packages" in frame.f_code.co_filename and frame.f_back is not None:
+            if _is_library(frame.f_back.f_globals.get("__name__", "")):
+                break
+            frame = frame.f_back
+        site = Site(frame.f_code.co_filename, frame.f_lineno)
+        package = inner.f_globals.get("__name__", "").partition(".")[0]
+        if package != frame.f_globals.get("__name__", "").partition(".")[0]:
+            fault = f"this call into {package} cannot be traced"
+            cure = "write it in NumPy, with dense arrays, or give the layer a backward"
+    return TracingError(f"{site}: {fault}; {cure}")
 
 
 @dataclass(frozen=True, eq=False, slots=True)

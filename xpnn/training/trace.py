@@ -83,7 +83,8 @@ class Trace:
             except (ValueError, IndexError) as error:
                 given = self.shapes[-1] if self.shapes else call.x_shape
                 shown = given if isinstance(given, Packed) else batch_shape(given)
-                error.add_note(f"This is in layer {index}, {layer!r}, whose input is {shown}.")
+                where = f"layer {index}, {layer!r}, whose input is {shown}"
+                error.add_note(f"This is in {where}, for a batch of n = {call.rows} rows.")
                 raise
             self.shapes.append(shape)
         self._output = None if output is None else output.node
