@@ -126,21 +126,29 @@ def erfc(x: Values) -> Values:
     return np.where(x < 0, 2 - tail, tail)
 
 
-# Pi in three parts. The first two have so few bits that a million times either is exact.
-PI_PARTS = 3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21
+# Pi in parts. All but the last have so few bits that a count of half turns times one is exact.
+PI_PARTS = {
+    4: (3.140625, 0.0009670257568359375, 6.277114152908325e-07, 1.2154201256553421e-10),
+    8: (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21),
+}
 
 
 def _sine(x: Values, quarters: int) -> Values:
-    """sin(x + quarters * pi / 2). Whole half turns are taken off in float64."""
-    wide = x.astype(np.float64)
-    whole = np.floor(wide * (1 / math.pi) + (0.5 + 0.5 * quarters))
-    for part in PI_PARTS[: 2 if x.dtype == np.float32 else 3]:
-        wide = wide - (whole - 0.5 * quarters) * part
-    wide = wide * (1 - 2 * whole + 4 * np.floor(0.5 * whole))  # an odd count turns the sign
-    rest = np.minimum(np.maximum(wide.astype(x.dtype), -2), 2)  # past 1e15 it may be anything
+    """sin(x + quarters * pi / 2), for x up to 10,000 in float32 and a million in float64.
+
+    Past that, the error is as if x had been rounded once more.
+    """
+    rounder, integer = 1.5 * 2.0 ** np.finfo(x.dtype).nmant, _integer(x.dtype)
+    shifted = (x * (1 / math.pi) + 0.5 * quarters) + rounder
+    turns, rest = shifted - rounder - 0.5 * quarters, x
+    for part in PI_PARTS[x.dtype.itemsize]:
+        rest = rest - turns * part
+    square = np.minimum(rest * rest, 4)
     terms = range(1, 7 if x.dtype == np.float32 else 11)
-    series = _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
-    return rest + rest * (rest * rest) * series
+    series = _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+    sine = np.minimum(np.maximum(rest + rest * square * series, -1), 1)
+    sign = shifted.view(integer) << (8 * x.dtype.itemsize - 1)  # an odd count turns it
+    return (sine.view(integer) ^ sign).view(x.dtype)
 
 
 def sin(x: Values) -> Values:

@@ -61,10 +61,12 @@ def test_error_is_a_few_ulp_over_the_whole_range(optional, dtype, name):
 
 @both_dtypes
 @pytest.mark.parametrize("function", [np.sin, np.cos])
-def test_sine_and_cosine_up_to_a_million(dtype, function):
+def test_sine_and_cosine_in_their_stated_range(dtype, function):
     random = np.random.default_rng(0)
     near_zeros = np.arange(-200, 200) * (np.pi / 2)
-    sizes = random.choice([-1, 1], 20_000) * 10 ** random.uniform(-20, 6, 20_000)
+    sizes = random.choice([-1, 1], 20_000) * 10 ** random.uniform(
+        -20, 4 if dtype == "float32" else 6, 20_000
+    )
     x = np.concatenate([sizes, near_zeros, random.uniform(-7, 7, 20_000)]).astype(dtype)
     FORMULAS["wave"] = lambda x: function(x)
     exact = function(x.astype(np.float64))  # itself within one ulp

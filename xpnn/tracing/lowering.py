@@ -95,6 +95,8 @@ class Lowering:
             for node, tensor in zip(group.operands, tensors, strict=True)
         }
         wide = [node for node, matrix in matrices.items() if matrix.shape[1] == cols]
+        # In a column, a lone number is better held for the row: the kernel then runs down it.
+        wide = [node for node in wide if matrices[node].size > 1] or wide
         narrow = [node for node in matrices if node not in wide]
         results = [ops.empty(tuple(padded(n.shape)[axis] for axis in order)) for n in outputs]
         ops.map(
