@@ -142,8 +142,8 @@ def test_tokens_and_lengths_out_of_range_fail_there_too(export):
 
 def test_what_cannot_be_exported_is_named_and_writes_nothing(export, tmp_path):
     class Doubled(FCLayer):
-        def forward(self, x):
-            return 2 * super().forward(x)
+        def backward(self, error, lr):
+            return 2 * super().backward(error, lr)
 
     for layer in (TextbookDense(np.eye(2)), Doubled(2, 2), ActivationLayer(np.sin, np.cos)):
         with pytest.raises(TypeError, match=rf"cannot export {type(layer).__name__}\(.*your own"):

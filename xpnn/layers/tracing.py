@@ -95,7 +95,7 @@ def as_block(layer: BaseLayer, x: Traced, in_python: bool = False) -> Traced:
     copies = tuple(tape.constants[node].tobytes() for node in nodes if node in tape.constants)
     key = id(layer), repr(layer.fixed_settings()), training, copies, tape.next_serial()
     runs_backward = in_python and is_owned
-    part = blocks.Block(key, repr(layer), record, parameters, user_site(), runs_backward)
+    part = blocks.Block(key, repr(layer), record, parameters, user_site(), runs_backward, layer)
     return blocks.block(part, x, shape)
 
 

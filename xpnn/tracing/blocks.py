@@ -33,6 +33,7 @@ class Block:
     site: Site | None = field(default=None, compare=False)
     runs_backward: bool = False
     """Whether its way back must run even if no gradient is wanted: it takes its own step."""
+    layer: Any = field(default=None, compare=False)
 
 
 def block(part: Block, x: Traced, shape: Shape) -> Traced:

@@ -74,7 +74,7 @@ class Trace:
 
     def _trace(self) -> None:
         loss, call = self._source.loss, self.call
-        value = self._input(call.x_shape)
+        value = self._given = self._input(call.x_shape)
         self._tape.network_input = value.node if is_traced(value) else None
         for index, layer in enumerate(self._source.layers):
             try:
@@ -88,6 +88,7 @@ class Trace:
                 raise
             self.shapes.append(shape)
         self._output = None if output is None else output.node
+        self._result = output if named_parts(value) is None else value
         if len(self._source.layers) < len(self._source.owned):
             self._require_one_array(self._source.owned[len(self._source.layers)], value)
         self._head = self._output
@@ -175,6 +176,15 @@ class Trace:
     @property
     def has_output(self) -> bool:
         return self._output is not None
+
+    def ends(self) -> tuple[Tape, dict[Any, Node], dict[Any, Node]]:
+        """The tape, and its inputs and outputs by name. A lone array's name is None."""
+
+        def nodes(value: Any) -> dict[Any, Node]:
+            return {key: lift(a).node for key, a in (named_parts(value) or {None: value}).items()}
+
+        with recording(self._tape):
+            return self._tape, nodes(self._given), nodes(self._result)
 
     def holds(self) -> bool:
         """Whether nothing that the code reads has changed."""

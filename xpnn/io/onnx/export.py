@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpnn.checks import whole_number
+from xpnn.data.fields import Packed
 from xpnn.layers.attention import MultiHeadAttention
 from xpnn.layers.base import BaseLayer, walk
 from xpnn.layers.dense import FCLayer
@@ -23,8 +24,10 @@ try:
 except ModuleNotFoundError:
     raise ModuleNotFoundError("export_onnx needs: pip install 'xpnn[onnx]'", name="onnx") from None
 
-from xpnn.io.onnx.graph import Edge, Graph
-from xpnn.io.onnx.layers import can_export, chain
+from xpnn.io.onnx import traced
+from xpnn.io.onnx.graph import Edge, Graph, Port
+from xpnn.io.onnx.layers import chain
+from xpnn.io.onnx.listing import require_exportable
 
 OPSET, IR_VERSION = 17, 8
 MOST_BYTES = 2_000_000_000  # a protocol buffer ends at 2 GiB
@@ -72,47 +75,90 @@ def _default_shape(model: Model) -> OpenShape:
     return (None, seen[1]) if len(seen) == 2 else seen
 
 
+def _has_traced_layer(model: Model) -> bool:
+    """A traced loss has built-in layers traced too, but they export better as themselves."""
+    return any(layer.is_traced for layer in walk(model.layers))
+
+
+def _traced_shape(model: Model) -> OpenShape:
+    if model._surveys:
+        return next(reversed(model._surveys))
+    if (dense := model.first_dense) is not None and not dense.is_traced:
+        return (dense.in_size,)
+    raise ValueError(
+        "the layers do not say what shape a sample has; pass input_shape=, or call predict first"
+    )
+
+
 def _require_exportable(model: Model) -> None:
     for layer in walk(model.layers):
-        if not can_export(layer):
-            raise TypeError(
-                f"cannot export {layer!r}: it is your own code, which ONNX has no form for. "
-                "Only built-in layers and activations can be exported; net.save keeps any layer"
-            )
+        if not layer.is_traced:
+            require_exportable(layer)
     size = sum(math.prod(p.shape) for p in model.parameters) * model.dtype.itemsize
     if size > MOST_BYTES:
         raise ValueError(f"the weights have {size:,} bytes; ONNX's limit is {MOST_BYTES:,}")
 
 
-def _build(model: Model, shape: Any) -> tuple[Graph, Edge]:
-    graph, x = Graph(model.dtype), Edge("input", 1 + len(shape))
+def _inputs(model: Model, shape: OpenShape, batch: int | str) -> list[Port]:
+    if isinstance(shape, Packed):
+        return _fields(model, shape, batch)
+    names = _AXIS_NAMES.get(len(shape), [f"axis_{axis + 1}" for axis in range(len(shape))])
+    sizes = (size or name for size, name in zip(shape, names, strict=True))
+    dtype = np.dtype(np.int64) if model.restricts_input else model.dtype
+    return [Port("input", dtype, [batch, *sizes])]
+
+
+def _fields(model: Model, shape: Packed, batch: int | str) -> list[Port]:
+    """A tuple's parts are numbered."""
+    prefix = "" if shape.container is dict else "output_"
+    return [
+        Port(f"{prefix}{field.name}", traced.dtype_of(field.kind, model), [batch, *field.shape])
+        for field in shape.fields
+    ]
+
+
+def _outputs(
+    graph: Graph, model: Model, shape: Any, inputs: list[Port], batch: int | str
+) -> list[tuple[Port, Edge]]:
+    x = inputs[0].edge
     if None in shape:
-        return graph, chain(graph, model.layers, x)
-    inner, output = model.input_shape(shape), model.output_shape(shape)  # which checks the shape
-    y = chain(graph, model.layers, x if inner == shape else graph.reshape(x, 0, *inner))
-    return graph, y if y.rank == 1 + len(output) else graph.reshape(y, 0, *output)
+        y = chain(graph, model.layers, x)
+    else:
+        inner, output = model.input_shape(shape), model.output_shape(shape)  # checks the shape
+        if _has_traced_layer(model):
+            results = traced.write(graph, model, shape, inputs)
+            if isinstance(output, Packed):
+                return list(zip(_fields(model, output, batch), results, strict=True))
+            y = chain(graph, model.layers[model.traced :], results[0])
+        else:
+            y = chain(graph, model.layers, x if inner == shape else graph.reshape(x, 0, *inner))
+        y = y if y.rank == 1 + len(output) else graph.reshape(y, 0, *output)
+    return [(Port("output", model.dtype, [batch, *[None] * (y.rank - 1)]), y)]
 
 
-def _declare(name: str, dtype: np.dtype, shape: Sequence[Any] | None) -> onnx.ValueInfoProto:
-    kind = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-    return onnx.helper.make_tensor_value_info(name, kind, shape)
+def _declare(port: Port) -> onnx.ValueInfoProto:
+    kind = onnx.helper.np_dtype_to_tensor_dtype(port.dtype)
+    return onnx.helper.make_tensor_value_info(port.name, kind, port.sizes)
 
 
 def to_onnx(model: Model, input_shape: Sequence[int | None] | None) -> bytes:
     _require_exportable(model)
     if input_shape is None:
-        shape = _default_shape(model)
+        shape = _traced_shape(model) if _has_traced_layer(model) else _default_shape(model)
     else:
         shape = tuple(None if n is None else whole_number("input_shape", n) for n in input_shape)
-    graph, y = _build(model, shape)
-    last = onnx.helper.make_node("Identity", [y.name], ["output"])
+    rows = traced.fixed_rows(model, shape) if _has_traced_layer(model) else None
+    graph, batch = Graph(model.dtype), rows or "batch"
+    inputs, outputs = _inputs(model, shape, batch), list[Port]()
+    for port, edge in _outputs(graph, model, shape, inputs, batch):
+        while any(port.name == other.name for other in inputs + outputs):
+            port = port._replace(name=f"output_{port.name}")
+        graph.nodes.append(onnx.helper.make_node("Identity", [edge.name], [port.name]))
+        outputs.append(port)
 
-    names = _AXIS_NAMES.get(len(shape), [f"axis_{axis + 1}" for axis in range(len(shape))])
-    sizes = ["batch", *(size or name for size, name in zip(shape, names, strict=True))]
-    takes = _declare("input", np.dtype(np.int64) if model.restricts_input else model.dtype, sizes)
-    gives = _declare("output", model.dtype, ["batch", *[None] * (y.rank - 1)])
+    takes, gives = (list(map(_declare, ports)) for ports in (inputs, outputs))
     proto = onnx.helper.make_model(
-        onnx.helper.make_graph([*graph.nodes, last], "xpnn", [takes], [gives], graph.constants),
+        onnx.helper.make_graph(graph.nodes, "xpnn", takes, gives, graph.constants),
         producer_name="xpnn",
         ir_version=IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],

@@ -1,10 +1,13 @@
 """An ONNX graph under construction."""
 
+from collections.abc import Callable
+from hashlib import sha256
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from xpnn.backend.arrays import to_host
 from xpnn.parameter import Parameter
@@ -17,32 +20,46 @@ class Edge(NamedTuple):
     rank: int
 
 
+class Port(NamedTuple):
+    """An input or an output of the model."""
+
+    name: str
+    dtype: np.dtype
+    sizes: list[int | str | None]
+    """One that is free has a name, or is None."""
+
+    @property
+    def edge(self) -> Edge:
+        return Edge(self.name, len(self.sizes))
+
+
 class Graph:
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype = dtype
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
-        self._parameters: dict[Parameter, Edge] = {}
+        self._stored: dict[object, Edge] = {}
+        self._numbers = count()
 
     def constant(self, values: Any, dtype: DTypeLike | None = None) -> Edge:
-        array = np.asarray(to_host(values), dtype or self.dtype)
-        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
-        return Edge(self.constants[-1].name, array.ndim)
+        """Equal ones are stored once."""
+        array = np.asarray(to_host(values), dtype or self.dtype, order="C")
+        key = array.dtype, array.shape, sha256(array.data).digest()
+        if key not in self._stored:
+            self._stored[key] = edge = Edge(f"constant_{len(self.constants)}", array.ndim)
+            self.constants.append(numpy_helper.from_array(array, edge.name))
+        return self._stored[key]
 
     def integers(self, values: Any) -> Edge:
         return self.constant(values, np.int64)
 
     def read(self, *parameters: Parameter) -> list[Edge]:
-        """A shared one is stored once."""
-        for parameter in parameters:
-            if parameter not in self._parameters:
-                self._parameters[parameter] = self.constant(parameter.value)
-        return [self._parameters[parameter] for parameter in parameters]
+        return [self.constant(parameter.value) for parameter in parameters]
 
     def several(
         self, kind: str, inputs: list[Edge], ranks: list[int], **options: Any
     ) -> list[Edge]:
-        name = f"{kind}_{len(self.nodes)}"
+        name = f"{kind}_{next(self._numbers)}"
         outputs = [Edge(f"{name}_{index}", rank) for index, rank in enumerate(ranks)]
         names = [edge.name for edge in inputs], [edge.name for edge in outputs]
         self.nodes.append(helper.make_node(kind, *names, name, **options))
@@ -60,7 +77,25 @@ class Graph:
     def transpose(self, x: Edge, *order: int) -> Edge:
         return self.add("Transpose", x, perm=order)
 
+    def size(self, x: Edge, axis: int) -> Edge:
+        return self.add("Gather", self.add("Shape", x), self.integers(axis), rank=0)
+
+    def range(self, length: Edge) -> Edge:
+        return self.add("Range", self.integers(0), length, self.integers(1), rank=1)
+
     def steps(self, sequences: Edge) -> Edge:
         """0, 1, ... up to their length."""
-        length = self.add("Gather", self.add("Shape", sequences), self.integers(1), rank=0)
-        return self.add("Range", self.integers(0), length, self.integers(1), rank=1)
+        return self.range(self.size(sequences, 1))
+
+    def either(
+        self, condition: Edge, then: Callable[[], list[Edge]], otherwise: Callable[[], list[Edge]]
+    ) -> list[Edge]:
+        """Each function adds the nodes of one branch, and gives its outputs."""
+        outer, branches = self.nodes, dict[str, GraphProto]()
+        for name, write in (("then_branch", then), ("else_branch", otherwise)):
+            self.nodes = []
+            results = [self.add("Identity", edge) for edge in write()]
+            outputs = [helper.make_empty_tensor_value_info(edge.name) for edge in results]
+            branches[name] = helper.make_graph(self.nodes, name, [], outputs)
+        self.nodes = outer
+        return self.several("If", [condition], [edge.rank for edge in results], **branches)
