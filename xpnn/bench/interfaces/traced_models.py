@@ -120,7 +120,7 @@ def _siren(library: Library, layers: list[Function], x: Any) -> Any:
 def _pixels(rows: int, folder: Path | None) -> Data:
     """Rings of three colours, which grow finer outwards."""
     places = np.random.default_rng(SEED).uniform(-1, 1, (rows, 2))
-    return places, np.sin((places**2).sum(1, keepdims=True) * [10, 20, 30])
+    return places, np.sin((places**2).sum(1, keepdims=True) * [20, 40, 60])
 
 
 def _graph_network(library: Library, layers: list[Function], graphs: Any) -> Any:
