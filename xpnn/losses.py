@@ -24,6 +24,7 @@ from xpnn.layers.adapter import shaped
 from xpnn_kernels.formulas import Formula, arithmetic
 from xpnn_kernels.formulas import losses as formulas
 
+Limits: TypeAlias = tuple[float, float]
 LossFunction: TypeAlias = Callable[[Array, Array], Any]
 
 
@@ -75,10 +76,9 @@ class Loss:
     link: Callable[[Array], Array] | None = None
     """From the output to the targets' own scale."""
 
-    @property
-    def limits_targets(self) -> bool:
-        """Whether `check_targets` looks at their values."""
-        return self.target_range is not None or self.absorbs is not None
+    def target_limits(self, kind: str, shape: Shape, output_shape: Shape) -> Limits | None:
+        """For targets of that kind and shape, if lying between two numbers is all they must do."""
+        return self.target_range or (-math.inf, math.inf)
 
     def check_targets(self, y: Array, shape: Shape, output_shape: Shape) -> None:
         """`y` has a row a sample; `shape` is that of a sample as the user gave it."""
@@ -113,6 +113,10 @@ class Loss:
 
 class CrossEntropy(Loss):
     """The mean over rows of logits. Targets are class numbers, or rows of probabilities."""
+
+    def target_limits(self, kind: str, shape: Shape, output_shape: Shape) -> Limits | None:
+        are_numbers = kind != "f" and squeezed(shape) == squeezed(output_shape[:-1])
+        return (0, output_shape[-1] - 1) if are_numbers else None
 
     def check_targets(self, y: Array, shape: Shape, output_shape: Shape) -> None:
         classes = output_shape[-1]

@@ -290,6 +290,11 @@ class FusedLayer(BaseLayer):
         settings = argument_names(self._built_in_class())
         return [*super().watched(), *settings]
 
+    def announces_edits(self) -> bool:
+        """Whether nothing that it reads can change without a new revision."""
+        has_code = self.is_traced or self.runs_in_python or bool(self.sublayers)
+        return self._is_in_network and is_built_in(self) and not has_code
+
     def _built_in_class(self) -> type:
         return next(kind for kind in type(self).__mro__ if kind.__module__.startswith("xpnn."))
 

@@ -27,6 +27,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpnn import revision
 from xpnn.backend.arrays import Array, lies_on_gpu, to_host
 from xpnn.parameter import Parameter
 from xpnn.tracing.tape import Site
@@ -94,6 +95,9 @@ class Watch:
         self._namespaces: list[tuple[Mapping[str, Any], set[str], Any]] = []
         self._attributes: list[tuple[dict[str, Any], set[str]]] = []
         """Of each object. A new one could hide its class's."""
+        self._revision = revision.current
+        self._announced: list[tuple[dict[str, Any], str, Any]] = []
+        """What never changes without a new revision, and so is seldom looked at."""
         self._mappings: list[Mapping[str, Any]] = []
         self._keys: list[str] = []
         self._values: list[Any] = []
@@ -125,6 +129,10 @@ class Watch:
 
     def holds(self) -> bool:
         """Whether the code would surely do what it did."""
+        if (mark := revision.current) is not self._revision:
+            if any(own.get(key, _ABSENT) is not value for own, key, value in self._announced):
+                return False
+            self._revision = mark
         return not self.is_blind and self._first_change() is None
 
     def _first_change(self) -> str | None:
@@ -141,7 +149,10 @@ class Watch:
             items = _items(container)
             if len(items) != len(before) or not all(map(operator.is_, items, before)):
                 return name
-        return next((name for array, was, name in self.arrays if _bytes(array) != was), None)
+        for array, content, name in self.arrays:
+            if _bytes(array) != content:
+                return name
+        return None
 
     def change(self) -> Change | None:
         """What running the code has altered."""
@@ -229,9 +240,12 @@ class Watch:
     def _parameter(self, parameter: Parameter, name: str) -> None:
         """Kernels read its array where it lies, unless they need a converted copy."""
         array = parameter.value
-        self._mappings.append(vars(parameter))
-        self._keys.append("_value")
-        self._values.append(array)
+        if parameter.networks:
+            self._announced.append((vars(parameter), "_value", array))
+        else:
+            self._mappings.append(vars(parameter))
+            self._keys.append("_value")
+            self._values.append(array)
         if array.dtype != self._dtype or not parameter.networks:
             self.arrays.append((array, _bytes(array), name))
 
@@ -270,6 +284,13 @@ class Watch:
         if (parts := _parts_of(value)) is not None:
             for part in parts:
                 self._visit(part, name)
+        elif getattr(kind, "announces_edits", None) and value.announces_edits():
+            self.objects.append(value)
+            self._announced += [
+                (vars(value), k, vars(value).get(k, _ABSENT)) for k in value.watched()
+            ]
+            for parameter in value._parameters.values():
+                self._visit(parameter, name)
         elif hasattr(kind, "watched") or kind is SimpleNamespace or self._is_users(kind.__module__):
             self.objects.append(value)
             self._visit(kind, name)

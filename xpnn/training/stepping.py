@@ -60,6 +60,10 @@ class _Lane:
         self._step.bind(self._samples)
         self._losses = self._step.losses.reshape(self._step.capacity, -1)
         self._ones = np.ones(self._losses.shape[1], self._flat.dtype)
+        loss, output_shape = runner.model.loss, runner.model.shapes(samples.x_shape)[-1]
+        assert loss is not None
+        self._targets = y.reshape(-1)
+        self._limits = loss.target_limits(samples.y_kind, samples.y_shape, output_shape)
         self._first = self._stop = 0
         self._settings: dict[str, Any] = {}
 
@@ -103,12 +107,13 @@ class _Lane:
         return _checked_loss(float(self._losses[row].dot(self._ones)))
 
     def _has_valid_targets(self) -> bool:
-        model = self._runner.model
-        if model.loss is not None and model.loss.limits_targets:
-            try:
-                model.check_targets(self._samples)
-            except ValueError:
-                return False
+        if self._limits is not None:
+            (low, high), y = self._limits, self._targets
+            return low == -math.inf or low <= y[y.argmin()] <= y[y.argmax()] <= high
+        try:
+            self._runner.model.check_targets(self._samples)
+        except ValueError:
+            return False
         return True
 
 

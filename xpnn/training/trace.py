@@ -13,12 +13,12 @@ from xpnn.data.fields import Packed, named_parts, shape_of, unpacked
 from xpnn.errors import TracingError
 from xpnn.layers import tracing
 from xpnn.layers.base import BaseLayer, FusedLayer, batch_shape
-from xpnn.layers.tree import parameters_of, reachable
+from xpnn.layers.tree import parameters_of, reachable, walk
 from xpnn.losses import Loss, TracedLoss
 from xpnn.parameter import Parameter
 from xpnn.tracing.array import Traced, emit, is_traced, lift
 from xpnn.tracing.gradients import backpropagate
-from xpnn.tracing.guarding import guarded, require_no_alias, start_of
+from xpnn.tracing.guarding import guarded, prepared, require_no_alias, start_of, watching
 from xpnn.tracing.lowering import Lowering
 from xpnn.tracing.tape import Node, Tape, recording, refusal
 from xpnn.tracing.watch import Watch
@@ -119,6 +119,9 @@ class Trace:
         self._require_one_array(layer, value)
         if not layer.is_traced and np.ndim(value) == 1:
             value = lift(value).reshape(-1, 1)
+        if not any(member.is_users or member.is_traced for member in walk([layer])):
+            with prepared(watching(layer), tracing.attributes_in_trace):
+                return layer(value)  # the model itself sees any edit to a built-in layer
         try:
             return self._guarded(layer, partial(tracing.called, layer), value)
         except TracingError:
