@@ -65,6 +65,7 @@ def one_token(ops):
 SUMS = {
     "row": (lambda ops: ops.map(updates.sum_of_squares, terms(ops, 2, LONG)), LONG * TERM**2),
     "column": (lambda ops: ops.sum_columns(arithmetic.copy, terms(ops, LONG, 4)), LONG * TERM),
+    "bias": (lambda ops: ops.sum_rows(terms(ops, LONG, 4)), LONG * TERM),
     "token": (one_token, LONG * TERM),
     "pool": (lambda ops: pool_of(ops, terms(ops, 1, SIDE, SIDE, 1), (SIDE, SIDE)).out, TERM),
     "unpool": (

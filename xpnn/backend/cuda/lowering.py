@@ -19,6 +19,7 @@ from xpnn.backend.operations import (
 from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Unpool
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cuda.formulas import is_supported
+from xpnn_kernels.formulas import arithmetic
 
 Lowered: TypeAlias = Task | Operation
 """An operation that is left as it is has no kernel, and runs as its reference form."""
@@ -50,6 +51,8 @@ def _parts(op: Operation, tuning: Tuning, unfolded: dict[Tensor, Tensor]) -> lis
             return [copies.scatter_add(op)]
         case SumColumns() if is_supported(op.trace):
             return [*maps.column_sums(op, tuning)]
+        case Matmul(sums_rows=True) if op.depth > tuning.rows_a_sum:
+            return [*maps.column_sums(SumColumns(arithmetic.copy, (op.b,), (), (op.out,)), tuning)]
         case Matmul():
             return products.product(op.a, op.b, op.bias, op.out, tuning)
         case BatchedMatmul() if op.out.ndim == 4:
