@@ -48,7 +48,7 @@ from xpnn.training.history import History
 
 if TYPE_CHECKING:
     from xpnn import datasets, plot, random
-    from xpnn.autodiff import grad, stop_gradient
+    from xpnn.autodiff import constant, grad, stop_gradient
     from xpnn.estimators.classical.hebbian import HebbianLearner
     from xpnn.estimators.classical.linear import LinearRegression
     from xpnn.estimators.classical.perceptron import Perceptron
@@ -61,6 +61,7 @@ if TYPE_CHECKING:
 _LAZY: dict[str, str] = {
     "grad": "xpnn.autodiff",
     "stop_gradient": "xpnn.autodiff",
+    "constant": "xpnn.autodiff",
     "MLPClassifier": "xpnn.estimators.mlp.classifier",
     "MLPRegressor": "xpnn.estimators.mlp.regressor",
     "HebbianLearner": "xpnn.estimators.classical.hebbian",
@@ -114,6 +115,7 @@ __all__ = [
     "TracingError",
     "available_devices",
     "check_gradients",
+    "constant",
     "datasets",
     "elu",
     "elu_deriv",

@@ -18,7 +18,8 @@ def _pair(name: str) -> tuple[ArrayFunction, ArrayFunction]:
         if hasattr(type(x), "activated"):
             return x.activated(name)
         with np.errstate(over="ignore", under="ignore"):
-            return activation.forward(as_float_array(x, "x"))
+            x = as_float_array(x, "x")  # NumPy sums a long row accurately only if it is contiguous
+            return activation.forward(x.astype(x.dtype, order="C", copy=False))
 
     def derivative(x: Any) -> Array:
         x = as_float_array(x, "x")

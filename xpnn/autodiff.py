@@ -14,6 +14,7 @@ from xpnn.tracing.evaluation import evaluate
 from xpnn.tracing.gradients import backpropagate
 from xpnn.tracing.guarding import prepared, watching
 from xpnn.tracing.tape import Tape, active, current, recording
+from xpnn.training.slips import require_one_use
 
 
 def grad(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,12 +32,15 @@ def grad(function: Callable[..., Any]) -> Callable[..., Any]:
     def gradient(x: Any, *args: Any, **keywords: Any) -> Any:
         if active.get() is not None:
             return _traced_gradient(function, lift(x), args, keywords)
+        if hasattr(x, "columns"):
+            raise TypeError("grad takes an array, which has no names; pass x[columns].to_numpy()")
         array = as_float_array(x, "x")
         tape = Tape(array.dtype, device_of(array))
         with working_on(tape.device):
             with recording(tape), prepared(watching(function), attributes_in_trace):
                 given = emit("input", [], array.shape, "f")
                 source, root = given.node, _traced_gradient(function, given, args, keywords).node
+            require_one_use(tape)
             return evaluate(tape, {source: array}, root)
 
     return gradient
@@ -67,3 +71,8 @@ def stop_gradient(x: Any) -> Any:
     `x + stop_gradient(np.sign(x) - x)` is the sign of x with the slope of x itself.
     """
     return x if active.get() is None else elementwise.stop(x)
+
+
+def constant(array: Any) -> Any:
+    """A plain array that traced arrays can index: `constant(class_weights)[y]`."""
+    return np.asarray(array) if active.get() is None else lift(array)

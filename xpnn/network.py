@@ -27,7 +27,7 @@ from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
 from xpnn.parameter import DTYPES
 from xpnn.stored import Stored
 from xpnn.summary import summarise
-from xpnn.tracing.tape import active
+from xpnn.tracing.tape import active, refusal
 from xpnn.training import forks, joining, reading, resume
 from xpnn.training.calls import Calls
 from xpnn.training.history import History
@@ -305,7 +305,9 @@ class Network(Stored):
 
         return through_network(self, x)
 
-    def watched(self) -> list[str]:
+    _watched_if_read = "epochs_done", "steps_done", "optimizer"
+
+    def _watched(self) -> list[str]:
         """The attributes that a trace of it depends on."""
         return ["layers"]
 
@@ -316,6 +318,8 @@ class Network(Stored):
         statistic moves.
         """
         if active.get() is not None:
+            if training:
+                raise refusal("predict(training=True) cannot be traced", "call its layers instead")
             return self(x)
         calls = None if training else self._calls
         if calls is not None and (output := calls.server.answer(x, self.layers)) is not None:
@@ -364,10 +368,11 @@ class Network(Stored):
             return serialise(self._contents(), training_state, run)
 
     def export_onnx(self, path: PathLike, input_shape: Sequence[int | None] | None = None) -> None:
-        """Write `predict` as an ONNX model, from "input" to "output", for any size of batch.
+        """Write `predict` as an ONNX model, from "input" to "output", or by a dict's keys.
 
         `input_shape` is one sample's, with None for a free size. By default it follows the data
-        that the network has seen, or else its layers.
+        that the network has seen, or else its layers. The batch is of any size, unless the model
+        works only on all of its rows at once.
         """
         from xpnn.io.onnx.export import to_onnx
 

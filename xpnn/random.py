@@ -1,7 +1,7 @@
 """Noise for layers and losses.
 
-In a network it is new at each step, follows from the network's seed, and is the same on every
-device. Called anywhere else, these draw from a generator of their own.
+In traced code it is new at each step, follows from the network's seed, and is the same on every
+device. Anywhere else, as in a layer with its own `backward`, it comes from an unseeded generator.
 """
 
 import numpy as np

@@ -107,7 +107,13 @@ def _packed(
     """A copy of a dict's arrays, side by side."""
     arrays = {}
     for key in sorted(given, key=str):
-        matrix, shape = _matrix(given[key], label := f"{name}[{key!r}]", dtype, count)
+        label = f"{name}[{key!r}]"
+        if len(getattr(given[key], "columns", ())) > 1:
+            raise TypeError(
+                f"{label} is a frame, whose columns would be taken by position; pass "
+                "frame[columns].to_numpy(), or a key for each column"
+            )
+        matrix, shape = _matrix(given[key], label, dtype, count)
         if matrix.dtype.kind in "iu":
             most = 2 << np.finfo(dtype).nmant
             demand = f"{label} must be within ±{most:,}, as far as {dtype} counts exactly"

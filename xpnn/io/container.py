@@ -13,6 +13,7 @@ import safetensors
 
 from xpnn.backend.arrays import Shape
 from xpnn.errors import ModelFileError
+from xpnn.io import disk
 from xpnn.io.atomic import Bytes, PathLike
 from xpnn.stored import VERSION, require_known
 
@@ -31,6 +32,7 @@ DTYPES = {
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _KEY, _CHECKSUM_KEY = "xpnn", "xpnn_checksum"
 _LENGTH_BYTES = 8
+_MOST_TRIES = 100
 TOO_MANY_LAYERS = f"the network has more than {MOST_LAYERS:,} layers, which is the limit"
 TOO_DEEP = f"the description is nested more than {MOST_NESTING} deep, which is the limit"
 
@@ -191,12 +193,13 @@ def opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
     """Whatever goes wrong inside with the file's contents is raised as `ModelFileError`."""
     name = os.path.expanduser(path)
     try:
-        while True:
-            with open(name, "rb") as file:
+        for _ in range(_MOST_TRIES):
+            with disk.once_free(lambda: open(name, "rb"), wait=os.name == "nt") as file:
                 if (header := _header(file)) is not None:
                     description = _description(header.pop("__metadata__", None))
                     yield description, Tensors(file, header, description.get("checksums"))
                     return
+        raise ValueError("it keeps being replaced")
     except ValueError as error:
         raise ModelFileError(f"cannot load {name!r}: {error}") from error
     except (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:

@@ -130,7 +130,8 @@ class BaseLayer(Node):
 
     @property
     def has_own_backward(self) -> bool:
-        return type(self).backward not in (BaseLayer.backward, FusedLayer.backward)
+        backward = vars(self).get("backward", type(self).backward)
+        return backward not in (BaseLayer.backward, FusedLayer.backward)
 
     @property
     def is_traced(self) -> bool:
@@ -142,7 +143,7 @@ class BaseLayer(Node):
         """Whether a step has to leave compiled code for this layer."""
         return self.has_own_backward
 
-    def watched(self) -> list[str]:
+    def _watched(self) -> list[str]:
         """The attributes that a trace of it depends on, whether or not its code names them."""
         return ["_parameters", "trainable", "lr_scale", "gives_probabilities", "training"]
 
@@ -229,9 +230,9 @@ class FusedLayer(BaseLayer):
 
     def forward(self, x: Array) -> Array:
         if active.get() is not None:
-            from xpnn.tracing.array import lift
+            from xpnn.layers.tracing import through_built_in
 
-            return self.trace(lift(x))
+            return through_built_in(self, x)
         x, holder = as_float_array(x, "x").copy(), self._holder()
         ops = Immediate(get_array_module(x), x.dtype, self.training, lambda: self._random)
         ops.frozen = frozen_in([self]) if holder is None else holder.frozen
@@ -286,11 +287,11 @@ class FusedLayer(BaseLayer):
         kind = type(self)
         return kind.forward is not FusedLayer.forward or kind.backward is not FusedLayer.backward
 
-    def watched(self) -> list[str]:
+    def _watched(self) -> list[str]:
         settings = argument_names(self._built_in_class())
-        return [*super().watched(), *settings]
+        return [*super()._watched(), *settings]
 
-    def announces_edits(self) -> bool:
+    def _announces_edits(self) -> bool:
         """Whether nothing that it reads can change without a new revision."""
         has_code = self.is_traced or self.runs_in_python or bool(self.sublayers)
         return self._is_in_network and is_built_in(self) and not has_code

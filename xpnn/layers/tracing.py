@@ -52,6 +52,17 @@ def attributes_in_trace(one: Any) -> dict[str, Any]:
     return mode | ({"forward": partial(_opaque, one)} if one.has_own_backward else {})
 
 
+def through_built_in(layer: FusedLayer, x: Any) -> Traced:
+    """One that is in no network, as in `Dropout(0.5)(x)`, takes the mode of the code around it."""
+    if "training" in vars(layer):
+        return layer.trace(lift(x))
+    vars(layer)["training"] = current().training
+    try:
+        return layer.trace(lift(x))
+    finally:
+        del vars(layer)["training"]
+
+
 def _opaque(layer: BaseLayer, x: Any) -> Traced:
     return as_block(layer, lift(x), in_python=True)
 
@@ -72,7 +83,7 @@ def as_block(layer: BaseLayer, x: Traced, in_python: bool = False) -> Traced:
     """The layer records itself, as it would in a network of built-in layers."""
     tape = current()
     is_owned = id(layer) in tape.owned
-    training = tape.training if is_owned else layer.training
+    training = tape.training if is_owned and in_python else layer.training
 
     def record(ops: Ops, value: Value) -> tuple[Value, Backward]:
         with _mode(ops, layer, training, is_owned):
@@ -93,7 +104,8 @@ def as_block(layer: BaseLayer, x: Traced, in_python: bool = False) -> Traced:
             ) from error
     nodes = [blocks.read(parameter).node for parameter in parameters]
     copies = tuple(tape.constants[node].tobytes() for node in nodes if node in tape.constants)
-    key = id(layer), repr(layer.fixed_settings()), training, copies, tape.next_serial()
+    which = id(layer) if parameters or in_python else id(type(layer))
+    key = which, repr(layer.fixed_settings()), training, copies, tape.next_serial()
     runs_backward = in_python and is_owned
     part = blocks.Block(key, repr(layer), record, parameters, user_site(), runs_backward, layer)
     return blocks.block(part, x, shape)
@@ -136,7 +148,7 @@ def in_python(layer: BaseLayer, value: Any) -> Any:
         results = ops.call(call, *values, shapes=shapes)
         return list(results) if len(shapes) > 1 else [results]
 
-    part = blocks.Block((id(layer), training, tape.next_serial()), repr(layer), record)
+    part = blocks.Block((id(layer), training, tape.next_serial()), repr(layer), record, layer=layer)
     return _like(example, blocks.call(part, inputs, shapes))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -67,8 +67,11 @@ def _held_in(values: Iterable[Any], opened: set[int]) -> Iterator[Any]:
             opened.add(id(value))
             if isinstance(value, list | tuple | dict | deque):
                 yield from _held_in(value.values() if isinstance(value, dict) else value, opened)
+            elif isinstance(value, MethodType):
+                yield from _held_in([value.__self__], opened)
             elif isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(value):
-                yield from _held_in(getattr(value, "__dict__", {}).values(), opened)
+                names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+                yield from _held_in([getattr(value, name, None) for name in names], opened)
 
 
 def parameters_of(layers: Iterable[Any]) -> list[Parameter]:

@@ -17,6 +17,10 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """What NumPy's functions do with traced arrays. The other modules of this package fill them."""
 
 _OTHER_WAYS = "write it with the NumPy that docs/tracing.md lists, or give the layer a backward"
+_NO_NUMBER = (
+    "a traced array has no value to make a Python number of",
+    "keep it as an array, with np's functions in place of math's, and xpnn.constant(a)[i] to index",
+)
 _METHODS = {
     *("sum", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all", "cumsum"),
     *("swapaxes", "squeeze", "ravel", "repeat", "take", "clip", "dot", "copy"),
@@ -104,7 +108,7 @@ class Traced(NDArrayOperatorsMixin):
         return self.ravel().copy()
 
     def astype(self, dtype: Any, copy: bool = True) -> Traced:
-        return FUNCTIONS["astype"](self, dtype)
+        return FUNCTIONS["astype"](self, dtype, copy)
 
     def activated(self, name: str) -> Traced:
         """By the built-in activation of that name."""
@@ -140,9 +144,7 @@ class Traced(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         out = options.pop("out", None)
         if method != "__call__" or options or ufunc.__name__ not in UFUNCS:
-            part = (
-                f".{method}" if method != "__call__" else f" with {min(options)}=" * bool(options)
-            )
+            part = f".{method}" * (method != "__call__") + "".join(f" with {o}=" for o in options)
             raise refusal(f"{ufunc.__name__}{part} cannot be traced", _OTHER_WAYS)
         result = UFUNCS[ufunc.__name__](*args)
         return result if out is None else _overwritten(out[0], result)
@@ -153,25 +155,31 @@ class Traced(NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise refusal(
             "a traced array has no values to make a plain array of, or to index one with",
-            "drop np.asarray, use np.stack for np.array([...]), and np.take(a, i, axis=0) for a[i]",
+            "drop np.asarray, use np.stack for np.array([...]), and xpnn.constant(a)[i] for a[i]",
         )
 
     def __bool__(self) -> NoReturn:
-        raise refusal(
+        _refuse_for_good(
             "traced code cannot branch on an array's values",
             "compute both sides, and choose with np.where(condition, a, b)",
         )
 
     def _refuse_value(self, *arguments: Any) -> NoReturn:
-        raise refusal(
-            "a traced array has no value to make a Python number of",
-            "keep it as an array, with np's functions in place of math's, and np.take to index",
-        )
+        _refuse_for_good(*_NO_NUMBER)
 
-    __float__ = __int__ = __complex__ = __index__ = __round__ = _refuse_value
+    __float__ = __int__ = __complex__ = __round__ = _refuse_value
+
+    def __index__(self) -> NoReturn:
+        """NumPy tries this before it tries an array, so this refusal may be caught."""
+        raise refusal(*_NO_NUMBER)
 
     def __repr__(self) -> str:
         return f"<traced array of shape {self.shape}>"
+
+
+def _refuse_for_good(fault: str, cure: str) -> NoReturn:
+    current().value_asked = error = refusal(fault, cure)
+    raise error
 
 
 def _call(function: Any, args: Any, options: Any) -> Any:

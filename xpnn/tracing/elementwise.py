@@ -259,8 +259,10 @@ def astype(x: Traced, dtype: Any, copy: bool = True) -> Traced:
     kind = np.dtype(dtype).kind.replace("u", "i")
     if kind not in "bif":
         raise refusal(f"an array of {np.dtype(dtype)} cannot be traced", "use real numbers")
+    if kind != "b" and x.kind != "b" and np.dtype(dtype).itemsize < 4:
+        raise refusal(f"rounding or wrapping to {np.dtype(dtype)} cannot be traced", "use np.floor")
     if kind == x.kind:
-        return x.copy()
+        return x if not copy and np.dtype(dtype) == x.dtype else x.copy()
     if kind == "b":
         return _truth(x)
     if x.node.op == "literal":

@@ -10,7 +10,7 @@ import numpy as np
 from xpnn.errors import TracingError
 from xpnn.tracing.array import Traced, is_traced, lift
 from xpnn.tracing.tape import Node, Site, current, recording, refusal
-from xpnn.tracing.watch import SOURCES_OF_CHANCE, Change, Watch
+from xpnn.tracing.watch import GLOBAL_DRAWS, SOURCES_OF_CHANCE, Change, Watch
 
 # A draw that decides a branch shows only when the branch differs.
 _RUNS_TO_SEE_CHANCE = 32
@@ -27,8 +27,8 @@ def _fresh(value: Any) -> Any:
     """The code may change its arguments in place."""
     if isinstance(value, dict):
         return {name: _fresh(part) for name, part in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(map(_fresh, value))
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(map(_fresh, value))
     return Traced(value.node) if is_traced(value) else value
 
 
@@ -70,11 +70,19 @@ def guarded(
     tape = current()
     first = watch = watching(root)
     serial = tape.serial
+    if (name := first.ever_changing) is not None:
+        raise refusal(
+            f"{name!r} gives something new each time, but this code is traced only once",
+            "read net.steps_done or net.epochs_done, or set an attribute from a callback",
+            first.mention_of(name) or start_of(root),
+        )
 
     def run() -> tuple[Any, list[Node]]:
-        tape.serial = serial
+        tape.serial, tape.value_asked = serial, None
         with prepared(watch, change):
             result = call(*_fresh(args))
+        if tape.value_asked is not None:
+            raise tape.value_asked
         return result, traced_parts(result)
 
     try:
@@ -99,13 +107,16 @@ def _unrepeatable(root: Any, watch: Watch, altered: Change | None, new: list[Nod
             "return what you want to keep as an output, use a callback, or write a backward",
             watch.mention_of(altered.name) or start_of(root),
         )
+    if any(node.op == "parameter" for node in new):
+        fault = "this code makes a layer with new weights each time that it runs"
+        return refusal(fault, "make the layer once, in __init__", start_of(root))
     sites = current().sites
     site = next((sites[node] for node in new if node in sites), None)
     return refusal(
         "this code is not the same each time that it runs, as with NumPy's random numbers, but is "
         "traced only once",
         "use xpnn.random.normal or xpnn.random.uniform, which are new at each step",
-        site or watch.mention_of("random", *SOURCES_OF_CHANCE) or start_of(root),
+        site or watch.mention_of(*GLOBAL_DRAWS, *SOURCES_OF_CHANCE) or start_of(root),
     )
 
 

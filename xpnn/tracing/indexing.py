@@ -219,10 +219,10 @@ def pad(x: Traced, pad_width: Any, mode: Any = "constant", *, constant_values: A
 
 
 @implements(np.diff)
-def diff(x: Traced, n: int = 1, axis: int = -1) -> Traced:
+def diff(x: Any, n: int = 1, axis: int = -1) -> Traced:
     before = (slice(None),) * normalize_axis_index(axis, x.ndim)
     for _ in range(n):
-        x = x[*before, 1:] - x[*before, :-1]
+        x = (np.not_equal if x.kind == "b" else np.subtract)(x[*before, 1:], x[*before, :-1])
     return x
 
 

@@ -86,7 +86,7 @@ def _count(x: Traced, axis: Any) -> int:
 
 @implements(np.mean)
 def mean(x: Traced, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Traced:
-    return total(x, axis, float, keepdims=keepdims) * (1 / _count(x, axis))
+    return total(x, axis, float, keepdims=keepdims) / _count(x, axis)
 
 
 @implements(np.var)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,7 +17,7 @@ import numpy as np
 from xpnn.backend.arrays import Shape
 from xpnn.errors import TracingError
 
-_LIBRARIES = ("xpnn.", "xpnn_kernels.", "numpy.")
+_LIBRARIES = ("xpnn.", "xpnn_kernels.", "numpy.", "contextlib", "functools")
 
 
 class Site(NamedTuple):
@@ -83,6 +84,10 @@ class Node:
     """"f", "i" or "b". Whole numbers and booleans are held as floats too."""
     number: int
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
 
 class Tape:
     """The same computation is written down once, however often it is asked for."""
@@ -104,6 +109,8 @@ class Tape:
         """Of the innermost network, if it is one array."""
         self.serial = 0
         """Tells apart calls that look alike but are not, such as two draws of noise."""
+        self.value_asked: TracingError | None = None
+        """Code that catches this refusal would take a way that it never takes on real arrays."""
         self._known: dict[Hashable, Node] = {}
 
     def add(
@@ -126,6 +133,31 @@ class Tape:
             node = self._known[key] = self.add("constant", (), array.shape, kind, len(self.nodes))
             self.constants[node], self.sites[node] = values, site
         return node
+
+    def downstream(self, sources: Iterable[Node]) -> set[Node]:
+        """These, and all that is computed from them."""
+        found = set(sources)
+        for node in self.nodes:
+            if not found.isdisjoint(node.args):
+                found.add(node)
+        return found
+
+    def between(self, sources: Sequence[Node], root: Node) -> tuple[Tape, dict[Node, Node]]:
+        """A tape that computes the root from these as its inputs, and each node's twin there."""
+        needed = {root}
+        for node in reversed(self.nodes):
+            if node in needed and node not in sources:
+                needed.update(node.args)
+        tape, twins = Tape(self.dtype, self.device), {}
+        for node in sorted(needed, key=lambda node: node.number):
+            if node in sources:
+                twins[node] = tape.add("input", (), node.shape, node.kind, node.number)
+                continue
+            args = (twins[arg] for arg in node.args)
+            twins[node] = tape.add(node.op, args, node.shape, node.kind, node.setting)
+            if node in self.constants:
+                tape.constants[twins[node]] = self.constants[node]
+        return tape, twins
 
     def next_serial(self) -> int:
         self.serial += 1

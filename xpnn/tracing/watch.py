@@ -11,6 +11,7 @@ import functools
 import operator
 import random
 import sys
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
@@ -19,6 +20,7 @@ from types import (
     CellType,
     CodeType,
     FunctionType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
@@ -35,13 +37,32 @@ from xpnn.tracing.tape import Site
 _ABSENT = object()
 _IMMUTABLE = (
     *(type(None), type(...), int, float, complex, str, bytes, range, slice, enum.Enum, PurePath),
-    *(np.generic, np.dtype, np.ufunc),
+    *(np.generic, np.dtype, np.ufunc, CodeType),
 )
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 _PURE_PACKAGES = {"xpnn", "numpy", "scipy", "cupy", "math", "functools", "itertools", "operator"}
 # With one of these, code can reach an attribute that it does not name.
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 SOURCES_OF_CHANCE = {"default_rng", "RandomState", "SystemRandom", "urandom"}
+GLOBAL_DRAWS = {"random", "rvs", "sample"}
+_CLOCKS = time.time, time.time_ns, time.monotonic, time.perf_counter, time.process_time
+
+
+class _Attributes(Mapping[str, Any]):
+    """Those that an object's `__dict__` does not have: its slots or its properties."""
+
+    def __init__(self, owner: Any, names: Iterable[str]) -> None:
+        self._names = list(names)
+        self.get = functools.partial(getattr, owner)  # type: ignore[method-assign]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.get(name, _ABSENT)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class Change(NamedTuple):
@@ -105,10 +126,13 @@ class Watch:
         self._containers: list[tuple[Any, list[Any], str]] = []
         self.arrays: list[tuple[Array, bytes, str]] = []
         self._generators: list[Any] = []
+        self._clock: str | None = None
+        self._has_iterator = False
         self._visit(root, "it")
         while self._follow_names():
             pass
-        if "random" in self._names:
+        self.is_blind |= not self._names.isdisjoint(("globals", "eval"))
+        if not self._names.isdisjoint(GLOBAL_DRAWS) or id(np.random) in self._seen:
             self._generators += [np.random.mtrand._rand, random._inst]
         self._states = list(map(_state, self._generators))
         self._getters: list[Any] = [mapping.get for mapping in self._mappings]
@@ -118,6 +142,14 @@ class Watch:
     def may_draw_unseen(self) -> bool:
         """Whether it can make a generator of its own, whose draws show only in their effects."""
         return not self._names.isdisjoint(SOURCES_OF_CHANCE)
+
+    @property
+    def ever_changing(self) -> str | None:
+        """The name by which it reads a clock or advances an iterator."""
+        return self._clock or ("next" if self._has_iterator and "next" in self._names else None)
+
+    def reads(self, name: str) -> bool:
+        return name in self._keys
 
     def mention_of(self, *names: str) -> Site | None:
         """A line of the code that has one of these."""
@@ -215,7 +247,10 @@ class Watch:
         if isinstance(value, _IMMUTABLE) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
-        if isinstance(value, np.ndarray) or lies_on_gpu(value):
+        self._has_iterator |= isinstance(value, Iterator)
+        if any(value is clock for clock in _CLOCKS):
+            self._clock = name
+        elif isinstance(value, np.ndarray) or lies_on_gpu(value):
             self.is_blind |= value.dtype.hasobject
             self.arrays.append((value, _bytes(value), name))
         elif isinstance(value, Parameter):
@@ -259,6 +294,7 @@ class Watch:
         names = set(_names_in(function.__code__))
         self._names |= names
         self._codes.append(function.__code__)
+        self._entry(_Attributes(function, ()), "__code__")  # a notebook's autoreload replaces it
         for name, cell in cells:
             self._cells.append((cell, held := _contents(cell), name))
             self._visit(None if held is _ABSENT else held, name)
@@ -274,6 +310,7 @@ class Watch:
 
     def _object(self, value: Any, name: str) -> None:
         kind = type(value)
+        is_open = kind is SimpleNamespace or self._is_users(kind.__module__)
         is_container = isinstance(value, list | tuple | dict | set | frozenset | deque)
         if is_container:
             items = _items(value)
@@ -284,22 +321,25 @@ class Watch:
         if (parts := _parts_of(value)) is not None:
             for part in parts:
                 self._visit(part, name)
-        elif getattr(kind, "announces_edits", None) and value.announces_edits():
+        elif getattr(kind, "_announces_edits", None) and value._announces_edits():
             self.objects.append(value)
             self._announced += [
-                (vars(value), k, vars(value).get(k, _ABSENT)) for k in value.watched()
+                (vars(value), k, vars(value).get(k, _ABSENT)) for k in value._watched()
             ]
             for parameter in value._parameters.values():
                 self._visit(parameter, name)
-        elif hasattr(kind, "watched") or kind is SimpleNamespace or self._is_users(kind.__module__):
+        elif hasattr(kind, "_watched") or is_open:
             self.objects.append(value)
             self._visit(kind, name)
-            self.is_blind |= any(vars(base).get("__slots__") for base in kind.__mro__)
+            members = (item for base in kind.__mro__ for item in vars(base).items())
+            slots = [key for key, member in members if isinstance(member, MemberDescriptorType)]
+            if others := [*slots, *getattr(kind, "_watched_if_read", ())]:
+                self._namespaces.append((_Attributes(value, others), set(), value))
             if (attributes := getattr(value, "__dict__", None)) is not None:
-                always = set(value.watched() if hasattr(kind, "watched") else ())
+                always = set(value._watched() if hasattr(kind, "_watched") else ())
                 for key in sorted(always):
                     self._entry(attributes, key)
-                if kind is SimpleNamespace or self._is_users(kind.__module__):
+                if is_open:
                     self._namespaces.append((attributes, always, value))
                     self._attributes.append((attributes, set(attributes)))
         elif not is_container and not _is_pure(value):
@@ -315,8 +355,10 @@ def _parts_of(value: Any) -> Iterable[Any] | None:
     """Of something that only wraps functions or objects."""
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
-    if isinstance(value, functools.partial):
+    if isinstance(value, functools.partial | functools.partialmethod):
         return value.func, value.args, value.keywords
+    if isinstance(value, np.vectorize):
+        return (value.pyfunc,)
     if isinstance(value, property):
         return (value.fget,)
     if isinstance(value, functools.cached_property):
@@ -331,7 +373,8 @@ def _parts_of(value: Any) -> Iterable[Any] | None:
 def _is_pure(value: Any) -> bool:
     """A library's function that is not written in Python, or the getter of a named tuple."""
     package = str(getattr(value, "__module__", "")).partition(".")[0]
-    return (callable(value) and package in _PURE_PACKAGES) or hasattr(type(value), "__get__")
+    is_function = callable(value) and hasattr(value, "__name__")
+    return (is_function and package in _PURE_PACKAGES) or hasattr(type(value), "__get__")
 
 
 def _refill(container: Any, items: list[Any]) -> None:

@@ -46,12 +46,16 @@ class Ending:
         """How far from the end the user's last layer is, if only plain steps follow it."""
         self._misplaced: BaseLayer | None = None
         self._known: dict[tuple[bool, Shape], _Output] = {}
-        for count, layer in enumerate(reversed(layers[traced:]) if self._name else (), 1):
+        for count, layer in enumerate(reversed(layers) if self._name else (), 1):
+            is_in_trace = count > len(layers) - traced
+            if is_in_trace and (layer.is_traced or layer.runs_in_python):
+                break
             if layer.runs_in_python:
                 self._depth = count
             elif _activation(layer) == self._name:
                 is_last = all(isinstance(la, Flatten) for la in layers[len(layers) - count + 1 :])
-                self.absorbed, self._misplaced = (count, None) if is_last else (0, layer)
+                self.absorbed = count if is_last and not is_in_trace else 0
+                self._misplaced = None if is_last else layer
             elif not (layer.named_parameters() or layer.sublayers):
                 continue
             break

@@ -121,6 +121,12 @@ class Model:
                 self._surveys.pop(given, None)
         return True
 
+    def still_has(self, trace: "Trace | None") -> bool:
+        """Whether a step with this trace can run, after taking up any changed numbers."""
+        if trace is None or trace.holds():
+            return True
+        return self.describes(self.layers, self.loss) and trace.refresh()
+
     def gives_probabilities(self, outputs: Array, given: Shape) -> bool:
         """Whether these predictions, for samples of that shape, have had the loss's activation."""
         if (trace := self._survey(given).trace) and trace.gives_probabilities:
@@ -216,8 +222,10 @@ class Model:
         return _Survey(shapes, work, len(ops.operations), trace)
 
     def needs_all_rows(self, given: Shape) -> bool:
-        trace = self._survey(given).trace
-        return trace is not None and trace.call.rows != 2
+        """Whether predicting a part of the rows would fail, or give other results."""
+        if (trace := self._survey(given).trace) is None:
+            return False
+        return trace.call.rows != 2 or trace.mixes_rows
 
     def shapes(self, given: Shape) -> list[Shape]:
         """The shape of one sample of the input, and of each layer's output."""

@@ -17,7 +17,7 @@ import numpy as np
 
 from xpnn.backend.arrays import Array, Shape, beside, to_host
 from xpnn.layers.adapter import Adapter
-from xpnn.layers.base import BaseLayer
+from xpnn.layers.base import BaseLayer, FusedLayer
 from xpnn.layers.tree import holds_floats
 from xpnn.parameter import Parameter
 
@@ -97,8 +97,20 @@ class Probe:
             for adapter in reversed(adapters):
                 with adapter.calling(), np.errstate(all="ignore"):
                     error = adapter.layer.backward(error, 0.0)
-            return bool((error.reshape(given.shape) == given).all())
+            ratios = error.reshape(given.shape) / given  # it may divide by a temperature
+            return bool(ratios.min() > 0 and ratios.max() < 1.001 * ratios.min())
         return False
+
+    def does_as_its_parent(self, layer: FusedLayer, shape: Shape) -> bool:
+        """Whether a subclass's `forward` gives what the built-in one does."""
+        twin = self._copy(layer, False, {})
+        with contextlib.suppress(Exception):  # such inputs may not be ones that it takes
+            x = self._xp.asarray(self._random.normal(size=(2, *shape)), self._dtype)
+            output, (adapter,) = self._forward([twin], x.copy())
+            with adapter.calling():
+                plain = FusedLayer.forward(twin, x)
+            return output.shape == plain.shape and bool(self._xp.allclose(output, plain))
+        return True
 
     def _copy(self, value: Any, shakes: bool, made: dict[int, Any]) -> Any:
         """Of what a call could change, and with other weights if it `shakes`.

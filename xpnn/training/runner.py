@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -118,9 +117,10 @@ class Runner:
             if not batches.size:
                 continue
             rows, start = batches.shape[1], 0
-            with self._step(self.training_layout(samples, rows, is_guarded), samples) as step:
-                while start < len(batches):
-                    indices = batches[start : start + min(step.capacity, longest, pause())]
+            while start < len(batches):
+                with self._step(self.training_layout(samples, rows, is_guarded), samples) as step:
+                    most = 1 if step.trace and step.trace.reads("steps_done") else longest
+                    indices = batches[start : start + min(step.capacity, most, pause())]
                     clock.loss = clock.loss + rows * self._take_steps(step, indices)
                     start += len(indices)
                     on_steps(len(indices))
@@ -133,6 +133,8 @@ class Runner:
         """As many epochs of equal batches as one run of steps holds. Returns the loss of each."""
         batches = len(samples) // batch_size
         with self._step(self.training_layout(samples, batch_size), samples) as step:
+            if step.trace and step.trace.reads("steps_done", "epochs_done"):
+                return []
             if not (taken := list(islice(orders, step.capacity // batches))):
                 return []
             self._take_steps(step, np.concatenate(taken).reshape(-1, batch_size))
@@ -170,18 +172,18 @@ class Runner:
         clock.batches += count
         return step.loss(count)
 
-    def _inference_rows(self, x_shape: Shape) -> int:
-        if self.model.traced and self.model.needs_all_rows(x_shape):
-            return sys.maxsize
+    def _inference_rows(self, x_shape: Shape, count: int) -> int:
+        """The most in a batch, when there are `count` in all."""
         if x_shape not in self._batch_sizes:
             rows, elements = _INFERENCE_ON_CPU if self.model.device == "cpu" else _INFERENCE_ON_GPU
             widths = sum(map(math.prod, self.model.shapes(x_shape)))
             self._batch_sizes[x_shape] = max(1, min(rows, elements // widths))
-        return self._batch_sizes[x_shape]
+        most = self._batch_sizes[x_shape]
+        return count if count > most and self.model.needs_all_rows(x_shape) else most
 
     def padded(self, rows: int, x_shape: Shape) -> int:
         """The rows of a batch for these. A user's layer may look across it, so sees no padding."""
-        most = self._inference_rows(x_shape)
+        most = self._inference_rows(x_shape, rows)
         return min(rows if self.model.runs_users_code else _rounded_up(rows), most)
 
     def infer(
@@ -192,7 +194,7 @@ class Runner:
         is_noisy: bool = False,
     ) -> float:
         """Fill `outputs`, if given. Returns the loss summed over the rows, or 0 with no y."""
-        batch_size = self._inference_rows(samples.x_shape)
+        batch_size = self._inference_rows(samples.x_shape, len(order))
         if self._patience > 0:
             self._spend_patience(_WORK_A_CALL + len(order) * self.model.work(samples.x_shape))
         total, done = 0.0, 0

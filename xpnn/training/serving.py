@@ -100,7 +100,7 @@ class Server:
         if lane is None:
             return None
         staged, run, faults, output, _, trace = lane
-        if trace is not None and not trace.refresh():
+        if trace is not None and not self.model.still_has(trace):
             return None
         staged[...] = x
         run()

@@ -94,7 +94,7 @@ class _Lane:
             and vars(optimizer) == self._settings
             and (type(optimizer), clock.rule_start, clock.schedule_start) == self._epoch
         )
-        if not (is_planned or self._plan_ahead()) or (step.trace and not step.trace.refresh()):
+        if not (is_planned or self._plan_ahead()) or not self._runner.model.still_has(step.trace):
             return None
         for given, places in ((x, self._x), (y, self._y)):
             for name, place in places:

@@ -1,12 +1,13 @@
 """A network's traced layers, and its traced loss, for one shape of batch."""
 
 from collections.abc import Container, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpnn.backend.arrays import Shape, beside
+from xpnn.backend.devices import array_module
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.views import Value
 from xpnn.data.fields import Packed, named_parts, shape_of, unpacked
@@ -16,14 +17,16 @@ from xpnn.layers.base import BaseLayer, FusedLayer, batch_shape
 from xpnn.layers.tree import parameters_of, reachable, walk
 from xpnn.losses import Loss, TracedLoss
 from xpnn.parameter import Parameter
+from xpnn.tracing import mixing
 from xpnn.tracing.array import Traced, emit, is_traced, lift
 from xpnn.tracing.gradients import backpropagate
 from xpnn.tracing.guarding import guarded, prepared, require_no_alias, start_of, watching
 from xpnn.tracing.lowering import Lowering
-from xpnn.tracing.tape import Node, Tape, recording, refusal
+from xpnn.tracing.tape import Node, Tape, recording
 from xpnn.tracing.watch import Watch
-from xpnn.training import forks
+from xpnn.training import forks, slips
 from xpnn.training.logits import logits_of
+from xpnn.training.probing import Probe
 
 
 class Call(NamedTuple):
@@ -98,7 +101,7 @@ class Trace:
         elif loss is not None and loss.absorbs and is_traced(value):
             assert output is not None
             last = self._source.layers[-1]
-            logits = logits_of(output, loss.absorbs, last.gives_probabilities)
+            logits = logits_of(output, loss.absorbs, last)
             self.gives_probabilities = logits is not None
             self._head = self._output if logits is None else logits.node
 
@@ -125,13 +128,20 @@ class Trace:
         try:
             return self._guarded(layer, partial(tracing.called, layer), value)
         except TracingError:
-            inherits_backward = isinstance(layer, FusedLayer) and layer.is_users
-            if self.call.needs_gradients and not inherits_backward:
+            if self.call.needs_gradients and not self._inherits_backward(layer, value):
                 raise
         self.calls_python = True
         if not self.call.needs_gradients:
             return tracing.in_python(layer, value)
         return tracing.as_block(layer, value, in_python=True)
+
+    def _inherits_backward(self, layer: BaseLayer, x: Any) -> bool:
+        """A built-in layer's is right for a subclass that only looks on, as one that logs does."""
+        if not (isinstance(layer, FusedLayer) and layer.is_users and is_traced(x)):
+            return False
+        probe = Probe("", False, array_module(self._source.device), self._source.dtype)
+        with recording(None):
+            return probe.does_as_its_parent(layer, x.shape[1:])
 
     def _as_rows(self, value: Any) -> tuple[Any, Shape]:
         """One array as it is, with at least two axes; several side by side, if all have rows."""
@@ -156,14 +166,13 @@ class Trace:
     def _shares(self, loss: TracedLoss, outputs: Any) -> Any:
         """Each row's part of the batch's loss, as a column."""
         assert self.call.y is not None
-        rows, y, first = self.call.rows, self._input(*self.call.y), len(self._tape.nodes)
+        rows, y = self.call.rows, self._input(*self.call.y)
         result = self._guarded(loss.formula, loss.formula, y, outputs)
         site = start_of(loss.formula)
         if result is None or named_parts(result) is not None:
             raise TypeError(f"{site}: the loss must return one array, not {result!r}")
         result = lift(result)
-        if is_traced(y) and y.ndim == 1 and rows > 1:
-            _require_no_crossing(y.node, self._inputs[0], self._tape.nodes[first:], loss)
+        slips.require_no_crossing(self._tape, self._inputs[0], self._inputs[1], site)
         if result.shape[:1] not in ((), (rows,), (1,)) or result.size not in (1, rows):
             raise ValueError(
                 f"{site}: the loss must return one value a sample, or their mean, but for {rows} "
@@ -172,7 +181,7 @@ class Trace:
         shares = np.broadcast_to(result.reshape(-1, 1) * (1 / rows), (rows, 1))
         if not self.call.has_weights:
             return shares
-        if not result.shape:
+        if not result.shape or result.size != rows:
             raise ValueError(f"{site}: sample_weight needs a loss that returns one value a sample")
         return shares * self._input((1,))
 
@@ -188,6 +197,18 @@ class Trace:
 
         with recording(self._tape):
             return self._tape, nodes(self._given), nodes(self._result)
+
+    @cached_property
+    def mixes_rows(self) -> bool:
+        """Whether a row's output depends on the others in its batch, or on its place there."""
+        try:
+            other = Trace(self._source, self.call._replace(rows=mixing.ROWS))
+        except (ValueError, IndexError, TracingError):
+            return False
+        return other._output is not None and mixing.mixes_rows(other._tape, other._output)
+
+    def reads(self, *names: str) -> bool:
+        return any(watch.reads(name) for watch in self._watches for name in names)
 
     def holds(self) -> bool:
         """Whether nothing that the code reads has changed."""
@@ -240,6 +261,8 @@ class Trace:
             error = emit("input", [], self._head.shape, "f", "error")
             found = backpropagate(Traced(self._head), error, sources)
             self._error, self._gradients = error.node, {s: g.node for s, g in found.items()}
+        slips.require_one_use(self._tape)
+        slips.warn_of_strays(self._tape, [one for watch in self._watches for one in watch.objects])
 
     def output(self) -> Value:
         assert self._output is not None
@@ -261,26 +284,3 @@ class Trace:
                 gradient, weights = ops.empty(gradient.shape), gradient
                 ops.copy(weights, gradient)
             ops.add_gradient(source.setting[0], gradient)
-
-
-def _require_no_crossing(y: Node, x: Node, nodes: Sequence[Node], loss: TracedLoss) -> None:
-    """The commonest slip in a loss pairs every target with every output."""
-    rows = y.shape[0]
-    for node in nodes:
-        if node.shape == (rows, rows) and y in node.args and node.op != "broadcast":
-            others = [arg for arg in node.args if arg.shape == (rows, 1)]
-            if any(_depends(other, x) for other in others):
-                raise refusal(
-                    f"y of shape {y.shape} meets an output of shape {(rows, 1)}, which pairs each "
-                    "target with every output",
-                    "write y[:, None] or outputs[:, 0]; or y[None], if you mean it",
-                    start_of(loss.formula),
-                )
-
-
-def _depends(node: Node, source: Node) -> bool:
-    waiting, seen = [node], set()
-    while waiting and source not in seen:
-        seen.add(node := waiting.pop())
-        waiting += (arg for arg in node.args if arg not in seen)
-    return source in seen
