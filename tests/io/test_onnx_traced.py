@@ -260,7 +260,8 @@ def test_derivatives_of_another_network_in_a_forward(dtype, export):
 
 
 def test_noise_that_is_on_in_prediction_is_drawn_afresh(export):
-    drop = Dropout(0.25)  # in no network, so always in training
+    drop = Dropout(0.25)
+    drop.training = True
 
     def forward(x):
         return np.hstack([xpnn.random.normal(x.shape), xpnn.random.uniform(x.shape), drop(x)])
@@ -283,7 +284,7 @@ def test_what_is_not_traced_is_refused(export, tmp_path):
         (Chain(TextbookDense(np.eye(2))), r"cannot export TextbookDense\(.*not traced"),
         (Chain(ActivationLayer(np.sin, np.cos)), r"cannot export ActivationLayer\(.*not traced"),
         (Function(lambda self, x: np.sort(x)), r"test_onnx_traced.py.*np.sort cannot be traced"),
-        (Sorted(2, 2), "forward cannot be traced"),
+        (Sorted(2, 2), "np.sort cannot be traced"),
         (Function(lambda self, x: xpnn.grad(lstm)(x[:, None])), r"xpnn.grad through LSTM"),
     ]:
         with pytest.raises(TypeError, match=message):

@@ -175,7 +175,7 @@ UNTRACEABLE = [
     (lambda self, x: x + GENERATOR.normal(), "xpnn.random"),
     (lambda self, x: x if random.random() < 2 else -x, "xpnn.random"),
     (lambda self, x: x if np.random.default_rng().random() < 0.5 else -x, "xpnn.random"),
-    (lambda self, x: x * (time.perf_counter_ns() % 10**6), "not the same each time"),
+    (lambda self, x: x * (time.perf_counter_ns() % 10**6), "something new each time"),
     (lambda self, x: x if x.sum() > 0 else -x, "np.where"),
     (lambda self, x: x * max(x.mean(), 1), "np.where"),
     (lambda self, x: x * math.exp(x.mean()), "np's functions"),

@@ -35,7 +35,7 @@ def fixed_rows(model: Model, shape: Any) -> int | None:
             "a traced layer is exported for one shape of sample, so input_shape cannot hold None"
         )
     trace = model._survey(shape).trace
-    return trace.call.rows if trace and model.needs_all_rows(shape) else None
+    return trace.call.rows if trace and trace.call.rows != 2 else None
 
 
 def _listing(model: Model, shape: Shape, rows: int) -> Listing:
