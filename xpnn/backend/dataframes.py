@@ -1,9 +1,12 @@
 """The frames and series of pandas, polars and Arrow, without importing any of them."""
 
+import re
 import sys
 from typing import Any
 
 import numpy as np
+
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def library_of(value: Any) -> str | None:
@@ -26,6 +29,18 @@ def is_frame(value: Any) -> bool:
     return library_of(value) is not None and hasattr(type(value), "columns")
 
 
+def without_index(value: Any) -> Any:
+    """pandas' unnamed index is a column in Arrow and in Parquet, but is no more a feature there."""
+    library = library_of(value)
+    if library == "pandas" or not is_frame(value):
+        return value
+    names = value.column_names if library == "pyarrow" else value.columns
+    kept = [at for at, name in enumerate(names) if not _UNNAMED_INDEX.fullmatch(name)]
+    if len(kept) == len(names):
+        return value
+    return value.select(kept) if library == "pyarrow" else value[:, kept]
+
+
 def as_narwhals(value: Any) -> Any:
     """The frame or the series in narwhals' wrapper."""
     import narwhals.stable.v2 as nw  # slow to import
@@ -36,7 +51,7 @@ def as_narwhals(value: Any) -> Any:
             value = arrow.chunked_array([value])
         elif isinstance(value, arrow.RecordBatch):
             value = arrow.Table.from_batches([value])
-    return nw.from_native(value, allow_series=True)
+    return nw.from_native(without_index(value), allow_series=True)
 
 
 def labels_of(frame: Any) -> list[str]:
@@ -44,6 +59,7 @@ def labels_of(frame: Any) -> list[str]:
     library = library_of(frame)
     if library == "pandas":
         return list(map(str, frame.columns.tolist()))
+    frame = without_index(frame)
     return list(frame.column_names if library == "pyarrow" else frame.columns)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from xpnn.backend.dataframes import column_names, library_of
+from xpnn.backend.dataframes import column_names, library_of, without_index
 
 _MOST_LISTED = 5
 
@@ -16,7 +16,7 @@ def has_text_labels(frame: Any) -> bool:
 
 def note_columns(estimator: Any, frame: Any, y: Any = "no_validation") -> None:
     """Sets `n_features_in_` and `feature_names_in_`."""
-    validate_data(estimator, frame, y, skip_check_array=True)
+    validate_data(estimator, without_index(frame), y, skip_check_array=True)
     if library_of(frame) != "pandas":  # whose names not every release of scikit-learn can read
         estimator.feature_names_in_ = np.array(column_names(frame), object)
 
@@ -24,7 +24,7 @@ def note_columns(estimator: Any, frame: Any, y: Any = "no_validation") -> None:
 def require_columns(estimator: Any, frame: Any, names: tuple[str, ...] | None) -> None:
     """With no `names`, the columns go by position. The words are those that its checks demand."""
     if names is None:
-        validate_data(estimator, frame, reset=False, skip_check_array=True)
+        validate_data(estimator, without_index(frame), reset=False, skip_check_array=True)
     elif (found := column_names(frame)) != names:
         faults = _listed("unseen at fit time", set(found) - set(names))
         faults += _listed("seen at fit time, yet now missing", set(names) - set(found))
