@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn import config_context
-from sklearn.ensemble import AdaBoostRegressor
+from sklearn.ensemble import AdaBoostRegressor, BaggingRegressor
 
 from tests.tables.support import dense, fitted
 from xpnn import MLPRegressor
@@ -38,8 +38,10 @@ def test_a_gap_that_training_never_had_takes_the_median(x, form, rows):
     x = x[:rows]
     mlp, medians = fitted(form(x)), np.median(x, axis=0, keepdims=True)
     gaps = form(np.full((1, 4), np.nan))
-    assert_array_equal(dense(mlp.encode(gaps)), medians)
-    assert mlp.predict(gaps) == pytest.approx(mlp.predict(form(medians)))
+    with pytest.warns(UserWarning, match="median: column 'x0' holds a gap in 1 row; .*'x3'"):
+        encoded, predicted = mlp.encode(gaps), mlp.predict(gaps)
+    assert_array_equal(dense(encoded), medians)
+    assert predicted == pytest.approx(mlp.predict(form(medians)))
 
 
 def test_the_few_values_of_a_long_column_are_all_found():
@@ -77,6 +79,14 @@ def test_adaboost_passes_gaps_on_once_its_own_check_is_off(x):
         assert boost.set_params(random_state=0).fit(x, y).score(x, y) > 0.9
         with pytest.raises(ValueError, match="infinity"):
             boost.predict(np.full((1, 4), np.inf))
+
+
+def test_bagging_is_not_told_to_declare_what_it_has_undeclared(pd):
+    frame = pd.DataFrame({"country": pd.Categorical(["NA", "ZA", None] * 20)})
+    with pytest.warns(UserWarning, match="'NA' = a gap.*one-hot encode the column first"):
+        BaggingRegressor(MLPRegressor(max_iter=1), 1, random_state=0).fit(frame, range(60))
+    with pytest.raises(ValueError, match=r"identifier.*an array has no categorical dtype"):
+        fitted(np.array([*"abcdefghijkl"], object)[:, None])
 
 
 def test_an_array_of_objects_is_read_as_its_frame(pd):

@@ -66,8 +66,9 @@ def test_each_row_predicts_the_same_after_a_trip_through_csv(frame, pd):
 
 def test_new_categories_and_new_gaps(frame):
     mlp = fitted(frame)
-    with pytest.warns(UserWarning, match="'colour' holds 'mauve' in 1 row"):
+    with pytest.warns(UserWarning, match="'mauve' in 1 row.*'size' holds a gap") as caught:
         row = mlp.encode(frame[:1].assign(colour="mauve", size=np.nan))[0]
+    assert len(caught) == 1
     encoded = dict(zip(mlp.encoded_feature_names_, row, strict=True))
     assert encoded["size"] == frame["size"].median()
     assert not any(value for name, value in encoded.items() if name.startswith("colour"))
@@ -124,15 +125,20 @@ def test_a_stream_learns_declared_categories_that_come_late(pd):
     towns = pd.DataFrame({"town": pd.Categorical(["Ayr", "Rye"] * 100 + ["Ely"] * 100)})
     y = towns["town"].map({"Ayr": 1.0, "Rye": 2.0, "Ely": 9.0}).astype(float)
     mlp = MLPRegressor(learning_rate_init=0.02, random_state=0).partial_fit(towns[:200], y[:200])
+    shape = mlp.coefs_[0].shape
+    with pytest.warns(UserWarning, match="never saw.*'Ely' in 100 rows"):
+        assert not mlp.encode(towns)[200:].any()
     for _ in range(100):
         mlp.partial_fit(towns, y)
-    assert "town=Ely" in mlp.encoded_feature_names_
+    assert mlp.coefs_[0].shape == shape == (3, 100)
     assert mlp.score(towns, y) > 0.99
 
 
-def test_words_for_nothing_alone_are_categories(pd):
+def test_words_for_nothing_alone_are_not_joined_in_silence(pd):
     frame = pd.DataFrame({"pool": ["None", "?"] * 5})
-    assert list(fitted(frame).encoded_feature_names_) == ["pool=?", "pool=None"]
+    with pytest.warns(UserWarning, match=r"'pool': 'None' = '\?'"):
+        assert list(fitted(frame).encoded_feature_names_) == ["pool is missing"]
+    assert list(fitted(frame.astype("category")).encoded_feature_names_) == ["pool=?", "pool=None"]
 
 
 def test_text_in_a_numeric_column_at_prediction_is_named(frame):
@@ -210,7 +216,7 @@ def test_categories_are_known_when_a_file_reader_gives_them_another_type(pd, val
 
 
 def test_a_number_that_could_be_two_categories_is_refused(pd):
-    frame = pd.DataFrame({"code": ["01", "001", "x"] * 10})
+    frame = pd.DataFrame({"code": pd.Categorical(["01", "001", "x"] * 10)})
     mlp = MLPRegressor(tol=1.0).fit(frame, np.arange(30))
     with pytest.raises(ValueError, match=r"'code' holds 1, which could be"):
         mlp.predict(pd.DataFrame({"code": [1]}))

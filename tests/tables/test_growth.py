@@ -78,12 +78,84 @@ def test_a_small_first_chunk_is_not_taken_for_identifiers(pd):
 
 
 def test_identifiers_in_a_stream_are_named(pd):
-    names = [f"user-{i}" for i in range(1000)]
-    for chunks in [names[:100]], [names[:5], names[5:200]]:
+    names = [f"user-{i}" for i in range(1005)]
+    for chunks in [names[:1000]], [names[:5], names[5:]]:
         with pytest.raises(ValueError, match="'c' looks like an identifier"):
             streamed(pd, *chunks)
-    with pytest.warns(UserWarning, match="'c' has 1000 values"):
-        streamed(pd, *(names[start : start + 50] for start in range(0, 1000, 50)))
+    for chunks in [names[at : at + 50] for at in range(0, 1000, 50)], [names[:1000] + names[:50]]:
+        with pytest.warns(UserWarning, match="'c' has 1000 values"):
+            streamed(pd, *chunks)
+    for column in {"c": names[:100]}, {"shop_id": range(100)}:
+        with pytest.warns(UserWarning, match="differs in all 100 rows"):
+            TableEncoder.fit(frame_of(pd, **column), is_chunk=True)
+    with pytest.raises(ValueError, match="'shop_id' looks like an identifier"):
+        TableEncoder.fit(frame_of(pd, shop_id=range(1000)), is_chunk=True)
+
+
+def test_a_stream_takes_as_many_categories_as_one_fit(pd):
+    cities = [f"city {i}" for i in np.random.default_rng(0).integers(0, 800, 6000)]
+    encoder = streamed(pd, *(cities[at : at + 120] for at in range(0, 6000, 120)))[1]
+    assert sorted(encoder.names()) == sorted(TableEncoder.fit(frame_of(pd, c=cities))[1].names())
+
+
+@pytest.mark.parametrize("first", [["10001", "60601", "94105"], [10001, 60601, 94105]], ids=str)
+def test_numbers_that_turn_out_to_be_codes_become_categories(library, first):
+    with pytest.warns(UserWarning, match="'c' held numbers, and now holds codes") as caught:
+        matrix, encoder = streamed(library, first, ["02134", "10001"], [60601, 2134], ["02134"])
+    assert len(caught) == 1
+    assert encoder.names() == ["c", "c=02134", "c=10001", "c=60601"]
+    assert matrix.tolist() == [[60601, 1, 0, 0]]
+    served = frame_of(library, c=[10001, 94105])
+    with pytest.warns(UserWarning, match="never saw.*94105 in 1 row"):
+        matrix = TableEncoder.from_description(encoder.describe()).transform(served)
+    assert matrix.tolist() == [[60601, 0, 1, 0], [60601, 0, 0, 0]]
+
+
+def test_a_stream_reports_each_spelling_once(library):
+    chunks = [["a", "A", "None", "b "]] * 3 + [["a", "A", "B", None, "b"]] * 3
+    with pytest.warns(UserWarning, match="Spellings") as caught:
+        encoder = streamed(library, *chunks)[1]
+    first, second = (str(warning.message) for warning in caught)
+    assert "'c': 'a' = 'A'. " in first
+    assert "'c': 'b' = 'B', 'None' = a gap. " in second
+    copy = TableEncoder.from_description(encoder.describe())
+    assert copy.grow(frame_of(library, c=chunks[-1]))[1] is copy
+    assert chosen(copy, frame_of(library, c=[None, "A"])) == ["c=None", "c=a"]
+
+
+@pytest.mark.parametrize(
+    "chunks", [(["-", "x"], ["+", None]), (["+", None], ["-"]), (["K", None], ["Na"])], ids=str
+)
+def test_a_label_and_a_gap_stay_apart_in_any_order(library, chunks):
+    values = [*chunks[0], *chunks[1]]
+    expected = ["c is missing" if value is None else f"c={value}" for value in values]
+    assert chosen(streamed(library, *chunks)[1], frame_of(library, c=values)) == expected
+
+
+def test_declared_categories_fix_a_streams_width(library):
+    first = frame_of(library, c=declared(library, ["b", "c"], [*"cba"]))
+    matrix, encoder = TableEncoder.fit(first, is_chunk=True)
+    assert matrix.tolist() == [[0, 1, 0], [0, 0, 1]]
+    encoder = TableEncoder.from_description(encoder.grow(first)[1].describe())
+    with pytest.warns(UserWarning, match="never saw.*'a' in 1 row"):
+        assert chosen(encoder, frame_of(library, c=["a"])) == [""]
+    for later in declared(library, ["a"], [*"cba"]), ["A"]:
+        matrix, grown = encoder.grow(frame_of(library, c=later))
+        assert matrix.tolist() == [[1, 0, 0]]
+        assert chosen(grown, frame_of(library, c=["a"])) == ["c=a"]
+
+
+@pytest.mark.parametrize("others", [0, 300])
+def test_a_category_is_unseen_until_it_has_a_row_with_weight(pd, others):
+    frame = frame_of(pd, c=[*"abq", *(f"x{i}" for i in range(others))] * 3)
+    matrix, encoder = TableEncoder.fit(frame)
+    encoder = encoder.weighted(None, matrix, (frame.c != "q").to_numpy(float))
+    for trained in "a", "q":
+        with pytest.warns(UserWarning, match="never saw.*holds 'q' in 1 row"):
+            assert chosen(encoder, frame[:3]) == ["c=a", "c=b", ""]
+        matrix, grown = encoder.grow(frame)
+        encoder = grown.weighted(encoder, matrix, (frame.c == trained).to_numpy(float))
+    assert chosen(encoder, frame[:3]) == ["c=a", "c=b", "c=q"]
 
 
 def test_a_description_is_plain_and_whole(pd):
@@ -93,7 +165,7 @@ def test_a_description_is_plain_and_whole(pd):
         return value.tolist()
 
     unit = declared(pd, ["MB", "MB"], ["MB", "Mb"])
-    first = frame_of(pd, size=np.float32([1, 2]), unit=unit, code=["1", "01"])
+    first = frame_of(pd, size=np.float32([1, 2]), unit=unit, code=pd.Categorical(["1", "01"]))
     later = frame_of(pd, size=[None, 3], unit=["GB", None], code=["01", "x"])
     matrix, encoder = TableEncoder.fit(first)[1].grow(later)
     copy = TableEncoder.from_description(json.loads(json.dumps(encoder.describe(), default=plain)))
@@ -124,4 +196,5 @@ def test_the_first_releases_encoder(pd):
 
 def test_the_first_releases_estimator_of_an_array():
     encoder = TableEncoder.from_description(array_description(np.array([3.0, 4.0]), np.float32))
-    assert encoder.transform(np.array([[1, np.nan]])).tolist() == [[1, 4]]
+    with pytest.warns(UserWarning, match="median"):
+        assert encoder.transform(np.array([[1, np.nan]])).tolist() == [[1, 4]]

@@ -72,6 +72,39 @@ def test_other_storage_of_the_same_table(pd, pl, pa):
         assert_array_equal(encoder.transform(frame), MATRIX)
 
 
+@pytest.mark.parametrize("kind", [xpnn.MLPRegressor, xpnn.LinearRegression, xpnn.Network])
+def test_the_unnamed_index_of_pandas_is_no_column(pd, pl, pa, kind):
+    def trained(x):
+        if kind is xpnn.Network:
+            network = kind([xpnn.FCLayer(2, 1)], "mse", seed=0)
+            network.fit(x, y, verbose=False)
+            return network
+        model = kind() if kind is xpnn.LinearRegression else kind(max_iter=2, random_state=0)
+        assert list(model.fit(x, y).feature_names_in_) == ["a", "b"]
+        assert model.n_features_in_ == 2
+        return model
+
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["a", "b"])
+    frame, y = frame.sort_values("a"), np.arange(30.0)
+    table, expected = pa.Table.from_pandas(frame), trained(frame).predict(frame)
+    assert table.column_names[-1] == "__index_level_0__"
+    for other in table, table.to_batches()[0], pl.from_arrow(table):
+        assert_allclose(trained(other).predict(frame), expected)
+        assert_allclose(trained(frame).predict(other), expected)
+
+
+@pytest.mark.parametrize("repeats", [1, 300])
+def test_unused_entries_of_a_dictionary_in_pandas_are_unseen(pd, pa, repeats):
+    table = frame_of(pa, c=declared(pa, ["b", None, "d"] * repeats, [*"abcd"]))
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    matrix, encoder = TableEncoder.fit(frame)
+    assert encoder.names() == ["c=b", "c=d", "c is missing"]
+    assert_array_equal(matrix, TableEncoder.fit(table)[0])
+    assert_array_equal(encoder.transform(frame), matrix)
+    with pytest.warns(UserWarning, match="'c' in 1 row"):
+        encoder.transform(frame_of(pd, c=["c"]))
+
+
 def test_a_frame_of_sparse_columns_stays_sparse_and_keeps_its_names(pd):
     frame = pd.DataFrame({"a": [0, 2, np.nan], "b": [0, 0, 1]}).astype(pd.SparseDtype(float, 0))
     mlp = fitted(frame)

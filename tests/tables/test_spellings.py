@@ -9,7 +9,7 @@ import pytest
 from tests.tables.support import chosen, declared, fitted, frame_of
 from xpnn.tables.encoder import TableEncoder
 
-GAPS = [None, "", " ", "NA", "n/a", "#N/A", "null", "NaN", "None", "?", "-"]
+GAPS = [None, "", " ", "NA", "n/a", "#N/A", "null", "NaN", "None", "?", "-", "#NA", "NaT", "\\N"]
 SAME = [
     ("Yes", " YES\t"),
     ("Zürich", unicodedata.normalize("NFD", "ZÜRICH")),
@@ -26,7 +26,8 @@ SAME = [
     ("TRUE", True),
     ("9007199254740993", 9007199254740993),
     ("inf", "INF"),
-    *(("NA", gap) for gap in GAPS),
+    ("Diyarbak\N{LATIN SMALL LETTER DOTLESS I}r", "DIYARBAKIR"),
+    ("İstanbul", "istanbul"),
 ]
 DIFFERENT = [
     ("9007199254740993", "9007199254740992"),
@@ -59,6 +60,35 @@ def test_a_value_that_only_looks_alike_is_unseen(library, trained, served):
         assert chosen(encoder, frame_of(library, c=[served])) == [""]
 
 
+@pytest.mark.parametrize("trained", [None, "", "?", "N/A", "null", "\\N"])
+def test_any_spelling_of_a_gap_is_the_gap(library, trained):
+    encoder = encoder_of(library, [trained, "word"])
+    (expected,) = set(encoder.names()) - {"c=word"}
+    assert set(chosen(encoder, frame_of(library, c=GAPS))) == {expected}
+
+
+@pytest.mark.parametrize("label", ["None", "NA", "-", "."])
+def test_a_gap_is_taken_for_what_may_be_a_label_only_with_a_warning(library, label):
+    served = frame_of(library, c=[None, "?", label.upper()])
+    with pytest.warns(UserWarning, match=rf"holds a gap, '\?' in 2 rows, taken for '{label}'"):
+        assert chosen(encoder_of(library, [label, "word"]), served) == [f"c={label}"] * 3
+    encoder = encoder_of(library, declared(library, [label, "word"], [label, "word"]))
+    with pytest.warns(UserWarning, match=r"never saw.*holds a gap, '\?' in 2 rows"):
+        assert chosen(encoder, served) == ["", "", f"c={label}"]
+
+
+@pytest.mark.parametrize("labels", [["+", "-"], ["Na", "K"], ["Nat", "Nan", "Ann"]], ids=str)
+def test_a_gap_is_never_taken_for_a_sure_label(library, labels):
+    with pytest.warns(UserWarning, match="never saw.*in 3 rows"):
+        assert not any(chosen(encoder_of(library, labels), frame_of(library, c=[None, "", "?"])))
+
+
+def test_versions_are_not_joined_in_silence(library):
+    with pytest.warns(UserWarning, match=r"'c' is read as numbers, so '3.1' = '3.10'"):
+        encoder_of(library, ["3.1", "3.10", "3.9"])
+    assert encoder_of(library, ["3.10", "3.20", "3", "3.0"]).names() == ["c"]
+
+
 def test_declared_numbers_are_found_in_text(pd):
     encoder = encoder_of(pd, pd.Categorical(np.float32([0.1, 2, 3])))
     matrix = encoder.transform(frame_of(pd, c=["3.0", "0.1", " 02"]))
@@ -85,11 +115,27 @@ def test_spellings_in_fit_are_one_category_with_one_warning(library):
 
 
 @pytest.mark.parametrize(
+    ("values", "name"),
+    [
+        (["1", "01", "+1"], "c=1"),
+        (["1000", "1E3"], "c=1000"),
+        (["None", "-", None], "c is missing"),
+    ],
+    ids=str,
+)
+def test_spellings_of_a_number_or_a_gap_are_one_unless_declared(library, values, name):
+    served = frame_of(library, c=values)
+    with pytest.warns(UserWarning, match=f"Spellings.*'{values[0]}' = '{values[1]}'"):
+        encoder = encoder_of(library, [*values, "word"])
+    assert chosen(encoder, served) == [name] * len(values)
+    encoder = encoder_of(library, declared(library, values, [v for v in values if v]))
+    assert len(set(chosen(encoder, served))) == len(values)
+
+
+@pytest.mark.parametrize(
     "values",
     [
-        ["1", "01", "001"],
-        ["1E3", "1000", "2A"],
-        ["none", "mild", None],
+        ["Na", "K", None],
         ["+", "-", None],
         ["9007199254740992", "9007199254740993"],
         [9007199254740992, 9007199254740993],
@@ -119,6 +165,8 @@ def test_a_declared_categorical_keeps_spellings_apart(library):
     ids=str,
 )
 def test_a_number_that_has_lost_its_spelling_is_refused(library, trained, served):
+    if isinstance(trained[0], str):
+        trained = declared(library, trained, trained)
     with pytest.raises(ValueError, match="could be any of the categories"):
         encoder_of(library, trained).transform(frame_of(library, c=[served]))
 

@@ -1,14 +1,17 @@
 """From a table, as it comes, to a matrix of numbers."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from xpnn.caller import warn
 from xpnn.tables.categories import Categories
 from xpnn.tables.fitting import first_schema, grown_schema
+from xpnn.tables.messages import held, listed
 from xpnn.tables.schema import Schema, Typed
 
 GAP = -1
@@ -40,9 +43,33 @@ class TableEncoder:
         """As `fit`, for more rows. What first appears in them gets columns at the end."""
         return self._extended(*grown_schema(self.schema, x))
 
+    def weighted(
+        self, before: "TableEncoder | None", matrix: Any, weights: np.ndarray | None
+    ) -> "TableEncoder":
+        """With the categories left unseen whose only rows so far have a weight of zero.
+
+        This encoder and `matrix` came from `fit`, or from `before.grow`.
+        """
+        if weights is None or not self._one_hot or weights.all():
+            return self
+        totals = matrix[:, len(self.schema.numeric) :].T @ (weights > 0).astype(matrix.dtype)
+        categories = dict(self.schema.categories)
+        for place, indices in self._one_hot.items():
+            now = categories[place]
+            idle = set(compress(now.spellings, totals[indices] == 0))
+            if before is not None and (earlier := before.schema.categories.get(place)):
+                idle -= {*earlier.spellings} - {*earlier.untrained}
+            categories[place] = now.with_untrained(idle)
+        if categories == self.schema.categories:
+            return self
+        return replace(self, schema=replace(self.schema, categories=categories))
+
     def transform(self, x: Any) -> Any:
         """An array of numbers that needs no change is returned as it is."""
-        return self._matrix(self.schema.read(x))
+        typed = self.schema.read(x)
+        if notes := self._notes(typed):
+            warn(" ".join(notes))
+        return self._matrix(typed)
 
     def names(self) -> list[str]:
         """Of the matrix's columns."""
@@ -75,12 +102,7 @@ class TableEncoder:
             np.dtype(description["dtype"]),
             np.array(description["numeric"], int),
             np.array(description["medians"], np.float64),
-            {
-                c["place"]: Categories(
-                    tuple(c["spellings"]), c["is_declared"], c["is_text"], tuple(c["spare"])
-                )
-                for c in description["categories"]
-            },
+            {each["place"]: _categories(each) for each in description["categories"]},
         )
         return cls(schema, tuple((int(at), int(code)) for at, code in description["indicators"]))
 
@@ -98,6 +120,25 @@ class TableEncoder:
             if code != GAP:
                 found.setdefault(place, []).append(index)
         return {place: np.array(indices) for place, indices in found.items()}
+
+    def _notes(self, typed: Typed) -> list[str]:
+        """On the values that training does not explain."""
+        notes = []
+        if typed.unseen:
+            found = "; ".join(typed.unseen)
+            notes.append(f"Values that training never saw count as no category: {found}.")
+        if typed.guessed:
+            notes.append(
+                "A gap counts as the category that training spelt like one: "
+                f"{'; '.join(typed.guessed)}. If that is a label, fit on a categorical dtype."
+            )
+        if slots := [slot for slot in typed.gapped.tolist() if slot not in self._flags]:
+            counts = np.ravel(_gaps(typed, slots).sum(axis=0)).tolist()
+            names = map(self.schema.name, self.schema.numeric[slots].tolist())
+            pairs = zip(names, counts, strict=True)
+            if found := listed([held(name, [None], rows) for name, rows in pairs if rows], "; "):
+                notes.append(f"Gaps that training never saw take the column's median: {found}.")
+        return notes
 
     def _extended(self, schema: Schema, typed: Typed) -> tuple[Any, "TableEncoder"]:
         new = [
@@ -149,6 +190,16 @@ class TableEncoder:
             rows.append((codes >= 0).nonzero()[0])
             columns.append(indices[codes[rows[-1]]])
         return np.concatenate(rows), np.concatenate(columns)
+
+
+def _categories(description: dict[str, Any]) -> Categories:
+    """JSON gives lists for tuples."""
+    fields: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in description.items()
+        if name != "place"
+    }
+    return Categories(**fields)
 
 
 def _gaps(typed: Typed, slots: list[int]) -> Any:

@@ -9,7 +9,7 @@ from xpnn.caller import warn
 from xpnn.tables import inference
 from xpnn.tables.categories import Categories
 from xpnn.tables.medians import medians
-from xpnn.tables.messages import listed, shown
+from xpnn.tables.messages import declaring, listed, shown
 from xpnn.tables.reading import Column, as_table
 from xpnn.tables.schema import Schema, Typed, is_matrix
 from xpnn.tables.spelling import meaning, spelling
@@ -28,7 +28,8 @@ def first_schema(x: Any, is_chunk: bool, names: tuple[str, ...] | None) -> tuple
     numeric = np.setdiff1d(np.arange(table.shape[1]), list(coded))
     stored = {np.dtype(table.dtypes[place]) for place in numeric.tolist()}  # None gives float64
     schema = _empty_schema(table.names, table.shape[1], numeric, np.result_type(bool, *stored))
-    schema = _with_categories(schema, coded)
+    notes = [note for at, each in columns.items() if at not in coded for note in _versions(each)]
+    schema = _with_categories(schema, coded, notes, reserves=is_chunk)
     return _with_medians(schema, schema.read_table(table, columns))
 
 
@@ -42,8 +43,10 @@ def grown_schema(schema: Schema, x: Any) -> tuple[Schema, Typed]:
         for place, dtype in enumerate(table.dtypes)
         if dtype is None or place in schema.categories
     }
+    schema, notes = _with_codes(schema, columns)
     parts = {place: _categorical_part(schema, place, column) for place, column in columns.items()}
-    schema = _with_categories(schema, {at: part for at, part in parts.items() if part is not None})
+    coded = {place: part for place, part in parts.items() if part is not None}
+    schema = _with_categories(schema, coded, notes, reserves=False)
     return _with_medians(schema, schema.read_table(table, columns))
 
 
@@ -54,11 +57,37 @@ def _empty_schema(
     return Schema(names, width, dtype, numeric, np.full(len(numeric), np.nan), {})
 
 
+def _versions(column: Column) -> list[str]:
+    """About a column that is read as quantities."""
+    if (pair := inference.versions_alike(column)) is None:
+        return []
+    return [
+        f"Column {column.name!r} is read as numbers, so {pair[0]!r} = {pair[1]!r}. "
+        f"If they are labels, {declaring(column.is_in_frame)}."
+    ]
+
+
+def _with_codes(schema: Schema, columns: dict[int, Column]) -> tuple[Schema, list[str]]:
+    """Numbers turn into categories where a later chunk shows them to be codes, as in one fit."""
+    changed, notes = {}, []
+    for place, column in columns.items():
+        is_coded = schema.reads_numbers(place) and inference.are_codes(column.values)
+        if is_coded and inference.holds_categories(column, True):
+            before = schema.categories.get(place, Categories())
+            changed[place] = replace(before, replaces_numbers=True)
+            notes.append(
+                f"Column {column.name!r} held numbers, and now holds codes that are no "
+                "quantities. From here on each value is a category, and is learnt anew. "
+                f"To have that from the first rows, {declaring(column.is_in_frame)}."
+            )
+    return replace(schema, categories=schema.categories | changed) if changed else schema, notes
+
+
 def _categorical_part(schema: Schema, place: int, column: Column) -> Column | None:
     """Of a later chunk's column."""
     if place not in schema.slots:
         return column
-    if schema.has_numbers(place):
+    if schema.reads_numbers(place):
         is_kept = schema.words_in(place, column)
     else:
         is_kept = [meaning(spelling(value)) is not None for value in column.values]
@@ -67,21 +96,24 @@ def _categorical_part(schema: Schema, place: int, column: Column) -> Column | No
     return None
 
 
-def _with_categories(schema: Schema, columns: dict[int, Column]) -> Schema:
-    changed, merges, notes = {}, [], []
+def _with_categories(
+    schema: Schema, columns: dict[int, Column], notes: list[str], reserves: bool
+) -> Schema:
+    """Gives one warning, which starts with `notes`. `reserves` is that of `Categories.grown`."""
+    changed, merges = {}, []
     for place, column in columns.items():
         before = schema.categories.get(place, Categories())
-        after, merged = before.grown(column)
+        after, merged = before.grown(column, reserves)
         if merged:
             groups = [listed([shown(value) for value in group], " = ") for group in merged]
             merges.append(f"column {column.name!r}: {listed(groups)}")
         if after is not before:
             changed[place] = after
-            notes += _doubts(column, before, after, schema.has_numbers(place))
+            notes += _doubts(column, before, after, schema.reads_numbers(place))
     if merges:
         notes.append(
             f"Spellings of one value are taken as one category, in {'; '.join(merges)}. "
-            "To keep them apart, give the column a categorical dtype."
+            f"To keep them apart, {declaring(all(c.is_in_frame for c in columns.values()))}."
         )
     if notes:
         warn(" ".join(notes))
@@ -89,21 +121,23 @@ def _with_categories(schema: Schema, columns: dict[int, Column]) -> Schema:
 
 
 def _doubts(column: Column, before: Categories, after: Categories, has_numbers: bool) -> list[str]:
-    """About the categories that a later chunk adds."""
+    """About the categories that a chunk adds."""
     had, has = len(before.spellings), len(after.spellings)
     if has_numbers and not had:
         return [
             f"In column {column.name!r}, which held numbers, words such as {column.values[0]!r} "
             "become categories, and the numbers stay quantities. If they are codes too, start "
-            "again with a categorical dtype."
+            f"again, and {declaring(column.is_in_frame)}."
         ]
-    if had and not after.is_declared:
-        inference.require_few_values(column.name, has - had, len(column.indices), is_chunk=True)
-        if had < _MANY_CATEGORIES <= has:  # no small chunk alone can show an identifier
-            return [
-                f"By now column {column.name!r} has {has} values; drop it if it identifies rows."
-            ]
-    return []
+    if after.is_declared:
+        return []
+    rows = len(column.indices)
+    if had:
+        inference.require_few_values(column, has - had, rows, is_chunk=True)
+    if had < _MANY_CATEGORIES <= has and (had or has > rows / 2):
+        return [f"By now column {column.name!r} has {has} values; drop it if it identifies rows."]
+    suspicion = None if had else inference.suspicion_of(column)
+    return [suspicion] if suspicion else []
 
 
 def _with_medians(schema: Schema, typed: Typed) -> tuple[Schema, Typed]:

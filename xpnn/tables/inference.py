@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.tables.messages import refusal
+from xpnn.caller import warn
+from xpnn.tables.messages import declaring, refusal
 from xpnn.tables.reading import Column, Table
 from xpnn.tables.spelling import is_boolean_word, meaning, number, spelling
 
@@ -22,13 +23,12 @@ _PADDED_CODE = re.compile(r"0\d+")  # such as a postcode, which is no quantity
 _LONG_INTEGER = re.compile(r"-?\d{16,40}")
 _FORMATTED_NUMBER = re.compile(r"[-+]?[$€£¥]? ?\d[\d,.]* ?[%€]?")
 _IDENTIFIER_NAME = re.compile(r"(^|[ _.-])(?i:id)$|[a-z]I[dD]$|^Unnamed: 0$|^$")
-_DECLARE = "drop it, or if they are categories give it a categorical dtype"
+_PADDED_FRACTION = re.compile(r"(\d+\.\d*[1-9])0+")
 _EXACT_INTEGERS = 2**53
 
-
-def _enough_to_judge(is_chunk: bool) -> int:
-    """How many distinct values may mark an identifier. A stream's first rows often all differ."""
-    return 100 if is_chunk else 10
+# How many distinct values mark an identifier. Among some thousands of categories, a hundred rows
+# often all differ, so in a chunk they are only suspect.
+_ENOUGH_IN_TABLE, _SUSPECT_IN_CHUNK, _ENOUGH_IN_CHUNK = 10, 100, 1000
 
 
 def columns_to_judge(table: Table, is_chunk: bool) -> dict[int, Column]:
@@ -36,8 +36,8 @@ def columns_to_judge(table: Table, is_chunk: bool) -> dict[int, Column]:
     names = table.names or [f"x{place}" for place in range(table.shape[1])]
     whole = [at for at, kind in enumerate(table.dtypes) if kind is not None and kind.kind in "iu"]
     for place in whole:
-        if _IDENTIFIER_NAME.search(names[place]) and table.shape[0] >= _enough_to_judge(is_chunk):
-            _require_no_identifier(table.column(place, names[place]))
+        if _IDENTIFIER_NAME.search(names[place]):
+            _require_no_identifier(table.column(place, names[place]), is_chunk)
     places = [place for place, kind in enumerate(table.dtypes) if kind is None]
     if whole:
         is_long = (np.abs(table.numbers(whole, np.dtype(float))) >= _EXACT_INTEGERS).any(axis=0)
@@ -61,29 +61,60 @@ def holds_categories(column: Column, is_chunk: bool) -> bool:
         return _count_meanings(values) > 1
     words = [value for value, found in zip(column.values, numbers, strict=True) if found is None]
     values = list(compress(column.values, is_filled))
-    is_coded = _share_like(_PADDED_CODE, values) or _floats_would_merge(values)
-    if not words and not is_coded and not all(map(is_boolean_word, values)):
+    if not words and not are_codes(values) and not all(map(is_boolean_word, values)):
         return False
     _require_no_numbers(column.name, values, words)
     rows = int(column.counts()[is_filled].sum())
-    require_few_values(column.name, _count_meanings(values), rows, is_chunk)
+    require_few_values(column, _count_meanings(values), rows, is_chunk)
     if len(values) >= 100 and np.mean([len(str(value).split()) for value in values]) > 8:
-        raise refusal(column.name, "looks like free text", _DECLARE)
+        raise refusal(column.name, "looks like free text", _drop_or_declare(column))
     return True
 
 
-def require_few_values(name: str, count: int, rows: int, is_chunk: bool) -> None:
-    is_nearly_unique = count >= _enough_to_judge(is_chunk) and count > 0.9 * rows
-    if is_nearly_unique or (not is_chunk and count >= 100 and count > 0.5 * rows):
+def are_codes(values: Sequence[Any]) -> bool:
+    """Whether these numbers are no quantities."""
+    return _share_like(_PADDED_CODE, values) > 0 or _floats_would_merge(values)
+
+
+def versions_alike(column: Column) -> tuple[str, str] | None:
+    """Two texts such as "3.1" and "3.10", which are one quantity but may be two versions."""
+    texts = dict.fromkeys(value.strip() for value in column.values if isinstance(value, str))
+    matches = (_PADDED_FRACTION.fullmatch(text) for text in texts if text.endswith("0"))
+    return next(((found[1], found[0]) for found in matches if found and found[1] in texts), None)
+
+
+def require_few_values(column: Column, count: int, rows: int, is_chunk: bool) -> None:
+    if is_chunk:
+        is_many = count >= _ENOUGH_IN_CHUNK and count > 0.99 * rows
+    else:
+        is_many = count >= _ENOUGH_IN_TABLE and count > (0.5 if count >= 100 else 0.9) * rows
+    if is_many:
         fault = f"looks like an identifier or free text: {count} different values in {rows} rows"
-        raise refusal(name, fault, _DECLARE)
+        raise refusal(column.name, fault, _drop_or_declare(column))
 
 
-def _require_no_identifier(column: Column) -> None:
+def suspicion_of(column: Column) -> str | None:
+    """That a stream's first rows are identifiers."""
+    rows = len(column.indices)
+    if len(column.values) == rows >= _SUSPECT_IN_CHUNK:
+        return f"Column {column.name!r} differs in all {rows} rows; drop it if it identifies rows."
+    return None
+
+
+def _drop_or_declare(column: Column) -> str:
+    return f"drop it, or if they are categories {declaring(column.is_in_frame)}"
+
+
+def _require_no_identifier(column: Column, is_chunk: bool) -> None:
     """Distinct whole numbers may be a measurement, so only the name can tell."""
-    if len(column.values) == len(column.indices) and None not in column.values:
+    rows = len(column.indices)
+    if len(column.values) < rows or None in column.values:
+        return
+    if rows >= (_ENOUGH_IN_CHUNK if is_chunk else _ENOUGH_IN_TABLE):
         cure = "drop it, or if it is a quantity make it a column of floats"
         raise refusal(column.name, "looks like an identifier", cure)
+    if suspicion := suspicion_of(column):
+        warn(suspicion)
 
 
 def _floats_would_merge(values: Sequence[Any]) -> bool:

@@ -27,6 +27,8 @@ class Column(NamedTuple):
     values: list[Any]
     declared: list[Any] | None = None
     """The categories of a categorical dtype, which may include some that have no row."""
+    is_in_frame: bool = True
+    """If not, the user cannot give it a categorical dtype."""
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.indices, minlength=len(self.values))
@@ -105,7 +107,7 @@ class ArrayTable(Table):
         return array.astype(dtype, copy=False)
 
     def column(self, place: int, name: str) -> Column:
-        return _factorized(name, self._array[:, place].tolist())
+        return _factorized(name, self._array[:, place].tolist())._replace(is_in_frame=False)
 
 
 class FrameTable(Table):
@@ -210,7 +212,10 @@ class PandasTable(Table):
         values = [None if is_null(value) else value for value in values]  # NaN beside Arrow's null
         if series.dtype.name == "category":
             return Column(name, indices, values, series.cat.categories.tolist())
-        return Column(name, indices, values, [] if "dictionary<" in series.dtype.name else None)
+        if "dictionary<" not in series.dtype.name:
+            return Column(name, indices, values)
+        column = Column(name, indices, values, values)  # the whole dictionary, used or not
+        return column.where((column.counts() > 0).tolist())
 
     def cells(self) -> np.ndarray | None:
         if self.shape[0] > _FEW_ROWS or self.is_numeric:

@@ -1,6 +1,7 @@
 """What each column of a table is, and reading it so: as numbers, or as the codes of categories."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from xpnn.caller import warn
 from xpnn.tables.categories import UNSEEN, Categories
-from xpnn.tables.messages import listed, refusal, shown
+from xpnn.tables.messages import held, refusal
 from xpnn.tables.reading import ArrayTable, Column, Table, as_table
 from xpnn.tables.spelling import meaning, number, spelling
 
@@ -30,6 +30,10 @@ class Typed(NamedTuple):
     """By the column's place in the table. A row that is in no category has a negative code."""
     words: dict[int, np.ndarray]
     """By the column of `numbers`, whether each row holds a word, whose NaN is then no gap."""
+    unseen: Sequence[str] = ()
+    """A phrase for each column with values that are in no category."""
+    guessed: Sequence[str] = ()
+    """A phrase for each column with gaps that are taken for a category such as "None"."""
 
 
 def is_matrix(x: Any) -> bool:
@@ -42,6 +46,11 @@ def is_finite(values: np.ndarray) -> bool:
     if values.size <= _MOST_FOR_ONE_THREAD:  # past this, BLAS's threads would fight the engine's
         return math.isfinite(np.vdot(values, values))
     return math.isfinite(np.einsum(values, range(values.ndim), ()))
+
+
+def _held(column: Column, is_meant: list[bool]) -> str:
+    part = column.where(is_meant)
+    return held(column.name, [part.values[at] for at in part.commonest_first()], len(part.indices))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +83,14 @@ class Schema:
     def has_numbers(self, place: int) -> bool:
         return place in self.slots and not math.isnan(self.medians[self.slots[place]])
 
+    def reads_numbers(self, place: int) -> bool:
+        """Whether the column's numbers are quantities."""
+        is_replaced = place in self.categories and self.categories[place].replaces_numbers
+        return self.has_numbers(place) and not is_replaced
+
     def words_in(self, place: int, column: Column) -> list[bool]:
         """For each value of a numeric column, whether it can only be a category."""
-        if place in self.categories and not self.has_numbers(place):
+        if place in self.categories and not self.reads_numbers(place):
             return [meaning(spelling(value)) is not None for value in column.values]
         return [number(value) is None for value in column.values]
 
@@ -101,7 +115,8 @@ class Schema:
 
     def read_table(self, table: Table, columns: dict[int, Column]) -> Typed:
         """`columns` are those that the caller has read already."""
-        dtypes, unseen, codes, words = table.dtypes, list[str](), {}, {}
+        dtypes, codes, words = table.dtypes, {}, {}
+        unseen, guessed = list[str](), list[str]()
         others = sorted({at for at, kind in enumerate(dtypes) if kind is None} | {*self.categories})
         with np.errstate(over="ignore"):  # what is too large for float32 is refused as infinite
             numbers = self._stored_numbers(table, set(others))
@@ -113,11 +128,8 @@ class Schema:
                     if any(is_word):
                         words[slot] = np.array(is_word)[column.indices]
                 if place in self.categories or slot in words:
-                    codes[place] = self._codes(place, column, is_word, unseen)
-        gapped = self._gapped(numbers)
-        if unseen:
-            warn(f"Values that training never saw count as no category: {'; '.join(unseen)}.")
-        return Typed(numbers, gapped, codes, words)
+                    codes[place] = self._codes(place, column, is_word, unseen, guessed)
+        return Typed(numbers, self._gapped(numbers), codes, words, unseen, guessed)
 
     def _stored_numbers(self, table: Table, others: set[int]) -> np.ndarray:
         """The numeric columns, with room left for any that are among `others`."""
@@ -138,20 +150,27 @@ class Schema:
         return np.array(numbers)[column.indices]
 
     def _codes(
-        self, place: int, column: Column, is_word: list[bool] | None, unseen: list[str]
+        self,
+        place: int,
+        column: Column,
+        is_word: list[bool] | None,
+        unseen: list[str],
+        guessed: list[str],
     ) -> np.ndarray:
-        """Adds to `unseen` a phrase on the values that are in no category."""
+        """Adds to `unseen` and `guessed`, which are those of `Typed`."""
         categories = self.categories.get(place) or Categories()
         codes = [
             categories.code(column.name, value) if is_word is None or is_word[at] else _NO_CATEGORY
             for at, value in enumerate(column.values)
         ]
         if UNSEEN in codes:
-            counts = column.counts().tolist()
-            strange = [at for at in column.commonest_first() if codes[at] == UNSEEN]
-            values = listed([shown(column.values[at]) for at in strange])
-            rows = sum(counts[at] for at in strange)
-            unseen.append(f"column {column.name!r} holds {values} in {rows} row{'s' * (rows > 1)}")
+            unseen.append(_held(column, [code == UNSEEN for code in codes]))
+        for doubtful in categories.doubtful_gaps:
+            pairs = zip(column.values, codes, strict=True)
+            is_guess = [code == doubtful and categories.is_guess(v, code) for v, code in pairs]
+            if any(is_guess):
+                label = categories.spellings[doubtful]
+                guessed.append(f"{_held(column, is_guess)}, taken for {label!r}")
         return np.array(codes)[column.indices]
 
     def _gapped(self, numbers: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -11,9 +12,13 @@ import numpy as np
 Meaning: TypeAlias = str | Decimal | None
 """Folded text, an exact number, or None for a gap."""
 
-_GAPS = frozenset(("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"))
+_GAPS = frozenset(("", "?", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "\\n")) | frozenset(
+    ("#na", "#n/a", "#n/a n/a", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan")
+)
 # Among labels these are as often real: no garage, a negative test.
-_DOUBTFUL_GAPS = frozenset(("none", "-", "."))
+_DOUBTFUL_GAPS = frozenset(("none", "-", "--", ".", "nat"))
+# Sodium and two names. No program writes a gap in this letter case.
+_PROPER_NOUNS = frozenset(("Na", "Nan", "Nat"))
 _BOOLEANS = {"true": Decimal(1), "false": Decimal(0)}
 # With a leading zero, a plus or an exponent it may be a code: "01", "+44", "1E3".
 _PLAIN_NUMBER = re.compile(r"-?((0|[1-9]\d*)(\.\d*)?|\.\d+)")
@@ -39,6 +44,9 @@ def folded(text: str) -> str:
         return text.strip().lower()
     result = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     result = result.strip().replace("\N{MINUS SIGN}", "-")
+    # In Turkish the capital of i has a dot, and the small form of I has none.
+    result = result.replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")
+    result = result.replace("i\N{COMBINING DOT ABOVE}", "i")
     if _NUMBER.fullmatch(result) and any(unicodedata.category(sign) == "No" for sign in text):
         return text.strip()  # "10²" is not 102
     return result
@@ -59,6 +67,21 @@ def loose_meaning(text: str | None) -> Meaning:
     if strict in _DOUBTFUL_GAPS:
         return None
     return Decimal(strict) if _NUMBER.fullmatch(strict) else strict
+
+
+def may_be_label(text: str | None) -> bool:
+    """Of a spelling of a gap. "NA" is also Namibia."""
+    return text is not None and (folded(text) in _DOUBTFUL_GAPS or folded(text) == "na")
+
+
+def sure_labels(texts: Iterable[str | None]) -> set[str]:
+    """The spellings of a gap that are labels in a column of these texts."""
+    found = {text.strip() for text in texts if text is not None}
+    nouns = found & _PROPER_NOUNS
+    if nouns:
+        others = set(map(folded, found - nouns))
+        nouns = {noun for noun in nouns if folded(noun) not in others}
+    return nouns | ({"-", "--"} if "+" in found else set())
 
 
 def number(value: Any) -> float | None:
