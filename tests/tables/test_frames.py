@@ -134,6 +134,12 @@ def test_a_stream_learns_declared_categories_that_come_late(pd):
     assert mlp.score(towns, y) > 0.99
 
 
+def test_a_category_with_no_weight_is_unseen(frame):
+    mlp = MLPRegressor(max_iter=2).fit(frame, np.arange(ROWS), frame["colour"] != "red")
+    with pytest.warns(UserWarning, match="never saw.*'colour' holds 'red'"):
+        mlp.predict(frame)
+
+
 def test_words_for_nothing_alone_are_not_joined_in_silence(pd):
     frame = pd.DataFrame({"pool": ["None", "?"] * 5})
     with pytest.warns(UserWarning, match=r"'pool': 'None' = '\?'"):

@@ -153,6 +153,7 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
         else:
             x, encoder = more_features(self, X, self._encoder)
         data = _checked(x, self._targets(on_host(y), is_first, must_match=not is_stream), weights)
+        encoder = encoder and encoder.weighted(self._encoder, data.x, data.weights)
         random = check_random_state(self.random_state) if is_first or not is_stream else None
         model = self._begin(data, random, is_stream) if is_first else self._resume(data, random)
         self._encoder, model.is_settled = encoder, model.is_settled or not is_stream
