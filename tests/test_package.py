@@ -1,5 +1,7 @@
 import ast
+import inspect
 
+import xpnn
 from tests.support import ROOT, run_python
 
 HEAVY = {"sklearn", "scipy", "torch", "torchvision", "numba", "jax", "cupy", "pandas", "llvmlite"}
@@ -34,3 +36,17 @@ def test_the_kernels_do_not_import_the_library():
                 imported.add((node.module or "").partition(".")[0])
     assert "numba" in imported
     assert "xpnn" not in imported
+
+
+def test_every_public_name_and_method_has_a_docstring():
+    missing = []
+    for name in xpnn.__all__:
+        value = getattr(xpnn, name)
+        if not value.__doc__ or value.__doc__.startswith(f"{name}("):  # a dataclass makes one up
+            missing.append(name)
+        for key, member in inspect.getmembers(value) if inspect.isclass(value) else ():
+            function = getattr(member, "fget", member)
+            is_ours = inspect.isfunction(function) and function.__module__.startswith("xpnn")
+            if is_ours and not key.startswith("_") and not inspect.getdoc(member):
+                missing.append(f"{name}.{key}")
+    assert not missing

@@ -167,6 +167,7 @@ class Checkpoint(Callback):
         )
 
     def steps_until_due(self, steps: int) -> int:
+        """How many more steps may be taken before the next save."""
         return self.every_steps - steps % self.every_steps if self.every_steps else sys.maxsize
 
     def save(self, net: "Network") -> None:

@@ -132,10 +132,12 @@ class Network(Stored):
 
     @property
     def device(self) -> str:
+        """Where the weights are. `to` moves them."""
         return self._device
 
     @property
     def dtype(self) -> np.dtype:
+        """Of the weights and of all arithmetic: float32 or float64."""
         return self._dtype
 
     @property
@@ -150,6 +152,7 @@ class Network(Stored):
 
     @property
     def steps_done(self) -> int:
+        """How many updates it has made, over all calls of `fit` and `step`."""
         return self._state.clock.steps
 
     def to(self, device: str) -> "Network":
@@ -170,6 +173,7 @@ class Network(Stored):
         self._device, self._device_is_auto = device, is_auto
 
     def add_layer(self, layer: BaseLayer) -> None:
+        """Put a layer after the last one."""
         joining.check(self, [*self.layers, layer])
         self.layers.append(layer)
         self._join_layers()

@@ -66,7 +66,8 @@ class Optimizer(ABC):
 
     @property
     @abstractmethod
-    def rule(self) -> Rule: ...
+    def rule(self) -> Rule:
+        """The formula of its update."""
 
     @abstractmethod
     def coefficients(self, lr: Any, t: np.ndarray) -> tuple[Any, ...]:
@@ -75,6 +76,11 @@ class Optimizer(ABC):
 
 @dataclass
 class SGD(Optimizer):
+    """Gradient descent: each weight moves by `-lr` times its gradient.
+
+    With `momentum`, it moves by a running sum of gradients, which keeps that share at each step.
+    """
+
     lr: Rate = 0.01
     momentum: float = 0.0
     nesterov: bool = False
@@ -96,6 +102,8 @@ class SGD(Optimizer):
 
 @dataclass
 class RMSprop(Optimizer):
+    """Divides each gradient by the root of its running mean square, which decays by `alpha`."""
+
     lr: Rate = 0.01
     alpha: float = 0.99
     eps: float = 1e-8
@@ -115,6 +123,11 @@ class RMSprop(Optimizer):
 
 @dataclass
 class Adam(Optimizer):
+    """The default. Each weight moves by its mean gradient over the root of its mean square.
+
+    `betas` are the shares of those two running means that are kept at each step.
+    """
+
     lr: Rate = 1e-3
     _: KW_ONLY
     betas: tuple[float, float] = (0.9, 0.999)
@@ -143,6 +156,8 @@ class Adam(Optimizer):
 
 @dataclass
 class AdamW(Adam):
+    """Adam, which also shrinks each parameter by `lr * weight_decay` of itself at each step."""
+
     weight_decay: float = 0.01
 
     def __post_init__(self) -> None:

@@ -121,6 +121,7 @@ class BaseLayer(Node):
         return twin
 
     def print_params(self) -> None:
+        """Print the name, shape and values of each parameter."""
         print(self)
         for name, parameter in self.named_parameters().items():
             print(f"{name} {parameter.shape}:\n{parameter.value}")
@@ -130,6 +131,7 @@ class BaseLayer(Node):
 
     @property
     def has_own_backward(self) -> bool:
+        """Whether a user has written its `backward`."""
         backward = vars(self).get("backward", type(self).backward)
         return backward not in (BaseLayer.backward, FusedLayer.backward)
 

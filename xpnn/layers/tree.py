@@ -27,6 +27,7 @@ class Node:
     _parameters: dict[str, Parameter]
 
     def named_parameters(self) -> dict[str, Parameter]:
+        """Its parameters, by name. Each one's array is its `value`."""
         return self._parameters
 
     @property

@@ -69,6 +69,7 @@ class HebbianLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stored, 
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn `components_` afresh from the rows of X. y is ignored."""
         X = self._take_in(X, is_first=True)
         self._train(X, self.epochs or common.epochs_for(_DEFAULT_STEPS, len(X)), is_stream=False)
         outputs = X @ self.components_.T

@@ -125,6 +125,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, Stored, BaseEstimator):
         return (weights / scales).T
 
     def predict(self, X: Any) -> Array:
+        """`X @ coef_.T + intercept_`."""
         return common.like(common.read_new_samples(self, X) @ self.coef_.T + self.intercept_, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -82,6 +82,7 @@ class Perceptron(ClassifierMixin, Stored, BaseEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn the weights afresh, by correcting each mistake on these labelled rows."""
         checks.attributes(self, self._checks)
         X, y = common.read_samples(self, X, y)
         self._start(X, y)
@@ -178,6 +179,7 @@ class Perceptron(ClassifierMixin, Stored, BaseEstimator):
         return common.like(scores[:, 0] if scores.shape[1] == 1 else scores, X)
 
     def predict(self, X: Any) -> Array:
+        """Each row's class, by its `decision_function`."""
         scores = common.on_host(self.decision_function(X))
         chosen = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
         return common.like(self.classes_[chosen], X)

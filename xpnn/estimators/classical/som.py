@@ -75,6 +75,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Store
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Spread a new map over the rows of X. y is ignored."""
         checks.attributes(self, self._checks)
         X = common.read_samples(self, X)
         random = common.generator(self.random_state)
