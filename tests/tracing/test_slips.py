@@ -227,3 +227,18 @@ def test_frames_are_refused_where_their_names_would_be_lost():
         xpnn.grad(network([FCLayer(3, 1)]))(frame)
     with pytest.raises(TypeError, match="to_numpy"):
         network([Function(lambda self, a: a)]).predict({"a": frame})
+
+
+def test_a_held_network_is_supplied_when_its_holder_is_loaded(tmp_path):
+    def student(self, x):
+        return self.dense(x) - self.teacher(x)
+
+    teacher, path = network([FCLayer(3, 3)]), tmp_path / "student"
+    net = network([Function(student, dense=FCLayer(3, 3), teacher=teacher)])
+    fit(net, X, Y)
+    net.save(path)
+    custom = {"Function": Function, "student": student}
+    with pytest.raises(xpnn.ModelFileError, match=r"layers\.0\.teacher"):
+        xpnn.load(path, custom=custom)
+    twin = xpnn.load(path, custom=custom | {"layers.0.teacher": teacher})
+    assert_array_equal(twin.predict(X), net.predict(X))

@@ -33,7 +33,10 @@ _PARAMETER = ":parameter"  # leaves the plain place to its tensor
 
 
 def _is_code(value: Any) -> bool:
-    kinds = type | functools.partial | np.ufunc | np.vectorize | Missing
+    """Another network, such as a teacher, counts: it has its own file."""
+    from xpnn.network import Network
+
+    kinds = type | functools.partial | np.ufunc | np.vectorize | Missing | Network
     return isinstance(value, kinds) or inspect.isroutine(value) or inspect.ismodule(value)
 
 
