@@ -242,3 +242,11 @@ def test_a_held_network_is_supplied_when_its_holder_is_loaded(tmp_path):
         xpnn.load(path, custom=custom)
     twin = xpnn.load(path, custom=custom | {"layers.0.teacher": teacher})
     assert_array_equal(twin.predict(X), net.predict(X))
+
+
+def test_a_hash_that_floats_would_round_is_refused():
+    layer, ids = Function(lambda self, ids: ids * 40503 % 1000), np.arange(100)
+    net = Network([layer], compiled=False)
+    assert_array_equal(net.predict({"ids": ids})[:, 0], ids * 40503 % 1000)
+    with pytest.raises(OverflowError, match="whole numbers past"):
+        net.predict({"ids": 100 * ids})

@@ -9,7 +9,7 @@ import numpy as np
 
 from xpnn.tracing.array import FUNCTIONS, UFUNCS, Traced, emit, implements, is_traced, lift, widest
 from xpnn.tracing.rules import RULES, Rule, derivative
-from xpnn.tracing.tape import current, refusal
+from xpnn.tracing.tape import current, refusal, user_site
 from xpnn.tracing.views import broadcast_to, reshape
 from xpnn_kernels.formulas import Formula, activations
 from xpnn_kernels.formulas import traced as formulas
@@ -190,6 +190,16 @@ def _of_booleans(name: str, logical: Callable[..., Traced]) -> Callable[..., Tra
     return bitwise
 
 
+def _floor_divide(a: Traced, b: Traced) -> Traced:
+    """A hash takes the last digits of a large whole number, which a float may have rounded off."""
+    tape, kind = current(), widest("i", a.kind, b.kind)
+    if kind == "i":
+        most = tape.largest_whole
+        fault = f"{user_site()}: {tape.dtype} cannot divide whole numbers past {most:,} exactly"
+        a = FUNCTIONS["checked"](a, 1 - most, most, OverflowError, fault)
+    return apply("floor", a / b, kind=kind)
+
+
 _LOGIC: dict[str, Callable[..., Traced]] = {
     "and": lambda a, b: apply("minimum", _truth(a), _truth(b)),
     "or": lambda a, b: apply("maximum", _truth(a), _truth(b)),
@@ -202,7 +212,7 @@ _COMPOSED: dict[str, Callable[..., Traced]] = {
     "fabs": np.absolute,
     "ceil": lambda x: -np.floor(-x),
     "trunc": lambda x: np.sign(x) * np.floor(np.absolute(x)),
-    "floor_divide": lambda a, b: apply("floor", a / b, kind=widest("i", a.kind, b.kind)),
+    "floor_divide": _floor_divide,
     "remainder": lambda a, b: a - (a // b) * b,
     "not_equal": lambda a, b: (a == b) == 0,
     "isnan": lambda x: x != x,

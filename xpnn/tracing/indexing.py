@@ -32,6 +32,7 @@ def _(error: Traced, y: Traced, values: Traced, rows: Traced) -> Any:
     return [emit("take", [error, rows], values.shape), None]
 
 
+@implements("checked")
 def checked(index: Traced, low: int, high: int, error: type[Exception], message: str) -> Traced:
     """Any step in which it is not whole and in that range raises the error."""
     index = stop(index)

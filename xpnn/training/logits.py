@@ -74,7 +74,7 @@ def _free_values(tape: Tape, output: Node) -> list[Node]:
         if node not in seen:
             continue
         if (
-            node.op in ("input", "parameter", "block", "part")
+            node.op in ("input", "parameter", "block", "part", "checked")
             or (node.op == "dense" and node.args[1].op == "parameter")
             or (node.op == "take" and node.args[1] in varies)
         ):
