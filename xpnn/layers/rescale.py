@@ -1,6 +1,6 @@
 """Fixed layers that scale a network's raw input, and keep a far value from a wild answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,23 +37,30 @@ class Rescale(_Fixed):
     """Each column goes through its own line of straight pieces, which is zero at its `centre`.
 
     The line has `slopes[k]` between `knots[k]` and `knots[k + 1]`, and is level outside them all.
-    As a network's first layer, it warns of a value outside the two rows of `limits`. Nothing in it
-    is trained, and it starts as the identity.
+    As a network's first layer, it warns of a value that is in none of the `spans`, each a pair of
+    rows of `limits`, and calls the columns by any `names`. Nothing in it is trained, and it starts
+    as the identity.
     """
 
     checks_input = True
 
-    def __init__(self, size: int, pieces: int = 1) -> None:
+    def __init__(
+        self, size: int, pieces: int = 1, spans: int = 1, names: Sequence[str] | None = None
+    ) -> None:
         self.size, self.pieces = whole_number("size", size), whole_number("pieces", pieces)
+        self.spans = whole_number("spans", spans)
+        self.names = None if names is None else tuple(map(str, names))
+        if self.names is not None and len(self.names) != self.size:
+            raise ValueError(f"names must name {self.size} columns, not {len(self.names)}")
         self._add_untrained(
             centre=np.zeros(self.size),
             knots=np.repeat(_endless(self.size), [1, self.pieces], axis=0),
             slopes=np.ones((self.pieces, self.size)),
-            limits=_endless(self.size),
+            limits=np.tile(_endless(self.size), (self.spans, 1)),
         )
 
     def fixed_settings(self) -> tuple[object, ...]:
-        return self.size, self.pieces
+        return self.size, self.pieces, self.spans, self.names
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         if x.shape[-1] != len(self.centre):
@@ -74,7 +81,9 @@ class Rescale(_Fixed):
 
     def check_input(self, samples: Array) -> None:
         if samples.shape[1] == self.size:
-            warn_of_far_values(samples, to_host(self.limits), range(self.size))
+            warn_of_far_values(
+                samples, to_host(self.limits), lambda: self.names or range(self.size)
+            )
 
 
 class HoldOutputs(_Fixed):
@@ -112,14 +121,27 @@ class HoldOutputs(_Fixed):
         return y, lambda error: ops.map(formulas.hold_backward, error, x, y)
 
 
-def warn_of_far_values(x: Any, limits: np.ndarray, names: Sequence[object]) -> None:
-    """Once, if any column of this matrix, dense or sparse, goes outside its two limits."""
-    ends = column_ends(x)
-    is_low = ends[0] < limits[0]
-    far = np.flatnonzero(is_low | (ends[1] > limits[1]))
-    if len(far):
-        farthest = np.where(is_low, *ends)
-        found = [f"column {names[c]!r} holds {farthest[c]:.6g}" for c in far[:_MOST_NAMED]]
+def _far_values(x: Any, limits: np.ndarray) -> Iterator[tuple[int, float]]:
+    """Each column that has a value in none of its spans, and such a value."""
+    ends, lows, highs = column_ends(x), limits[::2], limits[1::2]
+    is_inside = (lows <= ends[:, None]) & (ends[:, None] <= highs)
+    is_end_far = ~is_inside.any(axis=1) & ~np.isnan(ends)
+    for column in np.flatnonzero(~is_inside.all(axis=0).any(axis=0)).tolist():
+        if is_end_far[:, column].any():
+            yield column, ends[is_end_far[:, column].argmax(), column]
+            continue
+        values = x[:, [column]]
+        values = values.toarray() if hasattr(values, "toarray") else to_host(values)
+        is_far = ((values < lows[:, column]) | (values > highs[:, column])).all(axis=1)
+        if is_far.any():
+            yield column, values[is_far.argmax(), 0]
+
+
+def warn_of_far_values(x: Any, limits: np.ndarray, names: Callable[[], Sequence[object]]) -> None:
+    """Once, if this matrix, dense or sparse, has a value inside no pair of rows of `limits`."""
+    if far := list(_far_values(x, limits)):
+        labels = names()
+        found = [f"column {labels[c]!r} holds {value:.6g}" for c, value in far[:_MOST_NAMED]]
         if len(far) > _MOST_NAMED:
             found.append(f"and {len(far) - _MOST_NAMED} more columns")
         warn(

@@ -83,6 +83,53 @@ def test_a_saved_network_holds_and_warns(prices, tmp_path):
     assert_allclose(served[:, 0], warned_once(prices.predict, far, "x1"))
 
 
+YEARS = RANDOM.uniform(1900, 2020, (2000, 1))
+VALUES = 2000 * (2050 - YEARS[:, 0])
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("typos", [[20200], [20200, 19990], [99999] * 99 + [999999] * 99, [3020]])
+def test_typos_in_training_leave_the_guard_on(typos, container, tmp_path):
+    x = np.pad(YEARS, ((0, 0), (0, 20)))
+    x[: len(typos), 0] = typos
+    mlp = MLPRegressor(max_iter=40, random_state=0).fit(container(x), VALUES)
+    assert mlp.predict(container(x)).min() > 0
+    mlp.network_.save(tmp_path / "net")
+    for year in (2500, 4000, 9999):
+        far = np.vstack([x[:3], x[-1:]])
+        far[-1, 0] = year
+        found = warned_once(mlp.predict, container(far), f"'x0' holds {year}")
+        assert found[-1] >= 0.999 * VALUES.min()
+        served = warned_once(xpnn.load(tmp_path / "net").predict, container(far), f"holds {year}")
+        assert_allclose(served[:, 0], found)
+
+
+def test_a_later_chunk_fills_a_void():
+    x = np.r_[[[20200]], YEARS[1:]]
+    mlp = MLPRegressor(max_iter=2).fit(x, VALUES).partial_fit([[9999]], [1e5])
+    assert np.isfinite(mlp.predict([[9999]]))
+
+
+def test_a_rare_flag_does_not_borrow_the_range_of_sums_of_money():
+    random = np.random.default_rng(0)
+    costs = random.uniform(1e3, 5e4, (1000, 2)) * (random.random((1000, 2)) < 0.1)
+    x = np.c_[HOMES[:, 0], random.random(1000) < 0.03, costs]
+    y = 1000 * x[:, 0] + 20_000 - 40_000 * x[:, 1]
+    mlp = MLPRegressor(random_state=0).fit(x, y)
+    assert warned_once(mlp.predict, [[40, 9999, 0, 0]], "'x1' holds 9999") >= 0.999 * y.min()
+    assert mlp.predict([[40, 20, 0, 0]]) >= 0.999 * y.min()
+    assert mlp.network_.predict([[40, 20, 0, 0]]) >= 0.999 * y.min()
+
+
+def test_the_network_knows_a_frames_columns_by_name(pd, tmp_path):
+    frame = pd.DataFrame(HOMES, columns=["area", "year"])
+    mlp = MLPRegressor(max_iter=2).fit(frame, PRICES)
+    mlp.network_.save(tmp_path / "net")
+    for net in (mlp.network_, xpnn.load(tmp_path / "net")):
+        assert_allclose(net.predict(frame[["year", "area"]])[:, 0], mlp.predict(frame))
+        warned_once(net.predict, frame.assign(year=9999), "column 'year' holds 9999")
+
+
 def test_validation_rows_do_not_warn():
     mlp = MLPRegressor(max_iter=2).fit(HOMES, PRICES, X_val=HOMES * 1e3, y_val=PRICES)
     assert np.isfinite(mlp.validation_loss_curve_).all()

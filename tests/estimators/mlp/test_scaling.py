@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.metrics import r2_score
 
 from xpnn import MLPClassifier, MLPRegressor
@@ -157,7 +158,7 @@ def test_distinct_training_values_stay_apart_and_in_order(seed):
         scaled = scaling.scaled(np.unique(x)[:, None])[:, 0]
         assert (np.diff(scaled) > 0).all()
         assert np.abs(scaled).max() < 100
-        assert ((scaling.limits[0] <= x) & (x <= scaling.limits[1])).all()
+        assert ((scaling.limits[::2].T <= x) & (x <= scaling.limits[1::2].T)).any(axis=1).all()
 
 
 @pytest.mark.parametrize(
@@ -178,6 +179,72 @@ def test_markers_are_learnt_and_leave_the_rest_of_their_column_alone(markers, sh
     found = MLPRegressor(random_state=0).fit(container(x), y).predict(container(x))
     assert r2_score(y[~is_marked], found[~is_marked]) > 0.85
     assert_allclose(found[is_marked], y[is_marked], atol=0.3)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5])
+@pytest.mark.parametrize("markers", [[-9999, -8888, -7777], [-999, -888, -777, 888, 999]])
+def test_markers_that_outnumber_the_values_of_a_flag(markers, share):
+    random = np.random.default_rng(0)
+    flag, is_real = random.integers(2, size=3000), random.random(3000) > share
+    x = np.where(is_real, flag, random.choice(markers, 3000))[:, None]
+    assert MLPClassifier(random_state=0).fit(x, flag).score(x[is_real], flag[is_real]) == 1
+
+
+@pytest.mark.parametrize(("mean", "deviation", "marker"), [(40, 10, -999), (0, 1, -99)])
+@pytest.mark.parametrize("every", [33, 60])
+def test_a_marker_in_nearly_every_row(mean, deviation, marker, every):
+    is_real, values = np.arange(len(X)) % every == 0, mean + deviation * X[:, 0]
+    x, y = np.where(is_real, values, marker)[:, None], np.where(is_real, values, mean)
+    assert MLPRegressor(random_state=0).fit(x, y).score(x[is_real], y[is_real]) > 0.9
+
+
+@pytest.mark.parametrize("options", [{"activation": "identity"}, {"hidden_layer_sizes": ()}])
+def test_a_linear_model_warns_of_the_markers_that_flatten_a_column(options):
+    x = X.copy()
+    x[::10, 2] = -9999
+    with pytest.warns(UserWarning, match=r"flatten the rest of columns \['x2'\]"):
+        MLPRegressor(max_iter=1, **options).fit(x, Y)
+
+
+@pytest.mark.parametrize("marker", [None, -9999])
+@pytest.mark.parametrize(("start", "step"), [(1e7, 1), (20240102, 2), (1.7e9, 128)])
+def test_neighbouring_float32_values_are_told_apart(start, step, marker):
+    y = np.arange(1000) % 4
+    x = (start + step * y).astype(np.float32)[:, None]
+    if marker:
+        x[-50:] = marker
+    assert_allclose(MLPRegressor(random_state=0).fit(x, y).predict(x[:4]), y[:4], atol=0.2)
+
+
+def test_input_bounds_refuse_to_describe_a_bent_scaling():
+    mlp = MLPRegressor(max_iter=1).fit(np.exp(3 * X), Y)
+    with pytest.raises(AttributeError, match=r"mlp.held_inputs\(X\)"):
+        _ = mlp.input_bounds_
+
+
+@pytest.mark.parametrize("selector", [RFE, SelectFromModel])
+def test_selectors_find_the_columns_that_matter_by_value_or_by_gap(selector):
+    x = X[:1000] * [1e3, 1, 1e-3, 1]
+    x[::5, 3] = x[::7, 1] = np.nan
+    y = X[:1000, 0] + 3 * np.isnan(x[:, 3])
+    chosen = selector(MLPRegressor(random_state=0)).fit(x, y).get_support()
+    assert chosen.tolist() == [True, False, False, True]
+
+
+def test_a_text_column_has_one_importance(pd):
+    frame = pd.DataFrame({"town": np.array(list("abc"))[np.arange(3000) % 3], "noise": X[:, 0]})
+    mlp = MLPClassifier(random_state=0).fit(frame, frame.town == "a")
+    town, noise = mlp.feature_importances_
+    assert town > noise
+    assert town + noise == pytest.approx(1)
+
+
+def test_a_sparse_zero_never_hides_a_weight_that_became_nan():
+    x = sparse.eye_array(50, format="csr")
+    mlp = MLPRegressor(hidden_layer_sizes=(), scale=False, max_iter=1).fit(x, Y[:50])
+    assert np.isfinite(mlp.predict(x)).all()
+    mlp.coefs_[0][7] = np.nan
+    assert np.isnan(mlp.predict(x)).all()
 
 
 def test_a_signal_in_the_bulk_and_another_among_rare_large_values():

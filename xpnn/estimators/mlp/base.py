@@ -12,6 +12,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from xpnn.caller import warn
 from xpnn.data.validation import require_finite
 from xpnn.errors import DivergenceError
 from xpnn.estimators.classical.common import checked_weights, on_host
@@ -21,7 +22,7 @@ from xpnn.estimators.mlp.inputs import first_features, is_as_encoded, later_feat
 from xpnn.estimators.mlp.lbfgs import run_lbfgs
 from xpnn.estimators.mlp.model import ScaledModel, can_unbend, glorot_weights
 from xpnn.estimators.mlp.objective import Objective, Rows
-from xpnn.estimators.mlp.raw import RawView, held_inputs, raw_network
+from xpnn.estimators.mlp.raw import RawView, held_inputs, input_sensitivities, raw_network
 from xpnn.estimators.mlp.scalers import InputScaler, TargetScaler
 from xpnn.estimators.mlp.scaling import density
 from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings, check_settings, hidden_sizes
@@ -158,6 +159,8 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
         model = self._begin(data, random, is_stream) if is_first else self._resume(data, random)
         self._encoder, model.is_settled = encoder, model.is_settled or not is_stream
         try:
+            if is_first and model.inputs is not None and model.inputs.flat_columns:
+                self._warn_of_flat_columns(model.inputs.flat_columns)
             self._solve(model, data, validation, is_stream)
         except Exception as error:
             epoch = None if self.solver == "lbfgs" else len(getattr(self, "loss_curve_", ())) + 1
@@ -170,6 +173,14 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
             if self._model is not None and self._view.lists:
                 self._view.show(model)
         return self
+
+    def _warn_of_flat_columns(self, columns: tuple[int, ...]) -> None:
+        names = self.encoded_feature_names_[list(columns)].tolist()
+        warn(
+            f"Far values flatten the rest of columns {names}, "
+            "since a linear model's scaling is not bent. If they are typos or codes for a "
+            "missing value, replace them with NaN; or use a hidden layer with an activation."
+        )
 
     def _divergence(self, epoch: int | None) -> str:
         """Where the data is not scaled, it has the words that scikit-learn's users look for."""
@@ -344,14 +355,30 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
 
     @property
     def input_bounds_(self) -> np.ndarray | None:
-        """Two rows that `encode(X)` is clipped to; None if nothing is scaled."""
+        """Two rows: `encode(X)` clipped to them is `held_inputs(X)`. None if nothing is scaled."""
         scaling = self._fitted_model().scaling
+        if scaling is not None and len(scaling.slopes) > 1:
+            raise AttributeError(
+                "this model bends the scaling of a column, so no input_bounds_ describe it: "
+                "apply coefs_ to mlp.held_inputs(X), not to a clipped mlp.encode(X)"
+            )
         return None if scaling is None else scaling.bounds
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """A share for each column of X, by the weights on its values, categories and gaps."""
+        squares = input_sensitivities(self._fitted_model())
+        if (encoder := self._encoder) is not None:
+            places = [*encoder.schema.numeric, *(place for place, _ in encoder.indicators)]
+            squares = np.bincount(places, squares, self.n_features_in_)
+        sizes = np.sqrt(squares)
+        return sizes / (sizes.sum() or 1)
 
     @property
     def network_(self) -> Network:
         """A new `Network` with the fitted weights, which takes `encode(X)`."""
-        return raw_network(self._fitted_model())
+        model = self._fitted_model()
+        return raw_network(model, self._names() if hasattr(self, "feature_names_in_") else None)
 
     def _describe(self) -> dict[str, Any]:
         return storage.describe(self.__dict__)

@@ -1,5 +1,6 @@
 """The scaling of a model's input, as a layer, and on sparse rows."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy import sparse
 
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value
-from xpnn.estimators.mlp.scaling import Scaling, subtract_sparse
+from xpnn.estimators.mlp.scaling import Scaling
 from xpnn.layers.base import Backward
 from xpnn.layers.rescale import Rescale
 from xpnn_kernels.formulas.estimators import nan_outside
@@ -15,10 +16,14 @@ from xpnn_kernels.formulas.estimators import nan_outside
 Layer = TypeVar("Layer", bound=Rescale)
 
 
-class FlaggingRescale(Rescale):
-    """In prediction, a value outside `limits` makes its row NaN, which spares a pass over X."""
+class QuietRescale(Rescale):
+    """Leaves the warning to the estimator."""
 
     checks_input = False
+
+
+class FlaggingRescale(QuietRescale):
+    """In prediction, a value outside `limits` makes its row NaN, which spares a pass over X."""
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         y, backward = super().apply(ops, x)
@@ -27,16 +32,23 @@ class FlaggingRescale(Rescale):
         return y, backward
 
 
-def layer_arrays(scaling: Scaling, dtype: np.dtype) -> dict[str, np.ndarray]:
+def within_range(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     largest = np.finfo(dtype).max
+    return np.clip(array, -largest, largest)
+
+
+def layer_arrays(scaling: Scaling, dtype: np.dtype, warns: bool = False) -> dict[str, np.ndarray]:
     arrays = {"centre": scaling.median, "knots": scaling.knots, "slopes": scaling.slopes}
-    arrays["limits"] = scaling.limits
-    return {name: np.clip(array, -largest, largest) for name, array in arrays.items()}
+    arrays["limits"] = scaling.limits if warns else scaling.core
+    return {name: within_range(array, dtype) for name, array in arrays.items()}
 
 
-def scaling_layer(kind: type[Layer], scaling: Scaling, dtype: np.dtype) -> Layer:
-    layer = kind(len(scaling.median), len(scaling.slopes))
-    for name, array in layer_arrays(scaling, dtype).items():
+def scaling_layer(
+    kind: type[Layer], scaling: Scaling, dtype: np.dtype, names: Sequence[str] | None = None
+) -> Layer:
+    arrays = layer_arrays(scaling, dtype, kind.checks_input)
+    layer = kind(len(scaling.median), len(scaling.slopes), len(arrays["limits"]) // 2, names)
+    for name, array in arrays.items():
         setattr(layer, name, array)
     return layer
 
@@ -49,21 +61,15 @@ def _canonical(x: Any) -> Any:
     return x
 
 
-def clipped(x: Any, limits: np.ndarray) -> Any:
-    """Dense or sparse, as x is."""
-    if isinstance(x, np.ndarray):
-        return np.clip(x, *limits)
-    x, zeros = _canonical(x), np.clip(0, *limits)
-    values = np.clip(x.data, *limits[:, x.indices])
-    # Where a zero is far, each row gets its limit, and then a row with a value loses it exactly.
-    parts = x.indices, x.indptr
-    stored = sparse.csr_array((zeros[x.indices], *parts), x.shape)
-    return subtract_sparse(-stored, -zeros) + sparse.csr_array((values, *parts), x.shape)
-
-
 def far_rows(x: Any, limits: np.ndarray) -> np.ndarray:
-    """Of a sparse matrix."""
-    return np.unique((clipped(x, limits) != x).nonzero()[0])
+    """Those of a sparse matrix that go outside the two rows of limits."""
+    x, is_zero_far = _canonical(x), (limits[0] > 0) | (limits[1] < 0)
+    low, high = limits[:, x.indices]
+    is_outside = (x.data < low) | (x.data > high)
+    # A stored value takes the place of a zero, which may have been far.
+    changes = is_outside.astype(int) - is_zero_far[x.indices]
+    counts = sparse.csr_array((changes, x.indices, x.indptr), x.shape).sum(axis=1)
+    return np.flatnonzero(counts + is_zero_far.sum())
 
 
 @np.errstate(over="ignore")
@@ -77,6 +83,6 @@ def scaled_stored(x: Any, scaling: Scaling, dtype: np.dtype) -> tuple[Any, bool]
     if len(others):
         values, columns = values[others], columns[others]
         scaled[others] = scaling.scaled(values, columns) - scaling.of_zero[columns]
-        may_be_far |= not np.array_equal(np.clip(values, *scaling.limits[:, columns]), values)
+        may_be_far |= not np.array_equal(np.clip(values, *scaling.core[:, columns]), values)
     scaled = scaled.astype(dtype, copy=False)
     return sparse.csr_array((scaled, x.indices, x.indptr), x.shape), may_be_far

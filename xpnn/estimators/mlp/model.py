@@ -13,10 +13,9 @@ from xpnn.backend.cpu.sparse import sparse_affine
 from xpnn.backend.devices import working_on
 from xpnn.backend.operations import Value
 from xpnn.backend.ops import Ops
-from xpnn.data.validation import require_finite
 from xpnn.estimators.mlp.front import (
     FlaggingRescale,
-    clipped,
+    QuietRescale,
     far_rows,
     layer_arrays,
     scaled_stored,
@@ -129,7 +128,13 @@ class ScaledModel:
         """Forget the optimizer's state, and shuffle by this seed."""
         layers = [*self._front, *self.stack(self.dense)]
         self.net = Network(layers, self.objective, device=self._device, dtype=self.dtype, seed=seed)
+        self._forget_parts()
+
+    def _forget_parts(self) -> None:
         self._tail: Network | None = None
+        self._unflagged: Network | None = None
+        self._finite_at: int | None = None
+        """The step at which the first matrix was found finite, unless it was edited since."""
 
     def stack(self, dense: Sequence[FCLayer]) -> list[BaseLayer]:
         """These layers, with activations and dropout between them."""
@@ -145,12 +150,14 @@ class ScaledModel:
         between = ACTIVATIONS[settings.activation], settings.dropout
         if between != (self.activation, self.dropout):
             self.activation, self.dropout = between
-            self.net.layers, self._tail = [*self._front, *self.stack(self.dense)], None
+            self.net.layers = [*self._front, *self.stack(self.dense)]
+            self._forget_parts()
         if objective != self.objective:
             self.objective = self.net.loss = objective
         if settings.device != self._device:
             self.net.to(settings.device)
-            self._device, self._tail = settings.device, None
+            self._device = settings.device
+            self._forget_parts()
 
     @property
     def sizes(self) -> list[int]:
@@ -167,6 +174,7 @@ class ScaledModel:
 
     def _overwrite(self, array: Array, values: np.ndarray) -> None:
         """In place, so that the recorded steps stay good."""
+        self._finite_at = None
         with working_on(self.net.device):
             array[...] = beside(values, array)
 
@@ -199,6 +207,7 @@ class ScaledModel:
             return
         for name, array in layer_arrays(self.scaling, self.dtype).items():
             self._overwrite(getattr(front, name), array)
+        self._unflagged = None
 
     def append_inputs(self, count: int) -> None:
         """Columns that were zero in all the rows so far. No prediction changes."""
@@ -220,7 +229,8 @@ class ScaledModel:
             heir = heirs.get(parameter, parameter)
             slots[heir] = [_resized(array, heir.shape) for array in arrays]
         self._front, self.dense[0], state.slots = front, first, slots
-        self.net.layers, self._tail = [*front, *self.stack(self.dense)], None
+        self.net.layers = [*front, *self.stack(self.dense)]
+        self._forget_parts()
         self.net.to(self._device)
 
     def is_very_sparse(self, x: Any, share: float = _SPARSE_ENOUGH) -> bool:
@@ -251,8 +261,8 @@ class ScaledModel:
             return output
         rows = np.flatnonzero(np.isnan(output[:, 0]))
         far = x[rows] if type(x) is np.ndarray else sparse.csr_array(x)[rows]
+        output[rows] = self._held(self._without_flags().predict(far))
         self.warn_of_far_values(far, names)
-        output[rows] = self._held(self.net.predict(self._within_limits(far)))
         return output
 
     @property
@@ -266,13 +276,18 @@ class ScaledModel:
         bounds = self.output_bounds
         return outputs if bounds is None else np.clip(outputs, *bounds)
 
-    def _within_limits(self, x: Any) -> Any:
-        """The limits lie at or past the bounds, so this changes no scaled value."""
+    def _without_flags(self) -> Network:
         if self.scaling is None:
-            return x
-        if isinstance(x, np.ndarray):
-            require_finite(x, "X", self.dtype)
-        return clipped(x, to_host(self._front[0].limits))
+            return self.net
+        if self._unflagged is None:
+            front = scaling_layer(QuietRescale, self.scaling, self.dtype)
+            self._unflagged = self._part([front, *self.net.layers[1:]])
+        return self._unflagged
+
+    def _is_first_finite(self) -> bool:
+        if self._finite_at != self.net.steps_done and np.isfinite(self.dense[0].weights).all():
+            self._finite_at = self.net.steps_done
+        return self._finite_at == self.net.steps_done
 
     def _sparse_outputs(self, x: Any, names: Names | None) -> np.ndarray:
         matrix, bias, may_be_far = self.dense[0].weights, self.dense[0].bias, False
@@ -283,24 +298,24 @@ class ScaledModel:
             shifted = scaling.shifted
             of_zeros = np.einsum("i,ij", scaling.of_zero[shifted], matrix[shifted])
             bias = bias + of_zeros.astype(self.dtype)
-        output = sparse_affine(stored, matrix, bias)
+        output = sparse_affine(stored, matrix, bias, self._is_first_finite())
         if len(self.dense) > 1:
             self._tail = self._tail or self._part(self.net.layers[len(self._front) + 1 :])
             output = self._tail.predict(output)
         if may_be_far and scaling is not None:
             self.warn_of_far_values(x, names)
-            rows = far_rows(x, scaling.limits)
+            rows = far_rows(x, scaling.core)
             output[rows] = self._held(output[rows])
         return output
 
     def warn_of_far_values(self, x: Any, names: Names | None) -> None:
         if names is not None and self.scaling is not None:
-            warn_of_far_values(x, self.scaling.limits, names())
+            warn_of_far_values(x, self.scaling.limits, names)
 
     def _part(self, layers: list[BaseLayer]) -> Network:
         return Network(layers, device=self.net.device, dtype=self.dtype, seed=0)
 
     def hidden(self, x: Any, names: Names) -> list[np.ndarray]:
-        layers, given, x = self.net.layers, x, self._within_limits(x)
-        self.warn_of_far_values(given, names)
+        layers = self._without_flags().layers
+        self.warn_of_far_values(x, names)
         return [self._part(layers[: layers.index(end)]).predict(x) for end in self.dense[1:]]

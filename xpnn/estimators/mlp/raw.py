@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xpnn.estimators.mlp.front import scaling_layer
+from xpnn.estimators.mlp.front import scaling_layer, within_range
 from xpnn.estimators.mlp.model import ScaledModel, Weights, dense_layer
 from xpnn.estimators.mlp.settings import ACTIVATIONS
 from xpnn.layers.activation import ActivationLayer
@@ -132,16 +132,31 @@ def held_inputs(model: ScaledModel, x: Any) -> np.ndarray:
     return x if scaling is None else scaling.centre + scaling.spread * scaling.scaled(x)
 
 
-def raw_network(model: ScaledModel) -> Network:
+def raw_network(model: ScaledModel, names: list[str] | None) -> Network:
     """A network of built-in layers that takes the raw input, and shares nothing with the model."""
-    front = [] if model.scaling is None else [scaling_layer(Rescale, model.scaling, model.dtype)]
+    scaling = model.scaling
+    front = [] if scaling is None else [scaling_layer(Rescale, scaling, model.dtype, names)]
     layers = model.stack([dense_layer(*pair) for pair in _to_raw_outputs(model)])
     last = model.objective.out_activation
     if last in ("softmax", "logistic"):
         layers.append(ActivationLayer(ACTIVATIONS.get(last) or last))
-    elif front and (bounds := model.output_bounds) is not None:
+    elif scaling is not None and (bounds := model.output_bounds) is not None:
         hold, (gain, shift) = HoldOutputs(model.sizes[0], model.sizes[-1]), _output_map(model)
-        hold.limits, hold.bounds = front[0].limits, bounds * gain + shift
+        hold.limits, hold.bounds = within_range(scaling.core, model.dtype), bounds * gain + shift
         layers.append(hold)
     loss, device = model.objective.name, model.net.device
-    return Network([*front, *layers], loss, device=device, dtype=model.dtype, seed=model.seed)
+    net = Network([*front, *layers], loss, device=device, dtype=model.dtype, seed=model.seed)
+    net.columns.x = names
+    return net
+
+
+def input_sensitivities(model: ScaledModel) -> np.ndarray:
+    """For each input, the square of how far a usual change in it is passed on by the weights."""
+    gains = np.ones(model.sizes[-1])
+    for matrix, _ in reversed(_as_float64(model.weights())):
+        gains = np.einsum("ij,ij,j->i", matrix, matrix, gains)
+    if model.inputs is None or model.inputs.seen is None:
+        return gains
+    sketch = model.inputs.seen.sketch
+    scaled = model.inputs.scaling.scaled(sketch.values, sketch.columns)
+    return gains * sketch.mean((scaled - sketch.each(sketch.mean(scaled))) ** 2)

@@ -8,10 +8,13 @@ import numpy as np
 from xpnn.estimators.mlp.scaling import (
     Scaling,
     bent_scaling,
+    flattened,
+    parted,
     reach_of,
     straight_scaling,
     suspects,
     usable_spread,
+    with_spans,
 )
 from xpnn.estimators.mlp.seen import Seen
 from xpnn.estimators.mlp.sketch import Sketch
@@ -48,6 +51,8 @@ class InputScaler:
     scaling: Scaling
     seen: Seen | None
     """None for a scaling that never changes."""
+    flat_columns: tuple[int, ...] = ()
+    """Those of the first rows that needed bending, in a model that cannot have it."""
 
     @classmethod
     def first(
@@ -56,11 +61,19 @@ class InputScaler:
         x, weights = _counted(x, weights)
         sketch = Sketch.of(x, weights)
         scaling = straight_scaling(sketch, dtype)
-        if bends and len(columns := suspects(sketch, scaling)):
+        flat: tuple[int, ...] = ()
+        if len(columns := np.union1d(suspects(sketch, scaling), parted(sketch, scaling))):
             whole = Sketch.of(x[:, columns], weights, samples=False)  # a sample misses rare values
-            bent = bent_scaling(whole, scaling.take(columns), dtype)
-            sketch, scaling = sketch.put(columns, whole), scaling.put(columns, bent)
-        return cls(scaling, Seen.first(sketch, x.shape[0], scaling.ends, scaling.bounds))
+            some = scaling.take(columns)
+            if bends:
+                some = bent_scaling(whole, some, dtype)
+            else:
+                flat = tuple(columns[flattened(whole, some, dtype)])
+            sketch, scaling = (
+                sketch.put(columns, whole),
+                scaling.put(columns, with_spans(whole, some)),
+            )
+        return cls(scaling, Seen.first(sketch, x.shape[0], scaling.ends, scaling.bounds), flat)
 
     @np.errstate(over="ignore", invalid="ignore")
     def follow(
@@ -72,7 +85,7 @@ class InputScaler:
             return None
         columns, has_strayed, sketch = look
         old, new = self.scaling.take(columns), straight_scaling(sketch, dtype)
-        new = bent_scaling(sketch, new, dtype) if bends else new
+        new = with_spans(sketch, bent_scaling(sketch, new, dtype) if bends else new)
         moves = np.subtract(*(s.scaled(sketch.values, sketch.columns) for s in (old, new)))
         stale = np.flatnonzero(has_strayed | (sketch.mean(moves**2) > _STALE**2))
         if not len(stale):
@@ -146,7 +159,7 @@ def _target_scale(sketch: Sketch, loss: str) -> tuple[np.ndarray, np.ndarray, np
         mean = sketch.mean(sketch.values)
         return 0 * mean, np.where(mean > 0, mean, 1), np.zeros(len(mean), bool)
     centre = sketch.mean(sketch.values) if loss == "mse" else sketch.quantile(0.5)
-    reach = reach_of(sketch.ends, centre, _FLOAT64)
+    reach = reach_of(sketch.ends, centre)
     if loss == "mse":
         unit = np.where(reach > 0, reach, 1)  # so that no square overflows
         spread = unit * np.sqrt(

@@ -8,13 +8,23 @@ import numpy as np
 from scipy import sparse
 
 from xpnn.estimators.mlp.sketch import Sketch
-from xpnn.estimators.mlp.tails import MARGIN, NORMAL_DECILE, Line, bent_line, may_be_flat
+from xpnn.estimators.mlp.spans import spans_of, with_voids
+from xpnn.estimators.mlp.tails import (
+    FLATTEST,
+    MANY_ROWS,
+    MARGIN,
+    NORMAL_DECILE,
+    Line,
+    bent_line,
+    is_rounding,
+    may_be_flat,
+)
 from xpnn_kernels.formulas.estimators import ramp
 
 # A spread is widened to keep scaled values below these: in any column, and in one that mostly
 # holds a single value.
 _LARGEST, _LARGEST_RARE = 30, 10
-_ROWS_TO_KNOW_A_RANGE = 100
+_MOST_ROOM = 1024  # in reaches of a column, if one row is all that shows its range
 _GAP = 100  # how many times as far from the median a piece ends as it begins
 
 # A bent column is centred on its bulk, even where most rows hold a marker; but not on a smaller
@@ -44,6 +54,8 @@ class Scaling:
     """The least and greatest training values; both the median if the column has not varied."""
     rare_rows: np.ndarray
     """In a column that mostly holds one value, how many rows did not; elsewhere infinity."""
+    spans: np.ndarray
+    """The start and end of each stretch near training values. Mostly they are just the bounds."""
 
     @property
     def is_constant(self) -> np.ndarray:
@@ -53,26 +65,42 @@ class Scaling:
     def bounds(self) -> np.ndarray:
         return self.knots[[0, -1]]
 
+    @property
+    def anchor(self) -> np.ndarray:
+        """The median; or, where that is a marker past a bound, the bound."""
+        return np.clip(self.median, *self.bounds)
+
     @cached_property
     @np.errstate(over="ignore")
     def limits(self) -> np.ndarray:
-        """Two rows, outside which a value is far. Mostly they are the bounds."""
+        """Pairs of rows. A value that is inside none of them is warned of."""
         # A few rows tell little of a range, as at an image's border: like columns tell more.
+        is_unsure = (self.rare_rows < MANY_ROWS) & ~self.is_constant
+        if not is_unsure.any():
+            return self.spans
         reach = np.abs(self.ends - self.median).max(axis=0)
         alike = np.sort(reach[np.isfinite(self.rare_rows) & ~self.is_constant])
-        usual = alike[(len(alike) - 1) // 2] if len(alike) else 0
-        room = np.where(self.rare_rows < _ROWS_TO_KNOW_A_RANGE, 2 * usual, 0)
-        past_marker = 2 * self.ends - np.clip(self.ends, *self.bounds)
-        options = np.vstack([self.bounds, past_marker, self.median - room, self.median + room])
-        return np.array([options.min(axis=0), options.max(axis=0)])
+        most = reach * (_MOST_ROOM / np.maximum(self.rare_rows, 1))
+        room = np.where(is_unsure, np.minimum(2 * alike[(len(alike) - 1) // 2], most), 0)
+        return np.vstack([self.spans, self.median - room, self.median + room])
+
+    @cached_property
+    def core(self) -> np.ndarray:
+        """Two rows: the span around `anchor`. Outside it, the model's outputs are held."""
+        first = 2 * (self.spans[1::2] < self.anchor).sum(axis=0)
+        span = np.take_along_axis(self.spans, np.array([first, first + 1]), axis=0)
+        return np.where(np.isinf(span), span, np.clip(span, *self.bounds))
 
     @cached_property
     @np.errstate(over="ignore")
     def gaps(self) -> Gaps:
-        """The pieces so flat that values inside them would all but meet."""
+        """The voids between spans, and the pieces so flat that values inside would all but meet."""
         low, high = self.knots[:-1] - self.median, self.knots[1:] - self.median
-        is_gap = (low > 0) & (high > _GAP * low) | (high < 0) & (low < _GAP * high)
-        return Gaps(is_gap.nonzero()[1], self.knots[:-1][is_gap], self.knots[1:][is_gap])
+        is_flat = (low > 0) & (high > _GAP * low) | (high < 0) & (low < _GAP * high)
+        starts, ends = self.spans[1:-1:2], self.spans[2::2]
+        is_gap = np.vstack([is_flat, starts < ends])
+        lows, highs = np.vstack([self.knots[:-1], starts]), np.vstack([self.knots[1:], ends])
+        return Gaps(is_gap.nonzero()[1], lows[is_gap], highs[is_gap])
 
     @cached_property
     def of_zero(self) -> np.ndarray:
@@ -85,14 +113,15 @@ class Scaling:
 
     @cached_property
     def through_zero(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The ends and slope of the piece that zero lies on. It is empty if zero is held."""
+        """The ends, within `core`, and the slope of zero's piece. Empty if zero is outside."""
         piece, each = (self.knots[1:-1] < 0).sum(axis=0), np.arange(len(self.median))
-        low, high = self.knots[piece, each], self.knots[piece + 1, each]
+        low = np.maximum(self.knots[piece, each], self.core[0])
+        high = np.minimum(self.knots[piece + 1, each], self.core[1])
         return low, np.where((low <= 0) & (high >= 0), high, -np.inf), self.slopes[piece, each]
 
     @cached_property
     def is_zero_far(self) -> bool:
-        return bool(self.limits[0].max() > 0 or self.limits[1].min() < 0)
+        return bool(self.core[0].max() > 0 or self.core[1].min() < 0)
 
     def scaled(self, values: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
         """Of rows, or of single values that lie in these columns."""
@@ -106,6 +135,8 @@ class Scaling:
         taken = {f.name: getattr(self, f.name)[..., columns] for f in fields(self)}
         pieces = 1 + np.count_nonzero((taken["knots"][1:-1] < taken["knots"][-1]).any(axis=1))
         taken["knots"], taken["slopes"] = taken["knots"][: pieces + 1], taken["slopes"][:pieces]
+        spans = 1 + np.count_nonzero((taken["spans"][1:-1:2] < taken["spans"][-1]).any(axis=1))
+        taken["spans"] = taken["spans"][: 2 * spans]
         return Scaling(**taken)
 
     def beside(self, other: "Scaling") -> "Scaling":
@@ -127,10 +158,10 @@ def _side_by_side(arrays: Any) -> np.ndarray:
     return np.hstack([array.take(rows, axis=0, mode="clip") for array in arrays])
 
 
-def reach_of(ends: np.ndarray, centre: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The greatest distance from the centre. One that rounding alone could make does not count."""
+def reach_of(ends: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The greatest distance from the centre, unless it is only float64's rounding."""
     reach = np.maximum(centre - ends[0], ends[1] - centre)
-    return np.where(reach > 4 * np.finfo(dtype).eps * np.abs(centre), reach, 0)
+    return np.where(is_rounding(reach, centre, np.float64), 0, reach)
 
 
 def usable_spread(
@@ -146,7 +177,7 @@ def usable_spread(
 def straight_scaling(sketch: Sketch, dtype: np.dtype) -> Scaling:
     """By the median, and a spread that for normal values is their deviation."""
     median, ends, largest = sketch.quantile(0.5), sketch.ends, float(np.finfo(dtype).max)
-    distances, reach = sketch.distances(median), reach_of(ends, median, dtype)
+    distances, reach = sketch.distances(median), reach_of(ends, median)
     rows, varies = distances.total(), reach > 0
     is_rare = 2 * rows < sketch.total()
     for_tails = reach / np.where(is_rare, _LARGEST_RARE, _LARGEST)
@@ -156,7 +187,7 @@ def straight_scaling(sketch: Sketch, dtype: np.dtype) -> Scaling:
     margins = np.where(varies, np.maximum(np.abs(ends - median), MARGIN * spread), np.inf)
     knots = np.clip(ends + margins * [[-1], [1]], -largest, largest)
     ends, rare_rows = np.where(varies, ends, median), np.where(is_rare, rows, np.inf)
-    return Scaling(median, knots, 1 / spread[None], median, spread, ends, rare_rows)
+    return Scaling(median, knots, 1 / spread[None], median, spread, ends, rare_rows, knots)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -166,14 +197,36 @@ def suspects(sketch: Sketch, straight: Scaling) -> np.ndarray:
 
 
 @np.errstate(over="ignore", invalid="ignore")
+def parted(sketch: Sketch, scaling: Scaling) -> np.ndarray:
+    """The columns that may have a void."""
+    return with_voids(sketch, scaling.anchor, scaling.spread, scaling.bounds)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def with_spans(sketch: Sketch, scaling: Scaling) -> Scaling:
+    if not len(columns := parted(sketch, scaling)):
+        return replace(scaling, spans=scaling.bounds)
+    some = scaling.take(columns)
+    lines = zip(columns, some.anchor, some.spread, some.bounds.T, strict=True)
+    spans = [spans_of(sketch.column(column).values, *line)[:, None] for column, *line in lines]
+    return replace(scaling, spans=scaling.bounds).put(
+        columns, replace(some, spans=_side_by_side(spans))
+    )
+
+
+def flattened(sketch: Sketch, straight: Scaling, dtype: np.dtype) -> np.ndarray:
+    """The columns in which values beyond a void leave the rest little of a straight line."""
+    bent = with_spans(sketch, bent_scaling(sketch, straight, dtype))
+    has_void = bent.spans[1] < bent.spans[-1]
+    return np.flatnonzero(has_void & (straight.spread / FLATTEST > bent.spread))
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def bent_scaling(sketch: Sketch, straight: Scaling, dtype: np.dtype) -> Scaling:
     """`straight`, but for the columns that it would flatten."""
     lines: dict[int, Line] = {}
-    starts = sketch.starts
     for column in suspects(sketch, straight):
-        points = slice(starts[column], starts[column] + sketch.counts[column])
-        alone = Sketch(sketch.counts[column, None], sketch.values[points], sketch.weights[points])
-        if line := bent_line(alone, straight.spread[column, None], float(np.finfo(dtype).eps)):
+        if line := bent_line(sketch.column(column), straight.spread[column, None], dtype):
             lines[column] = line
     if not lines:
         return straight

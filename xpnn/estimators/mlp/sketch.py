@@ -74,6 +74,10 @@ class Sketch:
         order = np.argsort(self.columns << 32 | distances.view(np.int64) >> 31, kind="stable")
         return Sketch(self.counts, distances[order], (self.weights * (distances > 0))[order])
 
+    def column(self, column: int) -> "Sketch":
+        points = slice(self.starts[column], self.starts[column] + self.counts[column])
+        return Sketch(self.counts[column, None], self.values[points], self.weights[points])
+
     def take(self, columns: np.ndarray) -> "Sketch":
         counts = self.counts[columns]
         shifts = self.starts[columns] - (np.cumsum(counts) - counts)

@@ -58,8 +58,9 @@ def _inputs(old: Form, dtype: Any) -> Form:
         "slopes": 1 / spread[None],
         "centre": centre,
         "spread": spread,
-        "ends": np.where(reach > 0, endless, centre),  # so that no value is far
+        "ends": np.where(reach > 0, endless, centre),
         "rare_rows": np.full(len(centre), np.inf),
+        "spans": endless * np.inf,  # so that no value is far
     }
     return {"scaling": scaling, "seen": None}
 
