@@ -80,8 +80,7 @@ class Sketch:
 
     def take(self, columns: np.ndarray) -> "Sketch":
         counts = self.counts[columns]
-        shifts = self.starts[columns] - (np.cumsum(counts) - counts)
-        points = np.arange(counts.sum()) + np.repeat(shifts, counts)
+        points = _runs(self.starts[columns], counts)
         return Sketch(counts, self.values[points], self.weights[points])
 
     def beside(self, other: "Sketch") -> "Sketch":
@@ -106,24 +105,40 @@ class Sketch:
         return _collected(both.columns % width, both.values, both.weights, width)
 
     def thinned(self, points: int = _POINTS) -> "Sketch":
-        """Keeps points at even steps of rank and of weight, and those beside a wide gap."""
+        """Keeps points at even steps of rank and of weight, and neither hides nor makes a gap."""
         if self.counts.max() <= 2 * points:
             return self
-        values, starts, places = self.values, self.starts, np.arange(len(self.values))
-        steps = np.cumsum(self.weights * self.each(points / self.total())) + _TIE
-        is_kept = np.diff(steps.astype(int), prepend=0) > 0
+        starts, is_kept = self.starts, np.zeros(len(self.values), bool)
         strides = np.maximum(self.counts // points, 1)
-        is_kept |= (places - self.each(starts)) % self.each(strides) == 0
-        with np.errstate(over="ignore"):
-            room = _WIDE_GAP * np.abs(values - self.each(values[starts + self.counts // 2]))
-            is_wide = np.diff(values) > np.minimum(room[:-1], room[1:])
-        is_wide[starts[1:] - 1] = is_kept[-1] = True
-        is_kept[:-1] |= is_wide
-        is_kept[1:] |= is_wide
+        is_kept[_runs(starts, -(-self.counts // strides), strides)] = True
+        is_kept[starts + self.counts - 1] = True
+        if len(long := np.flatnonzero(strides > 1)):
+            totals, rows = self.total(), self.weights.cumsum()
+            shares = (np.arange(1, points) - _TIE) / points - 1
+            marks = rows[starts + self.counts - 1][long, None] + totals[long, None] * shares
+            is_kept[rows.searchsorted(marks.ravel())] = True
+            is_kept[self._showing_gaps(np.flatnonzero(is_kept))] = True
         kept = np.flatnonzero(is_kept)
         nearest = np.append(0, (kept[:-1] + kept[1:]) // 2 + 1)
-        counts = np.add.reduceat(is_kept, starts, dtype=int)
-        return Sketch(counts, values[kept], np.add.reduceat(self.weights, nearest))
+        counts = np.diff(kept.searchsorted(starts), append=len(kept))
+        return Sketch(counts, self.values[kept], np.add.reduceat(self.weights, nearest))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _showing_gaps(self, kept: np.ndarray) -> np.ndarray:
+        """The points beside each wide gap between these, and one an octave along a thin tail."""
+        values, starts, counts = self.values, self.starts, self.counts
+        low, middle, high = (values[starts + counts * quarter // 4] for quarter in (1, 2, 3))
+        columns = np.repeat(np.arange(len(counts)), np.diff(kept.searchsorted(starts), append=len(kept)))
+        steps, centres = np.diff(kept), middle[columns]
+        offsets = values[kept] - centres
+        (wide,) = (_is_wide(offsets[:-1], offsets[1:]) & (steps > 1)).nonzero()
+        places = _runs(kept[wide], steps[wide])
+        centres = centres[wide].repeat(steps[wide])
+        first, second = values[places] - centres, values[places + 1] - centres
+        least = (high - low)[columns[wide]].repeat(steps[wide])
+        octaves = [np.frexp(np.maximum(np.abs(each), least))[1] for each in (first, second)]
+        gaps = places[_is_wide(first, second)]
+        return np.concatenate([gaps, gaps + 1, places[octaves[0] != octaves[1]]])
 
     def _reaching(self, ends: np.ndarray) -> "Sketch":
         is_new, starts = (ends != self.ends).T, self.starts
@@ -131,6 +146,20 @@ class Sketch:
         values = np.insert(self.values, at, ends.T[is_new])
         weights = np.insert(self.weights, at, _WEIGHT_OF_AN_END)
         return Sketch(self.counts + is_new.sum(axis=1), values, weights)
+
+
+def _runs(starts: np.ndarray, counts: np.ndarray, strides: np.ndarray | None = None) -> np.ndarray:
+    """So many numbers from each start, one run after another."""
+    before = counts.cumsum() - counts
+    if strides is None:
+        return np.arange(counts.sum()) + (starts - before).repeat(counts)
+    steps = np.arange(counts.sum()) * strides.repeat(counts)
+    return steps + (starts - before * strides).repeat(counts)
+
+
+def _is_wide(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of the gaps between two offsets from a column's middle point."""
+    return second - first > _WIDE_GAP * np.minimum(np.abs(first), np.abs(second))
 
 
 def every_value(x: Any, weights: np.ndarray | None) -> Sketch:
