@@ -67,7 +67,7 @@ class Rescale(_Fixed):
             raise ValueError(f"expected {len(self.centre)} inputs a sample, but got {x.shape[-1]}")
         (centre,), knots = self._rows(ops, "centre"), self._rows(ops, "knots")
         pieces = list(zip(knots, knots[1:], self._rows(ops, "slopes"), strict=False))
-        y = ops.map(formulas.ramp, x, centre, *pieces[0])
+        y = self._first_ramp(ops, x, centre, *pieces[0])
         for piece in pieces[1:]:
             y = ops.map(formulas.add_ramp, y, x, centre, *piece)
 
@@ -78,6 +78,9 @@ class Rescale(_Fixed):
             return total
 
         return y, backward
+
+    def _first_ramp(self, ops: Ops, *arguments: Value) -> Value:
+        return ops.map(formulas.ramp, *arguments)
 
     def check_input(self, samples: Array) -> None:
         if samples.shape[1] == self.size:

@@ -32,6 +32,13 @@ def nan_outside(value: Values, x: Values, low: Values, high: Values) -> Values:
     return np.where(x < low, math.nan, np.where(x > high, math.nan, value))
 
 
+def flagged_ramp(
+    x: Values, centre: Values, low: Values, high: Values, slope: Values, least: Values, most: Values
+) -> Values:
+    """`ramp`, but NaN outside `least` and `most`, which lie between `low` and `high`."""
+    return nan_outside((x - _clip(centre, low, high)) * slope, x, least, most)
+
+
 def excess(x: Values, low: Values, high: Values) -> Values:
     """Above zero for a row that goes outside these limits."""
     return np.max(np.maximum(low - x, x - high), axis=-1, keepdims=True)

@@ -158,7 +158,7 @@ def test_distinct_training_values_stay_apart_and_in_order(seed):
         scaled = scaling.scaled(np.unique(x)[:, None])[:, 0]
         assert (np.diff(scaled) > 0).all()
         assert np.abs(scaled).max() < 100
-        assert ((scaling.limits[::2].T <= x) & (x <= scaling.limits[1::2].T)).any(axis=1).all()
+        assert ((x >= scaling.limits[::2].T) & (x <= scaling.limits[1::2].T)).any(axis=1).all()
 
 
 @pytest.mark.parametrize(
@@ -245,6 +245,15 @@ def test_a_sparse_zero_never_hides_a_weight_that_became_nan():
     assert np.isfinite(mlp.predict(x)).all()
     mlp.coefs_[0][7] = np.nan
     assert np.isnan(mlp.predict(x)).all()
+
+
+@pytest.mark.parametrize("count", [10, 50, 200])
+def test_rare_large_values_keep_their_proportion_beside_noise(count):
+    random = np.random.default_rng(0)
+    sums = np.r_[random.uniform(1e4, 1e5, count), random.lognormal(3, 0.7, 5000 - count)]
+    mlp = MLPRegressor(random_state=0).fit(np.c_[sums, random.normal(size=(5000, 3))], 0.03 * sums)
+    asked = np.c_[[2e4, 5e4, 9e4], np.zeros((3, 3))]
+    assert_allclose(mlp.predict(asked), [600, 1500, 2700], rtol=0.1)
 
 
 def test_a_signal_in_the_bulk_and_another_among_rare_large_values():

@@ -11,7 +11,7 @@ from xpnn.backend.views import Value
 from xpnn.estimators.mlp.scaling import Scaling
 from xpnn.layers.base import Backward
 from xpnn.layers.rescale import Rescale
-from xpnn_kernels.formulas.estimators import nan_outside
+from xpnn_kernels.formulas.estimators import flagged_ramp, nan_outside
 
 Layer = TypeVar("Layer", bound=Rescale)
 
@@ -27,9 +27,15 @@ class FlaggingRescale(QuietRescale):
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         y, backward = super().apply(ops, x)
-        if not ops.training:
+        if not ops.training and self.pieces > 1:
             y = ops.map(nan_outside, y, x, *self._rows(ops, "limits"))
         return y, backward
+
+    def _first_ramp(self, ops: Ops, *arguments: Value) -> Value:
+        """A straight line is flagged in the same pass."""
+        if ops.training or self.pieces > 1:
+            return super()._first_ramp(ops, *arguments)
+        return ops.map(flagged_ramp, *arguments, *self._rows(ops, "limits"))
 
 
 def within_range(array: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -11,6 +11,7 @@ from xpnn.data.ends import column_ends
 from xpnn.tables.medians import sample_rows
 
 _POINTS = 64
+_MANY_COLUMNS = 256  # from which a full sample would cost as much as an epoch
 _WEIGHT_OF_AN_END = 1e-3
 _WIDE_GAP = 0.3  # as a share of the distance from a column's middle point
 _TIE = 1e-7  # so that rounding does not decide one
@@ -32,6 +33,7 @@ class Sketch:
         """`x` may be sparse. Weights are above zero."""
         if not samples or isinstance(rows := sample_rows(x.shape[0]), slice):
             return every_value(x, weights).thinned()
+        rows = rows[::2] if x.shape[1] >= _MANY_COLUMNS else rows
         sample = every_value(x[rows], None if weights is None else weights[rows])
         sample.weights[:] *= x.shape[0] / len(rows)
         return sample._reaching(column_ends(x)).thinned()
@@ -54,9 +56,9 @@ class Sketch:
         """A number for each column, as one for each point."""
         return of_columns.repeat(self.counts)
 
-    def total(self, of_points: Any = 1) -> np.ndarray:
-        """Each column's sum over its rows."""
-        return np.add.reduceat(self.weights * of_points, self.starts)
+    def total(self) -> np.ndarray:
+        """Each column's rows."""
+        return np.add.reduceat(self.weights, self.starts)
 
     def mean(self, of_points: np.ndarray) -> np.ndarray:
         return np.add.reduceat(self.weights / self.each(self.total()) * of_points, self.starts)
@@ -123,12 +125,14 @@ class Sketch:
         counts = np.diff(kept.searchsorted(starts), append=len(kept))
         return Sketch(counts, self.values[kept], np.add.reduceat(self.weights, nearest))
 
-    @np.errstate(over="ignore", invalid="ignore")
+    @np.errstate(all="ignore")
     def _showing_gaps(self, kept: np.ndarray) -> np.ndarray:
         """The points beside each wide gap between these, and one an octave along a thin tail."""
         values, starts, counts = self.values, self.starts, self.counts
         low, middle, high = (values[starts + counts * quarter // 4] for quarter in (1, 2, 3))
-        columns = np.repeat(np.arange(len(counts)), np.diff(kept.searchsorted(starts), append=len(kept)))
+        columns = np.repeat(
+            np.arange(len(counts)), np.diff(kept.searchsorted(starts), append=len(kept))
+        )
         steps, centres = np.diff(kept), middle[columns]
         offsets = values[kept] - centres
         (wide,) = (_is_wide(offsets[:-1], offsets[1:]) & (steps > 1)).nonzero()
@@ -136,7 +140,7 @@ class Sketch:
         centres = centres[wide].repeat(steps[wide])
         first, second = values[places] - centres, values[places + 1] - centres
         least = (high - low)[columns[wide]].repeat(steps[wide])
-        octaves = [np.frexp(np.maximum(np.abs(each), least))[1] for each in (first, second)]
+        octaves = [np.frexp(np.maximum(np.abs(each) / least, 1))[1] for each in (first, second)]
         gaps = places[_is_wide(first, second)]
         return np.concatenate([gaps, gaps + 1, places[octaves[0] != octaves[1]]])
 

@@ -30,7 +30,8 @@ JUMP = 5  # a value this many times as far out as the one before it lies across 
 # of _TAIL by their widths, so that a target in proportion to it stays easy to learn; but each
 # rises by _STEP at least.
 _LONG, _KNEE, _TAIL, _STEP = 8, 3, 30, 2
-# A piece that holds no values rises by these. A network tells far values apart less readily.
+# A piece that holds no values rises by these, since a network tells far markers apart less readily;
+# but by _STEP on the way to a piece that is filled, which then stays nearly in proportion.
 _FIRST_GAP, _LATER_GAP = 0.5, 6
 _DECADE, _MOST_KNOTS = 10, 8
 _FEW_POINTS = 20  # among so few, the markers may outnumber the other values
@@ -167,8 +168,10 @@ def _side(
     knots = values[places]
     widths, reach = np.diff(knots), distances[-1]
     rises = np.maximum(_TAIL * (widths / reach), _STEP)
-    of_gaps = np.where(places[:-1] == 0, _FIRST_GAP, _LATER_GAP)
-    slopes = np.where(np.diff(places) > 1, rises, of_gaps) / widths
+    is_filled = np.diff(places) > 1
+    of_gaps = np.where(np.append(is_filled[1:], False), _STEP, _LATER_GAP)
+    of_gaps = np.append(_FIRST_GAP, of_gaps[1:])
+    slopes = np.where(is_filled, rises, of_gaps) / widths
     slopes[0] = min(slopes[0], 1 / spread)
     beyond = min(slopes[-1], _TAIL / reach)
     return np.append(knots, knots[-1] + reach / 2), np.append(slopes, beyond)
