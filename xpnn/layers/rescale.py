@@ -124,18 +124,23 @@ class HoldOutputs(_Fixed):
         return y, lambda error: ops.map(formulas.hold_backward, error, x, y)
 
 
+def outside_spans(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """For each value of a matrix, whether it is inside no pair of rows of `limits`."""
+    return np.asarray(((values < limits[::2, None]) | (values > limits[1::2, None])).all(axis=0))
+
+
 def _far_values(x: Any, limits: np.ndarray) -> Iterator[tuple[int, float]]:
     """Each column that has a value in none of its spans, and such a value."""
-    ends, lows, highs = column_ends(x), limits[::2], limits[1::2]
-    is_inside = (lows <= ends[:, None]) & (ends[:, None] <= highs)
-    is_end_far = ~is_inside.any(axis=1) & ~np.isnan(ends)
-    for column in np.flatnonzero(~is_inside.all(axis=0).any(axis=0)).tolist():
+    ends = column_ends(x)
+    is_end_far = outside_spans(ends, limits)
+    is_in_one = ((limits[::2] <= ends[0]) & (ends[1] <= limits[1::2])).any(axis=0)
+    for column in np.flatnonzero(~is_in_one).tolist():
         if is_end_far[:, column].any():
             yield column, ends[is_end_far[:, column].argmax(), column]
             continue
         values = x[:, [column]]
         values = values.toarray() if hasattr(values, "toarray") else to_host(values)
-        is_far = ((values < lows[:, column]) | (values > highs[:, column])).all(axis=1)
+        is_far = outside_spans(values, limits[:, [column]])
         if is_far.any():
             yield column, values[is_far.argmax(), 0]
 

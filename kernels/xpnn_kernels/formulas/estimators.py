@@ -35,8 +35,7 @@ def nan_outside(value: Values, x: Values, low: Values, high: Values) -> Values:
 def flagged_ramp(
     x: Values, centre: Values, low: Values, high: Values, slope: Values, least: Values, most: Values
 ) -> Values:
-    """`ramp`, but NaN outside `least` and `most`, which lie between `low` and `high`."""
-    return nan_outside((x - _clip(centre, low, high)) * slope, x, least, most)
+    return nan_outside(ramp(x, centre, low, high, slope), x, least, most)
 
 
 def excess(x: Values, low: Values, high: Values) -> Values:

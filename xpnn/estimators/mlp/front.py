@@ -10,7 +10,7 @@ from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value
 from xpnn.estimators.mlp.scaling import Scaling
 from xpnn.layers.base import Backward
-from xpnn.layers.rescale import Rescale
+from xpnn.layers.rescale import Rescale, outside_spans
 from xpnn_kernels.formulas.estimators import flagged_ramp, nan_outside
 
 Layer = TypeVar("Layer", bound=Rescale)
@@ -43,9 +43,16 @@ def within_range(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.clip(array, -largest, largest)
 
 
+def _flagged_limits(scaling: Scaling) -> np.ndarray:
+    """A flagged row is computed twice, so the columns with markers are left to the host."""
+    limits = scaling.core.copy()
+    limits[:, scaling.outlying] = [[-np.inf], [np.inf]]
+    return limits
+
+
 def layer_arrays(scaling: Scaling, dtype: np.dtype, warns: bool = False) -> dict[str, np.ndarray]:
     arrays = {"centre": scaling.median, "knots": scaling.knots, "slopes": scaling.slopes}
-    arrays["limits"] = scaling.limits if warns else scaling.core
+    arrays["limits"] = scaling.limits if warns else _flagged_limits(scaling)
     return {name: within_range(array, dtype) for name, array in arrays.items()}
 
 
@@ -68,7 +75,9 @@ def _canonical(x: Any) -> Any:
 
 
 def far_rows(x: Any, limits: np.ndarray) -> np.ndarray:
-    """Those of a sparse matrix that go outside the two rows of limits."""
+    """Those that go outside the two rows of limits."""
+    if isinstance(x, np.ndarray):
+        return np.flatnonzero(((x < limits[0]) | (x > limits[1])).any(axis=1))
     x, is_zero_far = _canonical(x), (limits[0] > 0) | (limits[1] < 0)
     low, high = limits[:, x.indices]
     is_outside = (x.data < low) | (x.data > high)
@@ -76,6 +85,12 @@ def far_rows(x: Any, limits: np.ndarray) -> np.ndarray:
     changes = is_outside.astype(int) - is_zero_far[x.indices]
     counts = sparse.csr_array((changes, x.indices, x.indptr), x.shape).sum(axis=1)
     return np.flatnonzero(counts + is_zero_far.sum())
+
+
+def is_within(x: Any, limits: np.ndarray) -> bool:
+    """Whether each value of a few columns is inside some pair of rows of `limits`."""
+    values = x if isinstance(x, np.ndarray) else x.toarray()
+    return not outside_spans(values, limits).any()
 
 
 @np.errstate(over="ignore")

@@ -17,6 +17,7 @@ from xpnn.estimators.mlp.front import (
     FlaggingRescale,
     QuietRescale,
     far_rows,
+    is_within,
     layer_arrays,
     scaled_stored,
     scaling_layer,
@@ -256,13 +257,21 @@ class ScaledModel:
         if self.is_very_sparse(x, _SPARSE_ENOUGH_TO_PREDICT):
             return self._sparse_outputs(x, names)
         output = self.net.predict(x)
-        witness = output.item(0) if len(output) == 1 else output[:, 0].max()
-        if witness == witness or self.inputs is None:
+        if (scaling := self.scaling) is None:
             return output
-        rows = np.flatnonzero(np.isnan(output[:, 0]))
-        far = x[rows] if type(x) is np.ndarray else sparse.csr_array(x)[rows]
-        output[rows] = self._held(self._without_flags().predict(far))
-        self.warn_of_far_values(far, names)
+        witness, columns = (
+            output.item(0) if len(output) == 1 else output[:, 0].max(),
+            scaling.outlying,
+        )
+        if is_flagged := witness != witness:
+            rows = np.flatnonzero(np.isnan(output[:, 0]))
+            far = x[rows] if type(x) is np.ndarray else sparse.csr_array(x)[rows]
+            output[rows] = self._held(self._without_flags().predict(far))
+            self.warn_of_far_values(x if len(columns) else far, names)
+        if len(columns) and len(rows := far_rows(some := x[:, columns], scaling.core[:, columns])):
+            output[rows] = self._held(output[rows])
+            if not is_flagged and not is_within(some, scaling.limits[:, columns]):
+                self.warn_of_far_values(x, names)
         return output
 
     @property

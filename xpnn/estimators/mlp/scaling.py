@@ -92,6 +92,11 @@ class Scaling:
         return np.where(np.isinf(span), span, np.clip(span, *self.bounds))
 
     @cached_property
+    def outlying(self) -> np.ndarray:
+        """The columns whose training values go outside `core`, so that later ones often will."""
+        return np.flatnonzero((self.ends[0] < self.core[0]) | (self.ends[1] > self.core[1]))
+
+    @cached_property
     @np.errstate(over="ignore")
     def gaps(self) -> Gaps:
         """The voids between spans, and the pieces so flat that values inside would all but meet."""
