@@ -202,7 +202,7 @@ def test_what_cannot_be_traced_is_refused_at_its_line_but_still_predicts(functio
     first = function.__code__.co_firstlineno
     lines = [f'"{__file__}", line {line}:' for line in range(first, first + 4)]
     assert any(line in str(caught.value) for line in lines)
-    if "random" not in cure and "same" not in cure:
+    if "random" not in cure and "each time" not in cure:
         assert_allclose(net.predict(X), function(layer, net.layers[0](X)))
 
 

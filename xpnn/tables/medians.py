@@ -31,13 +31,9 @@ def _medians(numbers: Any) -> np.ndarray:
         filled, found = np.flatnonzero(2 * nonzero >= rows + gaps), np.zeros(width)
         found[filled] = _medians(numbers[:, filled].toarray())
         return found
-    # Either way is several times as fast as NumPy's own median.
+    # Sorting is several times as fast as NumPy's own median, above all where values repeat.
     columns = np.array(numbers.T, np.result_type(numbers, np.float32), order="C")
-    if (is_gap := np.isnan(columns)).any():
-        counts, each = rows - is_gap.sum(axis=1), np.arange(width)
-        columns.sort()  # which puts NaN last
-        low, high = columns[each, (counts - 1) // 2], columns[each, counts // 2]
-    else:
-        columns.partition(rows // 2)
-        low, high = columns[:, : (rows + 1) // 2].max(axis=1), columns[:, rows // 2]
+    counts, each = rows - np.isnan(columns).sum(axis=1), np.arange(width)
+    columns.sort()  # which puts NaN last
+    low, high = columns[each, (counts - 1) // 2], columns[each, counts // 2]
     return low.astype(np.float64) / 2 + high.astype(np.float64) / 2
