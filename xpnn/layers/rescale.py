@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, to_host
+from xpnn.backend.arrays import Array, is_sparse, to_host
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value, as_matrix
 from xpnn.caller import warn
@@ -85,7 +85,7 @@ class Rescale(_Fixed):
     def check_input(self, samples: Array) -> None:
         if samples.shape[1] == self.size:
             warn_of_far_values(
-                samples, to_host(self.limits), lambda: self.names or range(self.size)
+                samples, to_host(self.limits), (self.names or range(self.size)).__getitem__
             )
 
 
@@ -138,18 +138,55 @@ def _far_values(x: Any, limits: np.ndarray) -> Iterator[tuple[int, float]]:
         if is_end_far[:, column].any():
             yield column, ends[is_end_far[:, column].argmax(), column]
             continue
-        values = x[:, [column]]
-        values = values.toarray() if hasattr(values, "toarray") else to_host(values)
+        values = to_host(x[:, [column]])
         is_far = outside_spans(values, limits[:, [column]])
         if is_far.any():
             yield column, values[is_far.argmax(), 0]
 
 
-def warn_of_far_values(x: Any, limits: np.ndarray, names: Callable[[], Sequence[object]]) -> None:
-    """Once, if this matrix, dense or sparse, has a value inside no pair of rows of `limits`."""
-    if far := list(_far_values(x, limits)):
-        labels = names()
-        found = [f"column {labels[c]!r} holds {value:.6g}" for c, value in far[:_MOST_NAMED]]
+def canonical(x: Any) -> Any:
+    """Sparse rows, with the entries for one place added up."""
+    if not x.has_canonical_format:
+        x = x.copy()
+        x.sum_duplicates()
+    return x
+
+
+def far_zeros(limits: np.ndarray) -> np.ndarray:
+    """The columns in which zero is inside no span."""
+    return np.flatnonzero(outside_spans(np.zeros((1, 1)), limits))
+
+
+def _far_sparse_values(x: Any, limits: np.ndarray, zeros: np.ndarray) -> list[tuple[int, float]]:
+    """At a cost set by the stored values, not by the width."""
+    x = canonical(x.tocsr())
+    columns, values = x.indices.astype(np.intp), x.data
+    counts = np.bincount(columns, minlength=x.shape[1])[zeros] if len(zeros) else zeros
+    for low, high in zip(limits[::2], limits[1::2], strict=True):
+        is_outside = (values < low.take(columns)) | (values > high.take(columns))
+        columns, values = columns[is_outside], values[is_outside]
+        if not len(columns):
+            break
+    found = dict.fromkeys(zeros[counts < x.shape[0]].tolist(), 0.0)
+    return sorted((found | dict(zip(columns.tolist(), values.tolist(), strict=True))).items())
+
+
+def warn_of_far_values(
+    x: Any,
+    limits: np.ndarray,
+    names: Callable[[int], object],
+    zeros: np.ndarray | None = None,
+) -> None:
+    """Once, if this matrix, dense or sparse, has a value inside no pair of rows of `limits`.
+
+    `zeros` is `far_zeros(limits)`, if the caller has kept it.
+    """
+    if is_sparse(x):
+        far = _far_sparse_values(x, limits, far_zeros(limits) if zeros is None else zeros)
+    else:
+        far = list(_far_values(x, limits))
+    if far:
+        found = [f"column {names(c)!r} holds {value:.6g}" for c, value in far[:_MOST_NAMED]]
         if len(far) > _MOST_NAMED:
             found.append(f"and {len(far) - _MOST_NAMED} more columns")
         warn(

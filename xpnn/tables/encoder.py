@@ -71,14 +71,17 @@ class TableEncoder:
             warn(" ".join(notes))
         return self._matrix(typed)
 
-    def names(self) -> list[str]:
-        """Of the matrix's columns."""
+    def name(self, column: int) -> str:
+        """Of a column of the matrix."""
         schema = self.schema
-        names = [schema.name(place) for place in schema.numeric.tolist()]
-        for place, code in self.indicators:
-            text = None if code == GAP else schema.categories[place].spellings[code]
-            names.append(schema.name(place) + (" is missing" if text is None else f"={text}"))
-        return names
+        if column < len(schema.numeric):
+            return schema.name(int(schema.numeric[column]))
+        place, code = self.indicators[column - len(schema.numeric)]
+        text = None if code == GAP else schema.categories[place].spellings[code]
+        return schema.name(place) + (" is missing" if text is None else f"={text}")
+
+    def names(self) -> list[str]:
+        return list(map(self.name, range(len(self.schema.numeric) + len(self.indicators))))
 
     def describe(self) -> dict[str, Any]:
         """Plain values and arrays, from which `from_description` makes the same encoder."""

@@ -325,17 +325,20 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
         model = self._fitted_model()
         if is_as_encoded(self, X, self._encoder):
             try:
-                return model.outputs(X, self._names)
+                return model.outputs(X, self._name)
             except ValueError:  # the engine has found a gap, with no pass of its own over X
                 pass
-        return model.outputs(later_features(self, X, self._encoder), self._names)
+        return model.outputs(later_features(self, X, self._encoder), self._name)
 
-    def _names(self) -> list[str]:
-        return self.encoded_feature_names_.tolist()
+    def _name(self, column: int) -> str:
+        if self._encoder is not None:
+            return self._encoder.name(column)
+        names = getattr(self, "feature_names_in_", None)
+        return f"x{column}" if names is None else names[column]
 
     def hidden_activations(self, X: Any) -> list[np.ndarray]:
         """Each hidden layer's output, with a row a sample."""
-        return self._fitted_model().hidden(later_features(self, X, self._encoder), self._names)
+        return self._fitted_model().hidden(later_features(self, X, self._encoder), self._name)
 
     def encode(self, X: Any) -> Any:
         """X as the matrix of raw numbers that `network_` takes."""
@@ -349,9 +352,7 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
     @property
     def encoded_feature_names_(self) -> np.ndarray:
         """The name of each column of `encode(X)`."""
-        width = self._fitted_model().sizes[0]
-        names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(width)])
-        return np.array(names if self._encoder is None else self._encoder.names(), object)
+        return np.array(list(map(self._name, range(self._fitted_model().sizes[0]))), object)
 
     @property
     def input_bounds_(self) -> np.ndarray | None:
@@ -378,7 +379,8 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
     def network_(self) -> Network:
         """A new `Network` with the fitted weights, which takes `encode(X)`."""
         model = self._fitted_model()
-        return raw_network(model, self._names() if hasattr(self, "feature_names_in_") else None)
+        has_names = hasattr(self, "feature_names_in_")
+        return raw_network(model, self.encoded_feature_names_.tolist() if has_names else None)
 
     def _describe(self) -> dict[str, Any]:
         return storage.describe(self.__dict__)

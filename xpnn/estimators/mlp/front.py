@@ -10,7 +10,7 @@ from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value
 from xpnn.estimators.mlp.scaling import Scaling
 from xpnn.layers.base import Backward
-from xpnn.layers.rescale import Rescale, outside_spans
+from xpnn.layers.rescale import Rescale, canonical, outside_spans
 from xpnn_kernels.formulas.estimators import flagged_ramp, nan_outside
 
 Layer = TypeVar("Layer", bound=Rescale)
@@ -66,19 +66,11 @@ def scaling_layer(
     return layer
 
 
-def _canonical(x: Any) -> Any:
-    """Entries for one place are added up before any is clipped."""
-    if not x.has_canonical_format:
-        x = x.copy()
-        x.sum_duplicates()
-    return x
-
-
 def far_rows(x: Any, limits: np.ndarray) -> np.ndarray:
     """Those that go outside the two rows of limits."""
     if isinstance(x, np.ndarray):
         return np.flatnonzero(((x < limits[0]) | (x > limits[1])).any(axis=1))
-    x, is_zero_far = _canonical(x), (limits[0] > 0) | (limits[1] < 0)
+    x, is_zero_far = canonical(x), (limits[0] > 0) | (limits[1] < 0)
     low, high = limits[:, x.indices]
     is_outside = (x.data < low) | (x.data > high)
     # A stored value takes the place of a zero, which may have been far.
@@ -96,7 +88,7 @@ def is_within(x: Any, limits: np.ndarray) -> bool:
 @np.errstate(over="ignore")
 def scaled_stored(x: Any, scaling: Scaling, dtype: np.dtype) -> tuple[Any, bool]:
     """The scaled rows, less a scaled row of zeros; and whether any value may be far."""
-    x = _canonical(x)
+    x = canonical(x)
     values, columns = x.data, x.indices.astype(np.intp, copy=False)
     low, high, slopes = scaling.through_zero
     scaled, may_be_far = values * slopes.take(columns), scaling.is_zero_far

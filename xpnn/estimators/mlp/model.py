@@ -37,8 +37,8 @@ from xpnn.parameter import aligned_copy
 Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 """Each dense layer's matrix and bias."""
 
-Names: TypeAlias = Callable[[], Sequence[object]]
-"""Gives the names of the input's columns, if a warning needs them."""
+Names: TypeAlias = Callable[[int], object]
+"""Gives the name of a column of the input, if a warning needs it."""
 
 # Below this share of stored values, a sparse product beats a dense one.
 _SPARSE_ENOUGH, _SPARSE_ENOUGH_TO_PREDICT = 0.02, 0.1
@@ -313,13 +313,14 @@ class ScaledModel:
             output = self._tail.predict(output)
         if may_be_far and scaling is not None:
             self.warn_of_far_values(x, names)
-            rows = far_rows(x, scaling.core)
-            output[rows] = self._held(output[rows])
+            if self.targets is not None:
+                rows = far_rows(x, scaling.core)
+                output[rows] = self._held(output[rows])
         return output
 
     def warn_of_far_values(self, x: Any, names: Names | None) -> None:
         if names is not None and self.scaling is not None:
-            warn_of_far_values(x, self.scaling.limits, names)
+            warn_of_far_values(x, self.scaling.limits, names, self.scaling.far_zeros)
 
     def _part(self, layers: list[BaseLayer]) -> Network:
         return Network(layers, device=self.net.device, dtype=self.dtype, seed=0)

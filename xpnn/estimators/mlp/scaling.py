@@ -19,6 +19,7 @@ from xpnn.estimators.mlp.tails import (
     is_rounding,
     may_be_flat,
 )
+from xpnn.layers import rescale
 from xpnn_kernels.formulas.estimators import ramp
 
 # A spread is widened to keep scaled values below these: in any column, and in one that mostly
@@ -83,6 +84,10 @@ class Scaling:
         most = reach * (_MOST_ROOM / np.maximum(self.rare_rows, 1))
         room = np.where(is_unsure, np.minimum(2 * alike[(len(alike) - 1) // 2], most), 0)
         return np.vstack([self.spans, self.median - room, self.median + room])
+
+    @cached_property
+    def far_zeros(self) -> np.ndarray:
+        return rescale.far_zeros(self.limits)
 
     @cached_property
     def core(self) -> np.ndarray:
