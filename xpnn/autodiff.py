@@ -8,13 +8,13 @@ import numpy as np
 from xpnn.backend.arrays import as_float_array, device_of
 from xpnn.backend.devices import working_on
 from xpnn.layers.tracing import attributes_in_trace
+from xpnn.runtime.slips import require_one_use
 from xpnn.tracing import elementwise
 from xpnn.tracing.array import Traced, emit, lift
 from xpnn.tracing.evaluation import evaluate
 from xpnn.tracing.gradients import backpropagate
 from xpnn.tracing.guarding import prepared, watching
 from xpnn.tracing.tape import Tape, active, current, recording
-from xpnn.training.slips import require_one_use
 
 
 def grad(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xpnn.checks import named, not_negative, positive, whole_number
 from xpnn.io.atomic import Bytes, FileInUseError, PathLike, require_writable, write_atomically
+from xpnn.runtime.state import Weights
 from xpnn.training.history import History
-from xpnn.training.state import Weights
 
 if TYPE_CHECKING:
     from xpnn.network import Network

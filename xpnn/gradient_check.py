@@ -13,8 +13,8 @@ from xpnn.layers.adapter import shaped
 from xpnn.layers.base import BaseLayer, FusedLayer
 from xpnn.layers.tree import reachable, walk
 from xpnn.parameter import Parameter
+from xpnn.runtime.state import TrainingState, move
 from xpnn.tracing.tape import Tape, recording
-from xpnn.training.state import TrainingState, move
 
 _MOST_ELEMENTS = 256
 _STEP = 1e-6

@@ -18,6 +18,7 @@ from xpnn.checks import is_built_in, named, require_setting, whole_number
 from xpnn.data.columns import Columns
 from xpnn.data.feeds import Feed
 from xpnn.io.atomic import Bytes, PathLike, write_atomically
+from xpnn.io.migration import retired  # noqa: F401  (the classes that old pickles name)
 from xpnn.io.model_file import Contents, pickled_form, serialise, unpickled
 from xpnn.io.vocabulary import require_few_layers
 from xpnn.layers.base import BaseLayer
@@ -25,16 +26,17 @@ from xpnn.losses import Loss, LossFunction, resolve_loss
 from xpnn.metrics import MetricFunction, resolve_metric
 from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
 from xpnn.parameter import DTYPES
+from xpnn.runtime import forks, ownership, reading
+from xpnn.runtime.calls import Calls
+from xpnn.runtime.model import Model, calls_python
+from xpnn.runtime.runner import Runner
+from xpnn.runtime.state import Stream, TrainingState, move
 from xpnn.stored import Stored
 from xpnn.summary import summarise
 from xpnn.tracing.tape import active, refusal
-from xpnn.training import forks, joining, reading, resume
-from xpnn.training.calls import Calls
+from xpnn.training import resume
 from xpnn.training.history import History
 from xpnn.training.loop import Fit
-from xpnn.training.model import Model, calls_python
-from xpnn.training.runner import Runner
-from xpnn.training.state import Stream, TrainingState, move
 
 _EPOCHS = 10
 _PRECISIONS = {name: name for name in ("full", "tf32", "bfloat16")}
@@ -128,7 +130,7 @@ class Network(Stored):
         self._device = form["device"] if is_usable(form["device"]) else "cpu"
         self._device_is_auto, self._is_seeded = form["device_is_auto"], form["is_seeded"]
         self._start_afresh(was_loaded=True)
-        joining.claim(self, form["parameters"])
+        ownership.claim(self, form["parameters"])
 
     @property
     def device(self) -> str:
@@ -174,7 +176,7 @@ class Network(Stored):
 
     def add_layer(self, layer: BaseLayer) -> None:
         """Put a layer after the last one."""
-        joining.check(self, [*self.layers, layer])
+        ownership.check(self, [*self.layers, layer])
         self.layers.append(layer)
         self._join_layers()
 
@@ -183,7 +185,7 @@ class Network(Stored):
         self.loss = resolve_loss(loss, loss_deriv)
 
     def _join_layers(self) -> None:
-        joining.join(self, self._state, self._is_seeded)
+        ownership.join(self, self._state, self._is_seeded)
         self._settle_on(self._device, self._device_is_auto)
 
     def _current_calls(self) -> Calls:

@@ -7,7 +7,7 @@ from xpnn.data.fields import Packed
 from xpnn.layers.base import batch_shape
 from xpnn.layers.tree import parameters_of
 from xpnn.losses import CustomLoss
-from xpnn.training.model import Model
+from xpnn.runtime.model import Model
 
 _IN_PYTHON = "runs in Python, and splits the compiled step"
 

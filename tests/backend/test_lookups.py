@@ -9,7 +9,7 @@ from xpnn import LSTM, ActivationLayer, Embedding, FCLayer, Residual
 from xpnn.backend.fusion import drop_unused
 from xpnn.backend.lookups import regroup_lookups
 from xpnn.backend.recorder import Recorder
-from xpnn.training.model import Model
+from xpnn.runtime.model import Model
 
 TOKENS = 11
 FOLLOWERS = {

@@ -152,8 +152,8 @@ def entries_of(workload):
 
     no_vectors = mock.Mock(lanes=lambda _: 0)  # so that it records as it does for a GPU
     with (
-        mock.patch("xpnn.training.step._plan", stop),
-        mock.patch("xpnn.training.model.host", return_value=no_vectors),
+        mock.patch("xpnn.runtime.step._plan", stop),
+        mock.patch("xpnn.runtime.model.host", return_value=no_vectors),
         pytest.raises(Recorded) as caught,
     ):
         XpnnTrainer(make_problem(workload), "cpu").train(1)

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from tests.support import assert_close, assert_same_weights, fit, mlp, regression
-from xpnn.training.step import Step
+from xpnn.runtime.step import Step
 
 X, Y = regression(700)
 BATCHES = [(X[start : start + 8], Y[start : start + 8]) for start in range(0, 700, 8)]

@@ -8,7 +8,7 @@ import pytest
 
 import xpnn
 from tests.support import assert_same_weights, both_dtypes, mlp, regression
-from xpnn.training.runner import Runner
+from xpnn.runtime.runner import Runner
 
 X, Y = np.random.default_rng(0).normal(size=(2, 24, 3))
 ONE_BY_ONE = {"callbacks": [lambda net, history: None]}

@@ -10,8 +10,8 @@ import numpy as np
 from xpnn.callbacks import Callback, Checkpoint
 from xpnn.distributed.feeds import SharedFeed
 from xpnn.distributed.job import job
+from xpnn.runtime.model import calls_python
 from xpnn.training.history import History
-from xpnn.training.model import calls_python
 
 if TYPE_CHECKING:
     from xpnn.network import Network

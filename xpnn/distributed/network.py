@@ -23,8 +23,8 @@ from xpnn.errors import DivergenceError
 from xpnn.io.atomic import PathLike
 from xpnn.layers.base import BaseLayer
 from xpnn.optimizers import Optimizer, resolve_optimizer
+from xpnn.runtime.model import Model
 from xpnn.training.history import History
-from xpnn.training.model import Model
 
 _FIT = inspect.signature(xpnn.Network.fit)
 

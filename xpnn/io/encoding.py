@@ -26,7 +26,7 @@ from xpnn.io.vocabulary import (
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import BaseLayer, argument_names
 from xpnn.parameter import Parameter, lender_of
-from xpnn.training.state import USERS_SCHEDULE, is_users_schedule
+from xpnn.runtime.state import USERS_SCHEDULE, is_users_schedule
 
 _FUNCTION_NAMES = {id(function): name for name, function in PURE_FUNCTIONS.items()}
 _PARAMETER = ":parameter"  # leaves the plain place to its tensor

@@ -21,7 +21,7 @@ from xpnn.layers.tree import parameters_of
 from xpnn.losses import LOSSES, CustomLoss, Loss, TracedLoss, resolve_loss
 from xpnn.optimizers import Optimizer, Rule
 from xpnn.parameter import DTYPES, Parameter
-from xpnn.training.state import Clock, Run, TrainingState
+from xpnn.runtime.state import Clock, Run, TrainingState
 from xpnn_kernels.formulas import updates
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Recording a network's steps, and running them over data."""
+"""The loop over epochs."""

@@ -15,12 +15,12 @@ from xpnn.callbacks import Callback, Checkpoint
 from xpnn.data.feeds import ArrayFeed, Feed
 from xpnn.errors import DivergenceError
 from xpnn.metrics import MetricFunction
+from xpnn.runtime.inference import score
+from xpnn.runtime.runner import Runner, is_lost
+from xpnn.runtime.state import Run, Snapshot, Stream, TrainingState, is_users_schedule
 from xpnn.training import resume
 from xpnn.training.history import History
-from xpnn.training.inference import score
 from xpnn.training.progress import Progress, make_progress
-from xpnn.training.runner import Runner, is_lost
-from xpnn.training.state import Run, Snapshot, Stream, TrainingState, is_users_schedule
 
 if TYPE_CHECKING:
     from xpnn.network import Network

@@ -8,7 +8,7 @@ import numpy as np
 from xpnn.callbacks import Callback, Checkpoint
 from xpnn.data.feeds import Feed
 from xpnn.layers.tree import parameters_of
-from xpnn.training.state import Run
+from xpnn.runtime.state import Run
 
 if TYPE_CHECKING:
     from xpnn.training.loop import Fit

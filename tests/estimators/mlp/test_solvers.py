@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from xpnn import MLPClassifier, MLPRegressor, Network
 from xpnn.estimators.mlp import gradients
 from xpnn.estimators.mlp.settings import ACTIVATIONS
-from xpnn.training.runner import Runner
+from xpnn.runtime.runner import Runner
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(600, 5))

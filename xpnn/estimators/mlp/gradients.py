@@ -12,9 +12,9 @@ from xpnn.backend.devices import working_on
 from xpnn.estimators.mlp.model import ScaledModel, Weights
 from xpnn.estimators.mlp.objective import Rows
 from xpnn.optimizers import Optimizer, Rule
-from xpnn.training import reading
-from xpnn.training.runner import Runner
-from xpnn.training.state import Clock, TrainingState
+from xpnn.runtime import reading
+from xpnn.runtime.runner import Runner
+from xpnn.runtime.state import Clock, TrainingState
 from xpnn_kernels.formulas.activations import ACTIVATIONS
 from xpnn_kernels.formulas.estimators import sum_gradients
 

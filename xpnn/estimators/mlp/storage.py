@@ -19,8 +19,8 @@ from xpnn.estimators.mlp.stochastic import Pace
 from xpnn.io.migration import retired
 from xpnn.optimizers import Rule
 from xpnn.parameter import aligned_copy
+from xpnn.runtime.state import Clock, TrainingState
 from xpnn.tables.encoder import TableEncoder
-from xpnn.training.state import Clock, TrainingState
 from xpnn_kernels.formulas import updates
 
 Form = dict[str, Any]

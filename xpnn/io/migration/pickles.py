@@ -9,8 +9,8 @@ from typing import Any
 from xpnn.io import model_file
 from xpnn.network import Network
 from xpnn.parameter import Parameter
+from xpnn.runtime import ownership
 from xpnn.stored import FORM
-from xpnn.training import joining
 
 
 def upgraded(owner: object, state: dict[str, Any]) -> dict[str, Any]:
@@ -40,6 +40,6 @@ def _network(state: dict[str, Any]) -> dict[str, Any]:
     place = {name: state.pop(f"_{name}") for name in ("device", "device_is_auto")}
     for name in ("_was_loaded", "_settings", "_is_training"):
         state.pop(name, None)
-    joining.set_to_predict(layers)
+    ownership.set_to_predict(layers)
     contents = model_file.Contents(layers, loss, training, **settings)
     return model_file.pickled_form(contents) | place | {"is_seeded": False}

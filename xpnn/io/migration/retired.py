@@ -8,12 +8,15 @@ import sys
 from types import ModuleType
 
 from xpnn.layers.base import BaseLayer
+from xpnn.runtime import state
 
 _RETIRED: dict[str, dict[str, type]] = {
     "xpnn.estimators.mlp.frames": {"FrameEncoder": object},
     "xpnn.estimators.mlp.model": {"Standardise": BaseLayer},
 }
 """By module and name, what each stand-in derives from. It only holds the pickled attributes."""
+
+sys.modules["xpnn.training.state"] = state  # where `TrainingState` and `Clock` were
 
 
 def stand_in_for(package: str) -> None:

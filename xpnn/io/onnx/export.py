@@ -17,7 +17,7 @@ from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
 from xpnn.layers.rescale import Rescale
 from xpnn.layers.reshape import Flatten
-from xpnn.training.model import Model
+from xpnn.runtime.model import Model
 
 try:
     import onnx

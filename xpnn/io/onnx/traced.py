@@ -18,7 +18,7 @@ from xpnn.io.onnx.graph import Edge, Graph, Port
 from xpnn.io.onnx.listing import Listing, difference, listed
 from xpnn.io.onnx.primitives import TRUTH, WHOLE, Writer
 from xpnn.io.onnx.rows import Unfollowed, generalised, shape_at, specialised
-from xpnn.training.model import Model
+from xpnn.runtime.model import Model
 
 _ALWAYS_CHECKED, _CHECKED_IF_SMALL = (2, 3, 4, 5, 8, 32), (256, 4096, 65536)
 _MOST_ELEMENTS = 2**24  # a trace holds its constants, and float32 indexes this far

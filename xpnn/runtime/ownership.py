@@ -12,7 +12,7 @@ import numpy as np
 from xpnn.layers.base import BaseLayer, FusedLayer
 from xpnn.layers.tree import parameters_of, reachable, walk
 from xpnn.parameter import Parameter
-from xpnn.training.state import Stream, TrainingState
+from xpnn.runtime.state import Stream, TrainingState
 
 
 class Owner(Protocol):

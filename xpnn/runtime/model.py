@@ -20,12 +20,12 @@ from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
 from xpnn.layers.tree import frozen_in, is_frozen, parameters_of, rate_scales, reachable, walk
 from xpnn.losses import CustomLoss, Loss, TracedLoss
-from xpnn.training.ending import Ending
+from xpnn.runtime.ending import Ending
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.formulas import arithmetic
 
 if TYPE_CHECKING:
-    from xpnn.training.trace import Trace
+    from xpnn.runtime.trace import Trace
 
 
 def calls_python(layers: Sequence[BaseLayer], loss: object) -> bool:
@@ -161,7 +161,7 @@ class Model:
         """Of the layers that need one. `call` is the rest of a `Call`."""
         if not self.traced:
             return None
-        from xpnn.training.trace import Call, Trace, Traceable
+        from xpnn.runtime.trace import Call, Trace, Traceable
 
         loss = self.loss if self.traced == len(self.layers) else None
         source = Traceable(self.layers[: self.traced], loss, self.layers, self.dtype, self.device)

@@ -8,11 +8,11 @@ from xpnn.activations import FUNCTIONS
 from xpnn.backend.arrays import Array, to_host
 from xpnn.backend.devices import array_module
 from xpnn.layers.base import BaseLayer
+from xpnn.runtime.probing import Probe, could_be_probabilities
 from xpnn.tracing.array import Traced
 from xpnn.tracing.evaluation import evaluate
 from xpnn.tracing.indexing import checked
 from xpnn.tracing.tape import Node, Tape, current, recording, refusal
-from xpnn.training.probing import Probe, could_be_probabilities
 
 _TRIALS = 6
 

@@ -13,10 +13,10 @@ from xpnn.backend.cpu.multiply import are_compiled
 from xpnn.data.feeds import Piece
 from xpnn.data.samples import Samples
 from xpnn.data.validation import require_finite
-from xpnn.training.forks import keep_unlocked
-from xpnn.training.model import Model
-from xpnn.training.state import TrainingState
-from xpnn.training.step import Layout, Step, Update
+from xpnn.runtime.forks import keep_unlocked
+from xpnn.runtime.model import Model
+from xpnn.runtime.state import TrainingState
+from xpnn.runtime.step import Layout, Step, Update
 
 _KEPT_STEPS = 32
 # The most rows, and the most activations, in a batch of predictions.

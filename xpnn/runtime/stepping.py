@@ -10,9 +10,9 @@ from xpnn.data.feeds import ArrayFeed, Feed
 from xpnn.data.fields import Packed
 from xpnn.data.samples import Samples
 from xpnn.errors import DivergenceError
-from xpnn.training.runner import Runner
-from xpnn.training.serving import Lanes
-from xpnn.training.state import TrainingState, is_users_schedule
+from xpnn.runtime.runner import Runner
+from xpnn.runtime.serving import Lanes
+from xpnn.runtime.state import TrainingState, is_users_schedule
 
 _MOST_ELEMENTS = 1 << 13  # of x and y; with more, copying them costs what the usual checks do
 _STEPS_PLANNED = 256

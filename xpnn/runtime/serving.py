@@ -15,7 +15,7 @@ from xpnn.backend.fusion import drop_unused, fuse
 from xpnn.backend.operations import Source
 from xpnn.backend.recorder import Recorder
 from xpnn.layers.base import BaseLayer
-from xpnn.training.model import Model
+from xpnn.runtime.model import Model
 from xpnn_kernels.expression import Operand, trace
 from xpnn_kernels.formulas import arithmetic
 

@@ -17,6 +17,9 @@ from xpnn.layers.base import BaseLayer, FusedLayer, batch_shape
 from xpnn.layers.tree import parameters_of, reachable, walk
 from xpnn.losses import Loss, TracedLoss
 from xpnn.parameter import Parameter
+from xpnn.runtime import forks, slips
+from xpnn.runtime.logits import logits_of
+from xpnn.runtime.probing import Probe
 from xpnn.tracing import mixing
 from xpnn.tracing.array import Traced, emit, is_traced, lift
 from xpnn.tracing.gradients import backpropagate
@@ -24,9 +27,6 @@ from xpnn.tracing.guarding import guarded, prepared, require_no_alias, start_of,
 from xpnn.tracing.lowering import Lowering
 from xpnn.tracing.tape import Node, Tape, recording
 from xpnn.tracing.watch import Watch
-from xpnn.training import forks, slips
-from xpnn.training.logits import logits_of
-from xpnn.training.probing import Probe
 
 
 class Call(NamedTuple):

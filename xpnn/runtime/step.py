@@ -17,7 +17,7 @@ from xpnn.data.samples import Samples
 from xpnn.layers.tree import reachable
 from xpnn.optimizers import Rule
 from xpnn.parameter import Parameter
-from xpnn.training.model import Model
+from xpnn.runtime.model import Model
 from xpnn_kernels.formulas import arithmetic, updates
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import Backward, BaseLayer
 from xpnn.layers.reshape import Flatten
 from xpnn.losses import Loss
-from xpnn.training import probing
+from xpnn.runtime import probing
 from xpnn_kernels.formulas import arithmetic
 
 

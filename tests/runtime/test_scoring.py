@@ -8,7 +8,7 @@ import pytest
 import xpnn
 from tests.support import both_dtypes
 from xpnn.losses import LOSSES
-from xpnn.training import inference
+from xpnn.runtime import inference
 
 
 def case(loss, rows=21, dtype="float32"):

@@ -13,8 +13,8 @@ from xpnn.data.fields import Packed, unpacked
 from xpnn.data.samples import Samples
 from xpnn.losses import LOSSES
 from xpnn.metrics import METRICS, MetricFunction, accuracy, label_accuracy
-from xpnn.training.model import Model
-from xpnn.training.runner import Runner
+from xpnn.runtime.model import Model
+from xpnn.runtime.runner import Runner
 
 
 def _empty_outputs(model: Model, piece: Piece) -> Array:

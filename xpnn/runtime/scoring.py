@@ -8,9 +8,9 @@ import numpy as np
 
 from xpnn.data.samples import Samples
 from xpnn.layers.base import BaseLayer
-from xpnn.training.runner import Runner
-from xpnn.training.serving import Lanes
-from xpnn.training.step import Layout, Step
+from xpnn.runtime.runner import Runner
+from xpnn.runtime.serving import Lanes
+from xpnn.runtime.step import Layout, Step
 
 _MOST_BYTES = 1 << 16  # of x; copying more would cost what the checks do
 

@@ -10,12 +10,12 @@ from xpnn.backend.arrays import device_of, is_torch_tensor
 from xpnn.backend.devices import working_on
 from xpnn.data.feeds import ArrayFeed, Feed, Match
 from xpnn.metrics import MetricFunction
-from xpnn.training import inference, reading
-from xpnn.training.runner import Runner
-from xpnn.training.scoring import Scorer
-from xpnn.training.serving import Server
-from xpnn.training.state import TrainingState
-from xpnn.training.stepping import Stepper, take_step
+from xpnn.runtime import inference, reading
+from xpnn.runtime.runner import Runner
+from xpnn.runtime.scoring import Scorer
+from xpnn.runtime.serving import Server
+from xpnn.runtime.state import TrainingState
+from xpnn.runtime.stepping import Stepper, take_step
 
 
 class Calls:

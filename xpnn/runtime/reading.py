@@ -13,7 +13,7 @@ from xpnn.data.inputs import make_feed
 from xpnn.data.placement import placed
 from xpnn.data.streams import is_list_of_batches
 from xpnn.losses import LOSSES, TracedLoss
-from xpnn.training.model import Model
+from xpnn.runtime.model import Model
 
 
 def _reader(model: Model, check: Check, needs_y: bool, match: Match) -> Reader:

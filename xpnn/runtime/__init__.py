@@ -1,0 +1,1 @@
+"""A model's compiled calls: outputs, loss, gradients and a step."""
