@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
 
 import numpy  # noqa: F401  (it loads the libraries that are sought here)
@@ -54,11 +55,17 @@ def _find_blas_limits() -> list[Callable[[], int]]:
 _BLAS_LIMITS = _find_blas_limits()
 
 
+works_alone = ContextVar("works_alone", default=False)
+"""Set in a thread whose steps must take no helpers, as when each core has a network of its own."""
+
+
 def thread_limit() -> int:
     """The least of the CPU quota, the affinity, OMP_NUM_THREADS and the limit set on BLAS.
 
     The last is how `threadpoolctl` and joblib's workers reach xpnn.
     """
+    if works_alone.get():
+        return 1
     affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
     limits = [_cores(affinity), _count_in("OMP_NUM_THREADS"), *(limit() for limit in _BLAS_LIMITS)]
     return min(limit for limit in limits if limit)
