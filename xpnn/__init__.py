@@ -42,7 +42,7 @@ from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
 from xpnn.losses import mse, mse_deriv, to_categorical
 from xpnn.network import Network
-from xpnn.optimizers import SGD, Adam, AdamW, RMSprop
+from xpnn.optimizers import SGD, Adam, AdamW, Muon, RMSprop
 from xpnn.schedules import CosineDecay, OneCycle, StepDecay
 from xpnn.training.history import History
 
@@ -103,6 +103,7 @@ __all__ = [
     "McCullochPitts",
     "ModelFileError",
     "MultiHeadAttention",
+    "Muon",
     "Network",
     "OneCycle",
     "Perceptron",

@@ -4,13 +4,24 @@ An optimizer is only settings. Its state belongs to the network, so one can serv
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpnn.checks import fraction, is_built_in, named, not_negative, positive, require_setting
+from xpnn.checks import (
+    between,
+    fraction,
+    is_built_in,
+    named,
+    not_negative,
+    positive,
+    require_setting,
+    switch,
+    whole_number,
+)
+from xpnn.runtime import muon
 from xpnn.schedules import Schedule
 from xpnn_kernels.formulas import Formula, updates
 
@@ -22,6 +33,9 @@ class Rule(NamedTuple):
     state: tuple[str, ...]
     """The arrays that it keeps for each parameter."""
     coefficients: int
+    assign: Callable[[Sequence[Any], str], Mapping[Any, Any]] | None = None
+    """Where one formula will not do. From the layers and the precision, it gives each parameter
+    an object that can `record` its update, and that knows the `work` in it."""
 
 
 @dataclass
@@ -121,6 +135,13 @@ class RMSprop(Optimizer):
         return lr, 1 - self.alpha, self.eps
 
 
+def _check_betas(name: str, betas: tuple[float, float]) -> None:
+    if len(betas) != 2:
+        raise ValueError(f"{name} must be a pair, not {betas!r}")
+    for beta in betas:
+        fraction(f"each of {name}", beta)
+
+
 @dataclass
 class Adam(Optimizer):
     """The default. Each weight moves by its mean gradient over the root of its mean square.
@@ -135,10 +156,7 @@ class Adam(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.betas) != 2:
-            raise ValueError(f"betas must be a pair, not {self.betas!r}")
-        for beta in self.betas:
-            fraction("each of betas", beta)
+        _check_betas("betas", self.betas)
         positive("eps", self.eps)
 
     @property
@@ -168,11 +186,88 @@ class AdamW(Adam):
         return 1 - lr * self.weight_decay
 
 
+def _patterns(name: str, patterns: Sequence[str] | None) -> tuple[str, ...] | None:
+    if patterns is None:
+        return None
+    listed = (patterns,) if isinstance(patterns, str) else patterns
+    if not isinstance(listed, list | tuple) or not all(isinstance(one, str) for one in listed):
+        raise TypeError(f"{name} must be a list of patterns such as '*.weights', not {patterns!r}")
+    return tuple(listed)
+
+
+@dataclass
+class Muon(Optimizer):
+    """Moves each weight matrix along its momentum, made nearly orthogonal. AdamW moves the rest.
+
+    The settings up to `adjust_lr_fn` are those of `torch.optim.Muon`. Those that begin with
+    `adamw_` are for biases, scales and embeddings, whose rate is `adamw_lr_scale` times `lr`.
+
+    `matrices` and `decayed` say which parameters take Muon, and which take weight decay. Each is a
+    list of patterns for paths such as `"2.weights"` or `"0.hidden.1.bias"`, where `*` is any text.
+    By default all decay, and Muon takes convolutions' filters and every matrix but an embedding.
+    A parameter of your own is read as `(inputs, outputs)`, or as a stack of such matrices.
+    """
+
+    lr: Rate = 1e-3
+    weight_decay: float = 0.1
+    momentum: float = 0.95
+    nesterov: bool = True
+    _: KW_ONLY
+    ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315)
+    eps: float = 1e-7
+    ns_steps: int = 5
+    adjust_lr_fn: str | None = None
+    adamw_lr_scale: float = 1.0
+    adamw_betas: tuple[float, float] = (0.9, 0.999)
+    adamw_eps: float = 1e-8
+    adamw_weight_decay: float = 0.01
+    matrices: Sequence[str] | None = None
+    decayed: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("weight_decay", "adamw_lr_scale", "adamw_weight_decay"):
+            not_negative(name, getattr(self, name))
+        fraction("momentum", self.momentum)
+        switch("nesterov", self.nesterov)
+        positive("eps", self.eps)
+        positive("adamw_eps", self.adamw_eps)
+        _check_betas("adamw_betas", self.adamw_betas)
+        if len(self.ns_coefficients) != 3:
+            raise ValueError(f"ns_coefficients must be three numbers, not {self.ns_coefficients!r}")
+        for coefficient in self.ns_coefficients:
+            between("each of ns_coefficients", coefficient)
+        between("ns_steps", whole_number("ns_steps", self.ns_steps), 1, 99)
+        named("adjust_lr_fn", self._assignment().adjustment, muon.GAINS)
+
+    def _assignment(self) -> muon.Assignment:
+        chosen = _patterns("matrices", self.matrices), _patterns("decayed", self.decayed)
+        return muon.Assignment(*chosen, self.ns_steps, self.adjust_lr_fn or "original")
+
+    @property
+    def rule(self) -> Rule:
+        assignment = self._assignment()
+        # Momentum that Muon built up is of no use to AdamW, so a new choice starts afresh.
+        others = "" if assignment.matrices is None else f" but for {list(assignment.matrices)}"
+        state = "momentum", f"square{others}"
+        return Rule(updates.adam, state, len(muon.Coefficients._fields), assignment)
+
+    def coefficients(self, lr: Any, t: np.ndarray) -> tuple[Any, ...]:
+        adamw = AdamW(1, self.adamw_weight_decay, betas=self.adamw_betas, eps=self.adamw_eps)
+        return (  # as `muon.Coefficients` names them
+            *adamw.coefficients(lr * self.adamw_lr_scale, t),
+            *(lr, 1 - lr * self.weight_decay),
+            *(1 - self.momentum, self.momentum if self.nesterov else 1, self.eps),
+            *self.ns_coefficients,
+        )
+
+
 OPTIMIZERS: dict[str, Callable[[], Optimizer]] = {
     "sgd": SGD,
     "rmsprop": RMSprop,
     "adam": Adam,
     "adamw": AdamW,
+    "muon": Muon,
 }
 
 

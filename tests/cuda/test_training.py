@@ -52,6 +52,11 @@ def test_every_loss_and_optimizer(gpu, loss, optimizer):
     assert_trains_as_on_the_cpu(case, fit_options={"sample_weight": [1, 3, 0.5]})
 
 
+def test_muon(gpu):
+    case = Case(dense(), ROWS, (2,), "mse", xpnn.Muon(0.02, ns_steps=2))
+    assert_trains_as_on_the_cpu(case, epochs=1)
+
+
 def test_twenty_steps_with_a_short_last_batch_validation_and_a_metric(gpu):
     case = Case(dense("relu"), normal(12, 3), (2,), "cross_entropy", xpnn.Adam(0.01))
     options = {"validation": 0.2, "metrics": ["accuracy"]}

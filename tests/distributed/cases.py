@@ -44,6 +44,10 @@ def clipping_in_float64(kind):
     return train(dense(kind, dtype="float64"), optimizer=xpnn.SGD(0.1, clip_norm=0.1, l2=0.01))
 
 
+def muon(kind):
+    return train(dense(kind, dtype="float64"), optimizer=xpnn.Muon(0.02, clip_norm=0.1))
+
+
 def reference_forms(kind):
     return train(dense(kind, Dropout(0.3), compiled=False), validation=(X[:1], Y[:1]))
 
@@ -109,6 +113,7 @@ ALIKE = [
     several_threads_a_rank,
     a_layer_used_twice_and_a_users_layer,
     held_and_frozen_layers,
+    muon,
     a_traced_model_with_noise,
     a_stream,
     early_stopping,

@@ -21,7 +21,7 @@ from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
 from xpnn.layers.tree import walk
 from xpnn.losses import mse, mse_deriv
-from xpnn.optimizers import SGD, Adam, AdamW, RMSprop
+from xpnn.optimizers import SGD, Adam, AdamW, Muon, RMSprop
 from xpnn.schedules import CosineDecay, OneCycle, StepDecay
 
 
@@ -35,7 +35,7 @@ LAYERS = _by_name(
     *(Conv2D, MaxPool2D, AvgPool2D, GlobalAvgPool),
     *(Embedding, PositionEmbedding, MultiHeadAttention, LSTM),
 )
-SETTINGS = _by_name(SGD, Adam, AdamW, RMSprop, StepDecay, CosineDecay, OneCycle)
+SETTINGS = _by_name(SGD, Adam, AdamW, Muon, RMSprop, StepDecay, CosineDecay, OneCycle)
 """Dataclasses, whose fields are their constructors' arguments."""
 
 _OWN_FUNCTIONS = _by_name(mse, mse_deriv, *(f for pair in FUNCTIONS.values() for f in pair))

@@ -84,12 +84,12 @@ def _plan(model: Model, operations: list[Operation], compiled: bool) -> BasePlan
     return make_plan(operations, model.dtype, model.precision, compiled)
 
 
-def _steps_a_run(model: Model, layout: Layout) -> int:
+def _steps_a_run(model: Model, layout: Layout, update_work: int) -> int:
     shapes = model.shapes(layout.x_shape)
     positions = math.prod(shapes[-1][:-1])  # each has a loss
     weights = sum(math.prod(parameter.shape) for parameter in model.parameters)
     # Reading a weight costs about as much as using it on 16 rows.
-    work = 3 * (layout.rows * model.work(layout.x_shape) + 16 * weights) + 1
+    work = 3 * (layout.rows * model.work(layout.x_shape) + 16 * weights) + update_work + 1
     limits = _ON_CPU if model.device == "cpu" else _ON_GPU
     most = min(
         limits.work // work,
@@ -112,7 +112,9 @@ class Step:
         state: Mapping[Parameter, Sequence[Array]],
         compiled: bool,
     ) -> None:
-        self.capacity = _steps_a_run(model, layout)
+        assign = layout.update and layout.update.rule.assign
+        self._updates = assign(model.layers, model.precision) if assign else {}
+        self.capacity = _steps_a_run(model, layout, sum(u.work for u in self._updates.values()))
         xp = array_module(model.device)
         portion = layout.portion
         rank = None if portion is None else portion.recorder(xp, model.dtype, self.capacity)
@@ -225,9 +227,14 @@ class Step:
             arrays = (parameter.value, *state[parameter])
             kept = [ops.view(array).reshape(*gradient.shape) for array in arrays]
             formula, per_row = update.rule.formula, columns[scales.get(parameter, 1)][:-2]
-            if update.penalises and len(parameter.shape) > 1:
-                formula, per_row = updates.with_l2(formula), [*per_row, l2]
-            for uses in filter(None, (ops.gradient_counts.get(parameter), is_valid)):
+            penalty = l2 if update.penalises and len(parameter.shape) > 1 else None
+            guards = [*filter(None, (ops.gradient_counts.get(parameter), is_valid))]
+            if parameter in self._updates:
+                self._updates[parameter].record(ops, gradient, kept, per_row, penalty, guards)
+                continue
+            if penalty is not None:
+                formula, per_row = updates.with_l2(formula), [*per_row, penalty]
+            for uses in guards:
                 formula, per_row = updates.only_if_used(formula), [*per_row, uses]
             ops.map(formula, gradient, *kept, per_row=per_row, out=kept)
 
