@@ -1,5 +1,6 @@
 """A recorded step, given memory and ready to replay."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 from typing import Protocol
@@ -67,6 +68,13 @@ class BasePlan:
         for step in range(first, first + steps):
             for segment in self._segments:
                 segment.run(1, step)
+
+    def first_step(self) -> Callable[[], None]:
+        """`run(1)` with the least overhead, until it is prepared for another count of threads."""
+        match self._segments:
+            case [CompiledSegment(program=program)] if program.parts == 1:
+                return program.run_once
+        return partial(self.run, 1)
 
 
 class Plan(BasePlan):
