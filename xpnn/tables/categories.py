@@ -58,6 +58,8 @@ class Categories:
     """Those of `spellings` that no row has trained. They have a code, but count as unseen."""
     replaces_numbers: bool = False
     """Whether a stream took the column for quantities, until later rows showed codes."""
+    padded: tuple[str, ...] = ()
+    """Training's spellings with space around them that ONNX cannot trim, such as a tab."""
 
     @cached_property
     def _codes(self) -> dict[str | None, int]:
@@ -172,6 +174,9 @@ class Categories:
             known = {*grown.spellings, *self.joined}
             joined = [text for text in others if text not in known]
             grown = replace(grown, joined=(*self.joined, *joined))
+        texts_now = (value for value in column.values if isinstance(value, str))
+        if padded := {one for one in texts_now if one.strip() != one.strip(" ")} - {*self.padded}:
+            grown = replace(grown, padded=(*self.padded, *sorted(padded)))
         untrained = {*self.untrained, *reserved}
         if self.untrained:
             untrained -= {one for v in column.values for one in grown._candidates(v, grown._labels)}

@@ -1,6 +1,6 @@
 """From a table, as it comes, to a matrix of numbers."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -9,9 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from xpnn.caller import warn
-from xpnn.tables.categories import Categories
 from xpnn.tables.fitting import first_schema, grown_schema
-from xpnn.tables.messages import held, listed
+from xpnn.tables.messages import doubts
 from xpnn.tables.schema import Schema, Typed
 
 GAP = -1
@@ -67,8 +66,8 @@ class TableEncoder:
     def transform(self, x: Any) -> Any:
         """An array of numbers that needs no change is returned as it is."""
         typed = self.schema.read(x)
-        if notes := self._notes(typed):
-            warn(" ".join(notes))
+        if notes := doubts(typed.unseen, typed.guessed, self._new_gaps(typed)):
+            warn(notes)
         return self._matrix(typed)
 
     def name(self, column: int) -> str:
@@ -85,29 +84,20 @@ class TableEncoder:
 
     def describe(self) -> dict[str, Any]:
         """Plain values and arrays, from which `from_description` makes the same encoder."""
-        schema = self.schema
-        return {
-            "names": schema.names,
-            "width": schema.width,
-            "dtype": schema.dtype.name,
-            "numeric": schema.numeric.copy(),
-            "medians": schema.medians.copy(),
-            "categories": [{"place": at, **asdict(c)} for at, c in schema.categories.items()],
-            "indicators": np.array(self.indicators, np.int64).reshape(-1, 2),
-        }
+        indicators = np.array(self.indicators, np.int64).reshape(-1, 2)
+        return self.schema.describe() | {"indicators": indicators}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "TableEncoder":
-        names = description["names"]
-        schema = Schema(
-            None if names is None else tuple(names),
-            description["width"],
-            np.dtype(description["dtype"]),
-            np.array(description["numeric"], int),
-            np.array(description["medians"], np.float64),
-            {each["place"]: _categories(each) for each in description["categories"]},
+        schema = Schema.from_description(description)
+        indicators = tuple((int(at), int(code)) for at, code in description["indicators"])
+        one_hot = [(at, n) for at, c in schema.categories.items() for n in range(len(c.spellings))]
+        others = sorted(
+            pair for pair in indicators if pair[1] != GAP or pair[0] not in schema.slots
         )
-        return cls(schema, tuple((int(at), int(code)) for at, code in description["indicators"]))
+        if others != sorted(one_hot) or len(set(indicators)) < len(indicators):
+            raise ValueError("its encoder's indicators disagree with the table's columns")
+        return cls(schema, indicators)
 
     @cached_property
     def _flags(self) -> dict[int, int]:
@@ -124,24 +114,12 @@ class TableEncoder:
                 found.setdefault(place, []).append(index)
         return {place: np.array(indices) for place, indices in found.items()}
 
-    def _notes(self, typed: Typed) -> list[str]:
-        """On the values that training does not explain."""
-        notes = []
-        if typed.unseen:
-            found = "; ".join(typed.unseen)
-            notes.append(f"Values that training never saw count as no category: {found}.")
-        if typed.guessed:
-            notes.append(
-                "A gap counts as the category that training spelt like one: "
-                f"{'; '.join(typed.guessed)}. If that is a label, fit on a categorical dtype."
-            )
-        if slots := [slot for slot in typed.gapped.tolist() if slot not in self._flags]:
-            counts = np.ravel(_gaps(typed, slots).sum(axis=0)).tolist()
-            names = map(self.schema.name, self.schema.numeric[slots].tolist())
-            pairs = zip(names, counts, strict=True)
-            if found := listed([held(name, [None], rows) for name, rows in pairs if rows], "; "):
-                notes.append(f"Gaps that training never saw take the column's median: {found}.")
-        return notes
+    def _new_gaps(self, typed: Typed) -> dict[str, int]:
+        """How many each column has, that had none in training."""
+        if not (slots := [slot for slot in typed.gapped.tolist() if slot not in self._flags]):
+            return {}
+        names = map(self.schema.name, self.schema.numeric[slots].tolist())
+        return dict(zip(names, np.ravel(_gaps(typed, slots).sum(axis=0)).tolist(), strict=True))
 
     def _extended(self, schema: Schema, typed: Typed) -> tuple[Any, "TableEncoder"]:
         new = [
@@ -193,16 +171,6 @@ class TableEncoder:
             rows.append((codes >= 0).nonzero()[0])
             columns.append(indices[codes[rows[-1]]])
         return np.concatenate(rows), np.concatenate(columns)
-
-
-def _categories(description: dict[str, Any]) -> Categories:
-    """JSON gives lists for tuples."""
-    fields: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in description.items()
-        if name != "place"
-    }
-    return Categories(**fields)
 
 
 def _gaps(typed: Typed, slots: list[int]) -> Any:

@@ -9,8 +9,8 @@ from xpnn.caller import warn
 from xpnn.tables import inference
 from xpnn.tables.categories import Categories
 from xpnn.tables.medians import medians
-from xpnn.tables.messages import declaring, listed, shown
-from xpnn.tables.reading import Column, as_table
+from xpnn.tables.messages import listed, shown
+from xpnn.tables.reading import Column, Table, as_table
 from xpnn.tables.schema import Schema, Typed, is_matrix
 from xpnn.tables.spelling import meaning, spelling
 
@@ -24,12 +24,24 @@ def first_schema(x: Any, is_chunk: bool, names: tuple[str, ...] | None) -> tuple
         return grown_schema(schema, x)
     table = as_table(x)
     columns = inference.columns_to_judge(table, is_chunk)
-    coded = {at: each for at, each in columns.items() if inference.holds_categories(each, is_chunk)}
+    coded = {at for at, each in columns.items() if inference.holds_categories(each, is_chunk)}
+    return schema_of(table, columns, coded, is_chunk)
+
+
+def schema_of(
+    table: Table,
+    columns: dict[int, Column],
+    coded: set[int],
+    is_chunk: bool,
+    dtype: np.dtype | None = None,
+) -> tuple[Schema, Typed]:
+    """`columns` are those that were read already. Those at the places `coded` hold categories."""
     numeric = np.setdiff1d(np.arange(table.shape[1]), list(coded))
     stored = {np.dtype(table.dtypes[place]) for place in numeric.tolist()}  # None gives float64
-    schema = _empty_schema(table.names, table.shape[1], numeric, np.result_type(bool, *stored))
+    dtype = np.result_type(bool, *stored) if dtype is None else dtype
+    schema = _empty_schema(table.names, table.shape[1], numeric, dtype)
     notes = [note for at, each in columns.items() if at not in coded for note in _versions(each)]
-    schema = _with_categories(schema, coded, notes, reserves=is_chunk)
+    schema = _with_categories(schema, {at: columns[at] for at in sorted(coded)}, notes, is_chunk)
     return _with_medians(schema, schema.read_table(table, columns))
 
 
@@ -63,7 +75,7 @@ def _versions(column: Column) -> list[str]:
         return []
     return [
         f"Column {column.name!r} is read as numbers, so {pair[0]!r} = {pair[1]!r}. "
-        f"If they are labels, {declaring(column.is_in_frame)}."
+        f"If they are labels, {column.declaring}."
     ]
 
 
@@ -78,7 +90,7 @@ def _with_codes(schema: Schema, columns: dict[int, Column]) -> tuple[Schema, lis
             notes.append(
                 f"Column {column.name!r} held numbers, and now holds codes that are no "
                 "quantities. From here on each value is a category, and is learnt anew. "
-                f"To have that from the first rows, {declaring(column.is_in_frame)}."
+                f"To have that from the first rows, {column.declaring}."
             )
     return replace(schema, categories=schema.categories | changed) if changed else schema, notes
 
@@ -113,7 +125,7 @@ def _with_categories(
     if merges:
         notes.append(
             f"Spellings of one value are taken as one category, in {'; '.join(merges)}. "
-            f"To keep them apart, {declaring(all(c.is_in_frame for c in columns.values()))}."
+            f"To keep them apart, {next(iter(columns.values())).declaring}."
         )
     if notes:
         warn(" ".join(notes))
@@ -127,7 +139,7 @@ def _doubts(column: Column, before: Categories, after: Categories, has_numbers: 
         return [
             f"In column {column.name!r}, which held numbers, words such as {column.values[0]!r} "
             "become categories, and the numbers stay quantities. If they are codes too, start "
-            f"again, and {declaring(column.is_in_frame)}."
+            f"again, and {column.declaring}."
         ]
     if after.is_declared:
         return []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpnn.caller import warn
-from xpnn.tables.messages import declaring, refusal
+from xpnn.tables.messages import refusal
 from xpnn.tables.reading import Column, Table
 from xpnn.tables.spelling import is_boolean_word, meaning, number, spelling
 
@@ -29,32 +29,61 @@ _EXACT_INTEGERS = 2**53
 # How many distinct values mark an identifier. Among some thousands of categories, a hundred rows
 # often all differ, so in a chunk they are only suspect.
 _ENOUGH_IN_TABLE, _SUSPECT_IN_CHUNK, _ENOUGH_IN_CHUNK = 10, 100, 1000
+_MANY_WORDS = 5000
+
+
+class UnlearnableError(ValueError):
+    """Of a column whose values say nothing of other rows, so that a model can do without it."""
+
+    def __init__(self, message: str, fault: str = "") -> None:
+        super().__init__(message)
+        self.fault = fault
+
+
+def _unlearnable(column: Column, fault: str, cure: str | None = None) -> UnlearnableError:
+    cure = cure or f"drop it, or if they are categories {column.declaring}"
+    return UnlearnableError(str(refusal(column.name, fault, cure)), fault)
+
+
+def may_number_rows(name: str, dtype: np.dtype | None) -> bool:
+    return dtype is not None and dtype.kind in "iu" and bool(_IDENTIFIER_NAME.search(name))
+
+
+def doubtful_places(table: Table) -> list[int]:
+    """Of the columns whose dtype does not settle that they are quantities."""
+    places = [place for place, kind in enumerate(table.dtypes) if kind is None]
+    if whole := [at for at, kind in enumerate(table.dtypes) if kind in (np.int64, np.uint64)]:
+        numbers = table.numbers(whole, np.dtype(float))
+        largest = np.fmax(np.fmax.reduce(numbers), -np.fmin.reduce(numbers))
+        places += np.array(whole)[largest >= _EXACT_INTEGERS].tolist()
+    return sorted(places)
 
 
 def columns_to_judge(table: Table, is_chunk: bool) -> dict[int, Column]:
-    """Those whose dtype does not settle that they are quantities."""
+    """Those of `doubtful_places`."""
     names = table.names or [f"x{place}" for place in range(table.shape[1])]
-    whole = [at for at, kind in enumerate(table.dtypes) if kind is not None and kind.kind in "iu"]
-    for place in whole:
-        if _IDENTIFIER_NAME.search(names[place]):
-            _require_no_identifier(table.column(place, names[place]), is_chunk)
-    places = [place for place, kind in enumerate(table.dtypes) if kind is None]
-    if whole:
-        is_long = (np.abs(table.numbers(whole, np.dtype(float))) >= _EXACT_INTEGERS).any(axis=0)
-        places += np.array(whole)[is_long].tolist()
-    return {place: table.column(place, names[place]) for place in sorted(places)}
+    for place, name in enumerate(names):
+        if may_number_rows(name, table.dtypes[place]):
+            require_no_identifier(table.column(place, name), is_chunk)
+    return {place: table.column(place, names[place]) for place in doubtful_places(table)}
 
 
-def holds_categories(column: Column, is_chunk: bool) -> bool:
-    """False for numbers in any form. Refuses what is neither."""
+def holds_categories(column: Column, is_chunk: bool, takes_many: bool = False) -> bool:
+    """False for numbers in any form. Refuses what is neither.
+
+    `takes_many` says that the model can learn from categories of a few rows each.
+    """
     if column.declared is not None:
         return True
     values = [value for value in column.values if value is not None]
     if any(isinstance(value, complex | np.complexfloating) for value in values[:100]):
         raise refusal(column.name, "holds complex numbers")
-    if _are_dates(values[:100]):
-        cure = "drop it, or derive numbers such as its year"
+    if holds_dates(column):
+        cure = "drop it, derive numbers such as its year, or use a Tabular estimator"
         raise refusal(column.name, "holds dates or times", cure)
+    if len(values) > _MANY_WORDS and all(number(v) is None for v in values[:_MANY_WORDS]):
+        # Plain identifiers are found without looking into each one.
+        require_few_values(column, len(values), len(column.indices), is_chunk, takes_many=True)
     numbers = [number(value) for value in column.values]
     is_filled = [found is None or found == found for found in numbers]
     if not any(is_filled):  # "None" beside "?" tells two things apart
@@ -65,9 +94,9 @@ def holds_categories(column: Column, is_chunk: bool) -> bool:
         return False
     _require_no_numbers(column.name, values, words)
     rows = int(column.counts()[is_filled].sum())
-    require_few_values(column, _count_meanings(values), rows, is_chunk)
+    require_few_values(column, _count_meanings(values), rows, is_chunk, takes_many)
     if len(values) >= 100 and np.mean([len(str(value).split()) for value in values]) > 8:
-        raise refusal(column.name, "looks like free text", _drop_or_declare(column))
+        raise _unlearnable(column, "looks like free text")
     return True
 
 
@@ -83,14 +112,17 @@ def versions_alike(column: Column) -> tuple[str, str] | None:
     return next(((found[1], found[0]) for found in matches if found and found[1] in texts), None)
 
 
-def require_few_values(column: Column, count: int, rows: int, is_chunk: bool) -> None:
+def require_few_values(
+    column: Column, count: int, rows: int, is_chunk: bool, takes_many: bool = False
+) -> None:
     if is_chunk:
         is_many = count >= _ENOUGH_IN_CHUNK and count > 0.99 * rows
     else:
-        is_many = count >= _ENOUGH_IN_TABLE and count > (0.5 if count >= 100 else 0.9) * rows
+        share = 0.5 if count >= 100 and not takes_many else 0.9
+        is_many = count >= _ENOUGH_IN_TABLE and count > share * rows
     if is_many:
         fault = f"looks like an identifier or free text: {count} different values in {rows} rows"
-        raise refusal(column.name, fault, _drop_or_declare(column))
+        raise _unlearnable(column, fault)
 
 
 def suspicion_of(column: Column) -> str | None:
@@ -101,18 +133,14 @@ def suspicion_of(column: Column) -> str | None:
     return None
 
 
-def _drop_or_declare(column: Column) -> str:
-    return f"drop it, or if they are categories {declaring(column.is_in_frame)}"
-
-
-def _require_no_identifier(column: Column, is_chunk: bool) -> None:
+def require_no_identifier(column: Column, is_chunk: bool) -> None:
     """Distinct whole numbers may be a measurement, so only the name can tell."""
     rows = len(column.indices)
     if len(column.values) < rows or None in column.values:
         return
     if rows >= (_ENOUGH_IN_CHUNK if is_chunk else _ENOUGH_IN_TABLE):
         cure = "drop it, or if it is a quantity make it a column of floats"
-        raise refusal(column.name, "looks like an identifier", cure)
+        raise _unlearnable(column, "looks like an identifier", cure)
     if suspicion := suspicion_of(column):
         warn(suspicion)
 
@@ -136,7 +164,8 @@ def _share_like(pattern: re.Pattern[str], values: Sequence[Any]) -> float:
     return matches / max(len(values), 1)
 
 
-def _are_dates(values: Sequence[Any]) -> bool:
+def holds_dates(column: Column) -> bool:
+    values = [value for value in column.values[:101] if value is not None]
     if any(isinstance(value, _DATE_TYPES) or type(value).__name__ == "Period" for value in values):
         return True
     return _share_like(_DATE, [v for v in values if meaning(spelling(v)) is not None]) > 0.5

@@ -1,22 +1,25 @@
 """One view of a table, whichever library holds it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 from itertools import chain, compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from xpnn.backend.dataframes import as_narwhals, column_names, library_of
-from xpnn.tables.messages import listed
-from xpnn.tables.spelling import is_null
+from xpnn.tables.messages import BY_DTYPE, BY_HAND, listed
+from xpnn.tables.spelling import is_null, number
 
 # Up to this many rows, one call for all the cells is quicker than a call for each column.
 _FEW_ROWS = 256
 # From this many, a library finds the distinct values faster than Python does.
 _MANY_ROWS = 5000
+
+StoredTimes: TypeAlias = tuple[np.ndarray, np.ndarray | None]
+"""NumPy's dates or durations. Dates with a zone are in UTC, and then come their local times."""
 
 
 class Column(NamedTuple):
@@ -27,8 +30,8 @@ class Column(NamedTuple):
     values: list[Any]
     declared: list[Any] | None = None
     """The categories of a categorical dtype, which may include some that have no row."""
-    is_in_frame: bool = True
-    """If not, the user cannot give it a categorical dtype."""
+    declaring: str = BY_DTYPE
+    """How the user can declare it to hold categories."""
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.indices, minlength=len(self.values))
@@ -84,9 +87,40 @@ class Table(ABC):
     def column(self, place: int, name: str) -> Column:
         """`name` is for messages."""
 
-    def cells(self) -> np.ndarray | None:
-        """Every value as a Python object, if that is the quickest way to read them."""
+    def cells(self, has_codes: bool) -> np.ndarray | None:
+        """Every value as a Python object, if that is the quickest way to read them.
+
+        `has_codes` says that some column holds categories, even if they are stored as numbers.
+        """
         return None
+
+    def times(self, place: int) -> StoredTimes | None:
+        """The column, if its dtype holds dates or durations in a form that NumPy has."""
+        return None
+
+
+class Selection(Table):
+    """Some columns of another table."""
+
+    def __init__(self, table: Table, places: Sequence[int], names: tuple[str, ...] | None) -> None:
+        self._table, self._places = table, list(places)
+        self.names, self.shape = names, (table.shape[0], len(places))
+
+    @cached_property
+    def dtypes(self) -> list[np.dtype | None]:
+        return list(map(self._table.dtypes.__getitem__, self._places))
+
+    def numbers(self, places: Sequence[int], dtype: np.dtype) -> np.ndarray:
+        return self._table.numbers([self._places[place] for place in places], dtype)
+
+    def column(self, place: int, name: str) -> Column:
+        return self._table.column(self._places[place], name)
+
+    def cells(self, has_codes: bool) -> np.ndarray | None:
+        return None if (cells := self._table.cells(has_codes)) is None else cells[:, self._places]
+
+    def times(self, place: int) -> StoredTimes | None:
+        return self._table.times(self._places[place])
 
 
 class ArrayTable(Table):
@@ -97,6 +131,8 @@ class ArrayTable(Table):
     def dtypes(self) -> list[np.dtype | None]:
         if self._array.dtype.kind in "biuf":
             return [self._array.dtype] * self.shape[1]
+        if self._array.dtype.kind in "mM":
+            return [None] * self.shape[1]
         plain, double = {float, int, bool}.issuperset, np.dtype(float)
         if plain(map(type, self._array.flat)):
             return [double] * self.shape[1]
@@ -104,10 +140,22 @@ class ArrayTable(Table):
 
     def numbers(self, places: Sequence[int], dtype: np.dtype) -> np.ndarray:
         array = self._array if len(places) == self.shape[1] else self._array[:, places]
-        return array.astype(dtype, copy=False)
+        try:
+            return array.astype(dtype, copy=False)
+        except OverflowError:  # Python's integers have no limit
+            return np.vectorize(number, [dtype])(array)
 
     def column(self, place: int, name: str) -> Column:
-        return _factorized(name, self._array[:, place].tolist())._replace(is_in_frame=False)
+        return _factorized(name, self._array[:, place].tolist())._replace(declaring=BY_HAND)
+
+    def cells(self, has_codes: bool) -> np.ndarray | None:
+        return self._array if self.shape[0] <= _FEW_ROWS and self._array.dtype == object else None
+
+    def times(self, place: int) -> StoredTimes | None:
+        return (self._array[:, place], None) if self._array.dtype.kind in "mM" else None
+
+    def holds_only(self, kind: type) -> bool:
+        return self._array.dtype == object and {kind}.issuperset(map(type, self._array.flat))
 
 
 class FrameTable(Table):
@@ -141,11 +189,18 @@ class FrameTable(Table):
             column = _factorized(name, series.to_list())
         return column._replace(declared=_declared(series)) if is_declared else column
 
-    def cells(self) -> np.ndarray | None:
+    def cells(self, has_codes: bool) -> np.ndarray | None:
         rows = self.shape[0]
-        if rows > _FEW_ROWS or (rows > _FEW_ROWS // 32 and self.is_numeric):
+        if rows > _FEW_ROWS or (rows > _FEW_ROWS // 32 and self.is_numeric and not has_codes):
             return None
         return np.fromiter(chain.from_iterable(self._frame.rows()), object).reshape(self.shape)
+
+    def times(self, place: int) -> StoredTimes | None:
+        if (kind := self._schema[place]) not in (nw.Datetime, nw.Duration):
+            return None
+        series = self._frame.get_column(self._names[place])
+        is_zoned = kind == nw.Datetime and kind.time_zone is not None
+        return series.to_numpy(), series.dt.replace_time_zone(None).to_numpy() if is_zoned else None
 
 
 _NUMPY_DTYPES = {
@@ -217,10 +272,17 @@ class PandasTable(Table):
         column = Column(name, indices, values, values)  # the whole dictionary, used or not
         return column.where((column.counts() > 0).tolist())
 
-    def cells(self) -> np.ndarray | None:
-        if self.shape[0] > _FEW_ROWS or self.is_numeric:
+    def cells(self, has_codes: bool) -> np.ndarray | None:
+        if self.shape[0] > _FEW_ROWS or (self.is_numeric and not has_codes):
             return None
         return self._frame.to_numpy(object)
+
+    def times(self, place: int) -> StoredTimes | None:
+        series = self._frame.iloc[:, place]
+        if getattr(series.dtype, "tz", None) is not None:
+            return series.dt.tz_convert(None).to_numpy(), series.dt.tz_localize(None).to_numpy()
+        is_stored = isinstance(series.dtype, np.dtype) and series.dtype.kind in "mM"
+        return (series.to_numpy(), None) if is_stored else None
 
 
 def _stored_as(kind: Any) -> np.dtype | None:
@@ -230,6 +292,11 @@ def _stored_as(kind: Any) -> np.dtype | None:
     if isinstance(kind, np.dtype):
         return kind
     return kind.numpy_dtype if hasattr(kind, "numpy_dtype") else kind.subtype
+
+
+def require_names(names: Sequence[str], found: Container[str]) -> None:
+    if missing := [repr(name) for name in names if name not in found]:
+        raise ValueError(f"X lacks columns that it had in fit: {listed(missing)}")
 
 
 def as_table(x: Any, names: tuple[str, ...] | None = None) -> Table:
@@ -243,6 +310,5 @@ def as_table(x: Any, names: tuple[str, ...] | None = None) -> Table:
     if names is None or names == table.names:
         return table
     places = {name: place for place, name in enumerate(column_names(x))}
-    if missing := [repr(name) for name in names if name not in places]:
-        raise ValueError(f"X lacks columns that it had in fit: {listed(missing)}")
+    require_names(names, places)
     return kind(as_narwhals(x)[:, [places[name] for name in names]].to_native())

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from xpnn.checks import named
+from xpnn.parameter import DTYPES
 from xpnn.tables.categories import UNSEEN, Categories
 from xpnn.tables.messages import held, refusal
 from xpnn.tables.reading import ArrayTable, Column, Table, as_table
@@ -53,6 +55,19 @@ def _held(column: Column, is_meant: list[bool]) -> str:
     return held(column.name, [part.values[at] for at in part.commonest_first()], len(part.indices))
 
 
+def _categories(description: dict[str, Any]) -> Categories:
+    """JSON gives lists for tuples."""
+    fields: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in description.items()
+        if name != "place"
+    }
+    texts = (text for value in fields.values() if type(value) is not bool for text in value)
+    if not all(isinstance(text, str | None) for text in texts):
+        raise ValueError("its description of a column's categories is damaged")
+    return Categories(**fields)
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
     """A column is numeric or has categories; or both, if a stream's later rows brought words."""
@@ -66,6 +81,34 @@ class Schema:
     medians: np.ndarray
     """For each numeric column; NaN if it has held no number."""
     categories: dict[int, Categories]
+
+    def describe(self) -> dict[str, Any]:
+        """Plain values and arrays, from which `from_description` makes the same schema."""
+        return {
+            "names": self.names,
+            "width": self.width,
+            "dtype": self.dtype.name,
+            "numeric": self.numeric.copy(),
+            "medians": self.medians.copy(),
+            "categories": [{"place": at, **asdict(c)} for at, c in self.categories.items()],
+        }
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> "Schema":
+        names, width = description["names"], description["width"]
+        numeric, medians = np.array(description["numeric"], int), description["medians"]
+        categories = {each["place"]: _categories(each) for each in description["categories"]}
+        places = sorted({*numeric.tolist(), *categories})
+        if (
+            places != list(range(len(places)))
+            or not width == len(places) == len(places if names is None else set(names))
+            or not all(type(name) is str for name in names or ())
+            or not numeric.shape == np.shape(medians) == np.unique(numeric).shape
+        ):
+            raise ValueError("its description of the table's columns is damaged")
+        names = None if names is None else tuple(names)
+        dtype = named("dtype", description["dtype"], DTYPES)
+        return cls(names, width, dtype, numeric, np.array(medians, np.float64), categories)
 
     def name(self, place: int) -> str:
         return f"x{place}" if self.names is None else self.names[place]
@@ -109,7 +152,7 @@ class Schema:
         if is_matrix(x) and not self.categories and x.shape[1] == self.width:
             return Typed(x, self._gapped(x), {}, {})
         table = self.table(x)
-        if (cells := table.cells()) is not None:
+        if (cells := table.cells(bool(self.categories))) is not None:
             table = ArrayTable(cells, table.names)
         return self.read_table(table, {})
 
