@@ -30,7 +30,9 @@ from xpnn.gradient_check import check_gradients
 from xpnn.io.model_file import load
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.attention import MultiHeadAttention
+from xpnn.layers.augmentation import RandomCrop, RandomFlip
 from xpnn.layers.base import BaseLayer
+from xpnn.layers.convolution import Conv1D
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.embedding import Embedding, PositionEmbedding
@@ -40,6 +42,7 @@ from xpnn.layers.recurrent import LSTM
 from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
+from xpnn.layers.upsampling import Upsample2D
 from xpnn.losses import mse, mse_deriv, to_categorical
 from xpnn.network import Network
 from xpnn.optimizers import SGD, Adam, AdamW, Muon, RMSprop
@@ -82,6 +85,7 @@ __all__ = [
     "BatchNorm",
     "Callback",
     "Checkpoint",
+    "Conv1D",
     "Conv2D",
     "CosineDecay",
     "DeviceError",
@@ -109,11 +113,14 @@ __all__ = [
     "Perceptron",
     "PositionEmbedding",
     "RMSprop",
+    "RandomCrop",
+    "RandomFlip",
     "Rescale",
     "Residual",
     "SelfOrganizingMap",
     "StepDecay",
     "TracingError",
+    "Upsample2D",
     "available_devices",
     "check_gradients",
     "constant",

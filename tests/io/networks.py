@@ -8,6 +8,7 @@ from xpnn import (
     ActivationLayer,
     AvgPool2D,
     BatchNorm,
+    Conv1D,
     Conv2D,
     Dropout,
     Embedding,
@@ -20,8 +21,11 @@ from xpnn import (
     MultiHeadAttention,
     Network,
     PositionEmbedding,
+    RandomCrop,
+    RandomFlip,
     Rescale,
     Residual,
+    Upsample2D,
 )
 
 LABELS = np.arange(24) % 3
@@ -54,6 +58,16 @@ def images():
     return layers, normal(24, 2, 8, 9)
 
 
+def augmented():
+    layers = [RandomCrop(4, padding=(1, 0)), RandomFlip(), Upsample2D((2, 1))]
+    layers += [Conv2D(2, 4, 2, padding="same", dilation=2, groups=2), MaxPool2D(3, 2, padding=1)]
+    return [*layers, Flatten(), FCLayer(32, 3)], normal(24, 2, 4, 5)
+
+
+def signals():
+    return [Conv1D(2, 3, 3, padding="causal"), GlobalAvgPool()], normal(24, 6, 2)
+
+
 def sequences():
     layers = [
         Embedding(7, 4),
@@ -67,7 +81,7 @@ def sequences():
     return layers, np.random.default_rng(0).integers(7, size=(24, 5))
 
 
-KINDS = [dense, rescaled, images, sequences]
+KINDS = [dense, rescaled, images, augmented, signals, sequences]
 
 
 def trained(kind, dtype="float32", compiled=False, **options):

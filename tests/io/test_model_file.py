@@ -27,6 +27,7 @@ BUILT_IN_LAYERS = {
     if isinstance(kind := getattr(xpnn, name), type) and issubclass(kind, xpnn.BaseLayer)
 } - {xpnn.BaseLayer}
 SINCE_VERSION_1 = {xpnn.Rescale, xpnn.HoldOutputs}
+SINCE_VERSION_1 |= {xpnn.Conv1D, xpnn.Upsample2D, xpnn.RandomCrop, xpnn.RandomFlip}
 
 
 def reloaded(net, folder, **options):

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from tests.kernels.fenced import Stage, check_kernel, few, sizes
 from tests.support import both_dtypes
-from xpnn.backend.convolution import _by_groups, _by_patches
+from xpnn.backend.convolution import _by_neighbours, _by_patches
 from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Unpool
 from xpnn.backend.views import Window
 from xpnn_kernels.formulas import activations
@@ -107,7 +107,7 @@ def test_a_maximum_hides_no_nan_or_infinity(dtype, value):
 
 @both_dtypes
 @given(case=st.tuples(few, few, few, windows, pairs(0, 2), st.integers(2, 5)))
-def test_outputs_computed_in_groups_are_the_same(dtype, case):
+def test_outputs_computed_with_their_neighbours_are_the_same(dtype, case):
     count, channels, filters, window, padding, group = case
     spare = 3, (2 * group - 1) * window.stride[1] + 2 * padding[1] * (group * window.stride[1] - 1)
     shape, window = image_shape(count, channels, window, spare), window._replace(padding=padding)
@@ -122,4 +122,4 @@ def test_outputs_computed_in_groups_are_the_same(dtype, case):
         stage.rig.run(parts=2)
         return np.hstack(stage.results)
 
-    assert_array_equal(results(partial(_by_groups, group=group)), results(_by_patches))
+    assert_array_equal(results(partial(_by_neighbours, count=group)), results(_by_patches))

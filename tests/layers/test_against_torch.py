@@ -34,7 +34,7 @@ def convolution_by_tiles(random):
     return Conv2D(channels, filters, 3, 1, pair(random, 0, 3)), (channels, *pair(random, 23, 27))
 
 
-def convolution_by_groups(random):
+def convolution_by_neighbours(random):
     kernel, stride, padding = pair(random, 2, 5), pair(random, 1, 2), pair(random, 0, 2)
     places = 44, random.choice([24, 27, 30])
     sides = (np.subtract(places, 1) * stride + kernel - 2 * np.array(padding)).tolist()
@@ -106,7 +106,7 @@ def nested_users(random):
 KINDS = {
     "convolution": convolution,
     "convolution by tiles": convolution_by_tiles,
-    "convolution by groups": convolution_by_groups,
+    "convolution by neighbours": convolution_by_neighbours,
     "max pool": lambda random: pool(xpnn.MaxPool2D, random),
     "average pool": lambda random: pool(xpnn.AvgPool2D, random),
     "global pool of images": lambda random: (xpnn.GlobalAvgPool(), image_for(random, (1, 1))),

@@ -58,7 +58,7 @@ def test_a_wrong_shape_names_the_layer_and_both_shapes(run, make, sample, words)
         (lambda: Conv2D(1, 2, (3, 3, 3)), "kernel_size"),
         (lambda: Conv2D(1, 2, 3, stride=0), "stride"),
         (lambda: Conv2D(1, 2, 3, padding=-1), "padding"),
-        (lambda: Conv2D(1, 2, 3, padding="same"), "padding"),
+        (lambda: Conv2D(1, 2, 3, padding="full"), "padding"),
         (lambda: xpnn.MaxPool2D(2, 0), "stride"),
         (lambda: BatchNorm(3, momentum=1.5), "momentum"),
         (lambda: xpnn.LayerNorm(3, eps=0), "eps"),

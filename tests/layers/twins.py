@@ -56,13 +56,12 @@ class Twin:
                 return nn.Identity()
             case "Flatten":
                 return nn.Flatten()
-            case "Conv2D":
-                sizes = layer.in_channels, layer.out_channels, layer.kernel_size
-                return self._linked(layer, nn.Conv2d(*sizes, layer.stride, layer.padding), **usual)
-            case "MaxPool2D":
-                return nn.MaxPool2d(layer.size, layer.stride)
-            case "AvgPool2D":
-                return nn.AvgPool2d(layer.size, layer.stride)
+            case "Conv1D" | "Conv2D":
+                return self._convolution(layer)
+            case "MaxPool2D" | "AvgPool2D":
+                return self._pool(layer)
+            case "Upsample2D":
+                return nn.Upsample(scale_factor=layer.size, mode=layer.mode)
             case "GlobalAvgPool":
                 return lambda x: x.mean((2, 3) if x.ndim == 4 else 1)
             case "LayerNorm":
@@ -86,6 +85,33 @@ class Twin:
                 main, skip = self._chain(layer.layers), self._chain(layer.shortcut)
                 return lambda x: main(x) + skip(x)
         raise TypeError(layer)
+
+    def _padded(self, x, padding, size, stride, dilation=1, fill=0.0):
+        """PyTorch names no causal padding, nor "same" with a stride. This is TensorFlow's rule."""
+        sides, spans = np.array(x.shape[2:]), np.multiply(np.subtract(size, 1), dilation) + 1
+        total = np.maximum((-(-sides // stride) - 1) * stride + spans - sides, 0)
+        ends = [[spans - 1, 0]] if padding == "causal" else np.c_[total // 2, total - total // 2]
+        return self.torch.nn.functional.pad(x, np.ravel(ends[::-1]).tolist(), value=fill)
+
+    def _convolution(self, layer):
+        inputs, outputs, size, stride, padding, dilation, groups = layer.fixed_settings()
+        is_sequence, by_hand = isinstance(layer, xpnn.Conv1D), padding in ("same", "causal")
+        kind = self.torch.nn.Conv1d if is_sequence else self.torch.nn.Conv2d
+        module = kind(inputs, outputs, size, stride, 0 if by_hand else padding, dilation, groups)
+        self._linked(layer, module, weights="weight", bias="bias")
+
+        def convolve(x):
+            return module(self._padded(x, padding, size, stride, dilation) if by_hand else x)
+
+        return (lambda x: convolve(x.mT).mT) if is_sequence else convolve
+
+    def _pool(self, layer):
+        takes_max, stride = isinstance(layer, xpnn.MaxPool2D), layer.stride or layer.size
+        kind = self.torch.nn.MaxPool2d if takes_max else self.torch.nn.AvgPool2d
+        if layer.padding != "same":
+            return kind(layer.size, layer.stride, layer.padding)
+        pool, fill = kind(layer.size, stride), -np.inf if takes_max else 0.0
+        return lambda x: pool(self._padded(x, "same", layer.size, stride, fill=fill))
 
     def _attention(self, layer):
         module = self._linked(

@@ -1,19 +1,21 @@
-"""The three ways to convolve. Images and their errors have channels last.
+"""The ways to convolve. Images and their errors have channels last.
 
-Each takes kernels of (tall, wide, channels, filters), and returns the output and its way back,
-which gives the gradients of the kernels and of the images.
+Each takes kernels of (tall, wide, channels of a group, filters), fills the output, and returns its
+way back, which gives the gradients of the kernels and of the images.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
+
+from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.ops import Ops
 from xpnn.backend.spatial import FoldMatmul, PatchMatmul
 from xpnn.backend.tensor import Tensor
-from xpnn.backend.views import Value, Window, as_matrix
+from xpnn.backend.views import Value, Window, as_matrix, restrided
 from xpnn.backend.winograd import Winograd, WinogradGradient, tile_grid
 from xpnn_kernels.formulas.winograd import KERNELS, PLANES, along_both_axes
 
@@ -24,44 +26,54 @@ _LEAST_CHANNELS = 8
 _LEAST_TILES = 32
 _LEAST_PIXELS_A_TILE = 8
 # Shifting the kernels about has to be repaid.
-_LEAST_GROUPED_PIXELS = 1024
-_GROUP_OVERHEAD = 1.15
+_LEAST_PIXELS_TO_SHIFT = 1024
+_SHIFTING_OVERHEAD = 1.15
+_BUNDLE_WITHOUT_VECTORS = 64  # filters; there each product costs a launch, or a call from Python
 
 
 def convolve(
     ops: Ops, images: Value, kernels: Value, bias: Value, window: Window
 ) -> tuple[Value, Gradients]:
-    places = window.places(*images.shape[1:3])
-    out = ops.empty((images.shape[0], *places, kernels.shape[-1]))
-    tiles = out.shape[0] * math.prod(tile_grid(out))
-    suits_tiles = (
-        (window.size, window.stride) == ((3, 3), (1, 1))
-        and min(kernels.shape[2:]) >= _LEAST_CHANNELS
-        and tiles >= _LEAST_TILES
-        and math.prod(out.shape[:3]) >= _LEAST_PIXELS_A_TILE * tiles
-    )
-    way: Callable[..., Gradients] = _by_patches
-    if ops.lanes and suits_tiles:
-        way = _by_tiles
-    elif ops.lanes and (group := _best_group(ops.lanes, window, out)) > 1:
-        way = partial(_by_groups, group=group)
+    """Kernels with fewer channels than the images divide them, and the filters, into groups."""
+    out = ops.empty((images.shape[0], *window.places(*images.shape[1:3]), kernels.shape[-1]))
+    way = _best_way(ops.lanes, images, kernels, window, out)
     return out, way(ops, images, kernels, as_matrix(bias), window, out)
 
 
-def _padded(ops: Ops, images: Value, padding: tuple[int, int]) -> Value:
-    if not any(padding):
+def _best_way(
+    lanes: int, images: Value, kernels: Value, window: Window, out: Value
+) -> Callable[..., Gradients]:
+    channels, filters = kernels.shape[2:]
+    if channels < images.shape[-1]:
+        return _by_channels if (channels, filters) == (1, images.shape[-1]) else _by_groups
+    tiles = out.shape[0] * math.prod(tile_grid(out))
+    suits_tiles = (
+        (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+        and min(channels, filters) >= _LEAST_CHANNELS
+        and tiles >= _LEAST_TILES
+        and math.prod(out.shape[:3]) >= _LEAST_PIXELS_A_TILE * tiles
+    )
+    if lanes and suits_tiles:
+        return _by_tiles
+    if lanes and (count := _best_neighbours(lanes, window, out)) > 1:
+        return partial(_by_neighbours, count=count)
+    return _by_patches
+
+
+def padded(ops: Ops, images: Value, window: Window, fill: float = 0) -> Value:
+    """Contiguous, with the window's padding round them."""
+    if (shape := window.padded_shape(images.shape)) == images.shape:
         return ops.contiguous(images)
-    (count, height, width, channels), (top, left) = images.shape, padding
-    padded = ops.zeros((count, height + 2 * top, width + 2 * left, channels))
-    ops.copy(images, padded[:, top : top + height, left : left + width])
-    return padded
+    out = ops.constant(np.broadcast_to(fill, shape)) if fill else ops.zeros(shape)
+    ops.copy(images, window.inside(out))
+    return out
 
 
 def _by_patches(
     ops: Ops, images: Value, kernels: Value, bias: Value, window: Window, out: Value
 ) -> Gradients:
     """With a patch as a row, this is a dense layer, and has the same three products."""
-    patches, matrix = window.patches(_padded(ops, images, window.padding)), ops.rows(kernels)
+    patches, matrix = window.patches(padded(ops, images, window)), ops.rows(kernels)
     ops.emit(PatchMatmul(patches, matrix, bias, as_matrix(out)))
 
     def backward(error: Value) -> tuple[Value, Value]:
@@ -74,45 +86,45 @@ def _by_patches(
     return backward
 
 
-def _best_group(lanes: int, window: Window, out: Value) -> int:
+def _best_neighbours(lanes: int, window: Window, out: Value) -> int:
     """How many outputs side by side to compute from one wider patch."""
     wide, stride, (*_, across, filters) = window.size[1], window.stride[1], out.shape
+    if window.dilation[1] > 1 or out.size < _LEAST_PIXELS_TO_SHIFT * filters:
+        return 1
 
-    def cost(group: int) -> float:
-        vectors = math.ceil(group * filters / lanes)
-        return (
-            (wide + (group - 1) * stride) * vectors / group * (_GROUP_OVERHEAD if group > 1 else 1)
-        )
+    def cost(count: int) -> float:
+        vectors = math.ceil(count * filters / lanes)
+        overhead = _SHIFTING_OVERHEAD if count > 1 else 1
+        return (wide + (count - 1) * stride) * vectors / count * overhead
 
-    is_large = out.size >= _LEAST_GROUPED_PIXELS * filters
-    return min((g for g in range(1, lanes + 1) if across % g == 0), key=cost) if is_large else 1
+    return min((count for count in range(1, lanes + 1) if across % count == 0), key=cost)
 
 
-def _by_groups(
-    ops: Ops, images: Value, kernels: Value, bias: Value, window: Window, out: Value, group: int
+def _by_neighbours(
+    ops: Ops, images: Value, kernels: Value, bias: Value, window: Window, out: Value, count: int
 ) -> Gradients:
     """Few filters leave most of a vector empty, so shifted copies of them share it."""
     (tall, wide, channels, filters), (down, across) = kernels.shape, window.stride
-    wider = Window((tall, wide + (group - 1) * across), (down, group * across), window.padding)
-    shape = (*wider.size, channels, group * filters)
+    wider = window._replace(size=(tall, wide + (count - 1) * across), stride=(down, count * across))
+    shape = (*wider.size, channels, count * filters)
 
     def copies(shifted: Tensor) -> Tensor:
         strides = (across * shifted.strides[1] + filters, *shifted.strides)
-        return replace(shifted, shape=(group, *kernels.shape), strides=strides)
+        return restrided(shifted, (count, *kernels.shape), strides)
 
     def repeated(value: Tensor) -> Tensor:
-        return replace(value, shape=(group, *value.shape), strides=(0, *value.strides))
+        return restrided(value, (count, *value.shape), (0, *value.strides))
 
-    def grouped(pixels: Value) -> Value:
-        return pixels.reshape(*pixels.shape[:2], -1, group * filters)
+    def joined(pixels: Value) -> Value:
+        return pixels.reshape(*pixels.shape[:2], -1, count * filters)
 
     shifted, biases = ops.zeros(shape), ops.contiguous(repeated(bias)).reshape(1, -1)
     ops.copy(repeated(kernels), copies(shifted))
-    gradients = _by_patches(ops, images, shifted, biases, wider, grouped(out))
+    gradients = _by_patches(ops, images, shifted, biases, wider, joined(out))
 
     def backward(error: Value) -> tuple[Value, Value]:
-        by_shifted, input_error = gradients(grouped(error))
-        gradient = ops.sum_rows(ops.contiguous(copies(by_shifted)).reshape(group, -1))
+        by_shifted, input_error = gradients(joined(error))
+        gradient = ops.sum_rows(ops.contiguous(copies(by_shifted)).reshape(count, -1))
         return gradient.reshape(*kernels.shape), input_error
 
     return backward
@@ -138,6 +150,66 @@ def _by_tiles(
         padding = 2 - window.padding[0], 2 - window.padding[1]
         ops.emit(Winograd(error, turned, None, padding, input_error))
         gradient = ops.matmul(ops.constant(change.T), planes.reshape(PLANES, -1))
+        return gradient.reshape(*kernels.shape), input_error
+
+    return backward
+
+
+def _by_groups(
+    ops: Ops, images: Value, kernels: Value, bias: Value, window: Window, out: Value
+) -> Gradients:
+    """A group is an ordinary convolution of some of the channels.
+
+    Narrow groups go in bundles that fill a vector, with their kernels down the diagonal of one.
+    """
+    tall, wide, channels, _ = kernels.shape
+    groups = images.shape[-1] // channels
+    filters = kernels.shape[-1] // groups
+    most = max((ops.lanes or _BUNDLE_WITHOUT_VECTORS) // filters, 1)
+    kernels, bundles = ops.contiguous(kernels), []
+
+    def blocks(value: Value, is_diagonal: bool = False) -> Value:
+        """As (tall, wide, channels, group, filters)."""
+        *outer, channel, each = value.strides
+        group = filters * each + (channels * channel if is_diagonal else 0)
+        shape = tall, wide, channels, value.shape[-1] // filters, filters
+        return restrided(value, shape, (*outer, channel, group, each))
+
+    for first in range(0, groups, most):
+        count = min(most, groups - first)
+        taken, given = (slice(first * n, (first + count) * n) for n in (channels, filters))
+        bundle = ops.zeros((tall, wide, count * channels, count * filters))
+        ops.copy(blocks(kernels[:, :, :, given]), blocks(bundle, is_diagonal=True))
+        part, gradients = convolve(ops, images[:, :, :, taken], bundle, bias[:, given], window)
+        ops.copy(part, out[:, :, :, given])
+        bundles.append((taken, given, gradients))
+
+    def backward(error: Value) -> tuple[Value, Value]:
+        gradient, input_error, by_bundles = ops.empty(kernels.shape), ops.empty(images.shape), []
+        for taken, given, gradients in bundles:
+            by_bundle, part = gradients(ops.contiguous(error[:, :, :, given]))
+            ops.copy(part, input_error[:, :, :, taken])
+            by_bundles.append((given, by_bundle))
+        for given, by_bundle in by_bundles:  # last, so that threads wait only once to add them up
+            ops.copy(blocks(by_bundle, is_diagonal=True), blocks(gradient[:, :, :, given]))
+        return gradient, input_error
+
+    return backward
+
+
+def _by_channels(
+    ops: Ops, images: Value, kernels: Value, bias: Value, window: Window, out: Value
+) -> Gradients:
+    """With a group for each channel there is no product left, and vectors run across the groups."""
+    images, taps = ops.contiguous(images), ops.contiguous(kernels[:, :, 0])
+    ops.emit(Depthwise(images, taps, bias, window, out))
+
+    def backward(error: Value) -> tuple[Value, Value]:
+        by_image, input_error = ops.empty((images.shape[0], *taps.shape)), ops.empty(images.shape)
+        ops.emit(DepthwiseGradient(images, error, window, by_image))
+        no_bias = ops.zeros(bias.shape)
+        ops.emit(Depthwise(error, taps, no_bias, window, input_error, is_transposed=True))
+        gradient = ops.sum_rows(by_image.reshape(images.shape[0], -1))
         return gradient.reshape(*kernels.shape), input_error
 
     return backward

@@ -26,17 +26,21 @@ class PatchMatmul(Product):
         return array(self.a).reshape(-1, self.depth)
 
 
+def padded_zeros(window: Window, images: Array) -> tuple[Array, Array]:
+    """Float64 zeros with room for such images and their padding, and the images' part of them."""
+    padded = get_array_module(images).zeros(window.padded_shape(images.shape), np.float64)
+    return padded, window.inside(padded)
+
+
 def _add_patches(window: Window, patches: Array, out: Array) -> None:
     """Set each pixel to the sum of its places in the patches."""
-    (count, height, width, channels), (top, left) = out.shape, window.padding
-    padded_shape = (count, height + 2 * top, width + 2 * left, channels)
-    padded = get_array_module(out).zeros(padded_shape, np.float64)
+    padded, inside = padded_zeros(window, out)
     places = window.patches(padded)
     if math.prod(places.shape[1:3]) < math.prod(window.size):  # loop over whichever are fewer
         places, patches = (one.transpose(0, 3, 4, 1, 2, 5) for one in (places, patches))
     for row, col in np.ndindex(places.shape[3:5]):
         places[:, :, :, row, col] += patches[:, :, :, row, col]
-    out[...] = padded[:, top : top + height, left : left + width]
+    out[...] = inside
 
 
 @dataclass(eq=False)
@@ -110,3 +114,33 @@ class Unpool(Operation):
         else:
             spread = xp.broadcast_to(error[:, :, :, None] / area, shape)
         _add_patches(window, spread, array(self.out))
+
+
+@dataclass(eq=False)
+class Reframe(Operation):
+    """Shift and mirror each image in its own way. The images may have any strides.
+
+    `down` and `across` have a row an image: a start, and a step of 1 or -1. Along that axis, pixel
+    i of `out` is the image's pixel start + step * i, or zero if it has none.
+    """
+
+    images: Value
+    down: Value
+    across: Value
+    out: Value
+
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        return self.images, self.down, self.across
+
+    def reference(self, array: Resolve) -> None:
+        images, out = array(self.images), array(self.out)
+        xp, (count, height, width, _) = get_array_module(out), images.shape
+        rows, cols = (
+            (frames[:, :1] + frames[:, 1:] * xp.arange(length)).astype(np.int64)
+            for frames, length in zip(map(array, self.reads[1:]), out.shape[1:3], strict=True)
+        )
+        rows, cols = rows[:, :, None], cols[:, None]
+        is_inside = (rows >= 0) & (rows < height) & (cols >= 0) & (cols < width)
+        picked = images[xp.arange(count)[:, None, None], rows % height, cols % width]
+        out[...] = xp.where(is_inside[..., None], picked, 0)

@@ -9,7 +9,9 @@ from xpnn.activations import FUNCTIONS
 from xpnn.io.container import MOST_LAYERS, TOO_MANY_LAYERS
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.attention import MultiHeadAttention
+from xpnn.layers.augmentation import RandomCrop, RandomFlip
 from xpnn.layers.base import BaseLayer
+from xpnn.layers.convolution import Conv1D
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.embedding import Embedding, PositionEmbedding
@@ -20,6 +22,7 @@ from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
 from xpnn.layers.tree import walk
+from xpnn.layers.upsampling import Upsample2D
 from xpnn.losses import mse, mse_deriv
 from xpnn.optimizers import SGD, Adam, AdamW, Muon, RMSprop
 from xpnn.schedules import CosineDecay, OneCycle, StepDecay
@@ -32,7 +35,7 @@ def _by_name(*things: Any) -> dict[str, Any]:
 LAYERS = _by_name(
     *(FCLayer, ActivationLayer, Dropout, Flatten, Residual, BatchNorm, LayerNorm),
     *(Rescale, HoldOutputs),
-    *(Conv2D, MaxPool2D, AvgPool2D, GlobalAvgPool),
+    *(Conv1D, Conv2D, MaxPool2D, AvgPool2D, GlobalAvgPool, Upsample2D, RandomCrop, RandomFlip),
     *(Embedding, PositionEmbedding, MultiHeadAttention, LSTM),
 )
 SETTINGS = _by_name(SGD, Adam, AdamW, Muon, RMSprop, StepDecay, CosineDecay, OneCycle)

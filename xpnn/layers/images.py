@@ -5,30 +5,14 @@ return transposed views, so that the next one finds its input already in that or
 """
 
 import math
-from typing import TypeAlias
 
-from xpnn.backend.convolution import convolve
+from xpnn.backend.convolution import padded
 from xpnn.backend.ops import Ops
 from xpnn.backend.spatial import Pool, Unpool
 from xpnn.backend.views import Value, Window
-from xpnn.checks import whole_number
 from xpnn.layers.base import Backward, FusedLayer, batch_shape
-from xpnn.parameter import Parameter
-from xpnn_kernels.formulas import arithmetic
-
-Pair: TypeAlias = int | tuple[int, int]
-"""One number for both directions, or (down, across)."""
-
-
-def _pair(name: str, value: Pair, least: int = 1) -> tuple[int, int]:
-    both = value if isinstance(value, tuple | list) else (value, value)
-    if len(both) != 2:
-        raise ValueError(f"{name} must be a number or a pair (down, across), not {value!r}")
-    return whole_number(name, both[0], least), whole_number(name, both[1], least)
-
-
-def _brief(pair: Pair) -> Pair:
-    return pair[0] if isinstance(pair, tuple) and pair[0] == pair[1] else pair
+from xpnn.layers.convolution import Convolution
+from xpnn.layers.windows import Pair, brief, checked_padding, pair, require_room, with_padding
 
 
 def require_images(x: Value, channels: int | None = None) -> None:
@@ -51,21 +35,25 @@ def channels_first(images: Value) -> Value:
     return images.transpose(0, 3, 1, 2)
 
 
-def _places(window: Window, images: Value) -> tuple[int, int]:
-    places = window.places(*images.shape[1:3])
-    if min(places) < 1:
-        padding = f" with a padding of {window.padding}" if any(window.padding) else ""
-        raise ValueError(
-            f"the kernel, {window.size}, is larger than the image, {images.shape[1:3]}{padding}"
-        )
-    return places
+def turned(ops: Ops, y: Value, backward: Backward) -> tuple[Value, Backward]:
+    """A layer's result, from an output and a way back that both have channels last."""
+    return channels_first(y), lambda error: channels_first(backward(channels_last(ops, error)))
 
 
-class Conv2D(FusedLayer):
+class ImageLayer(FusedLayer):
+    """A layer that takes images of any height and width, and nothing else."""
+
+
+class Conv2D(Convolution, ImageLayer):
     """Slide `out_channels` kernels over the image, as PyTorch's Conv2d does.
 
-    `weights` is (out_channels, in_channels, height, width) and He-initialised. Padding is zeros.
+    `padding` is a count of zeros on each side, or "same", for an output of ceil(side / stride).
+    A kernel's taps are `dilation` pixels apart. Each of the `groups` has its own share of the
+    input's channels and of the output's; with `groups=in_channels` the convolution is depthwise.
+    `weights` is (out_channels, in_channels // groups, height, width) and He-initialised.
     """
+
+    dilation = (1, 1)
 
     def __init__(
         self,
@@ -73,82 +61,91 @@ class Conv2D(FusedLayer):
         out_channels: int,
         kernel_size: Pair,
         stride: Pair = 1,
-        padding: Pair = 0,
+        padding: Pair | str = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
     ) -> None:
-        self.in_channels = whole_number("in_channels", in_channels)
-        self.out_channels = whole_number("out_channels", out_channels)
-        self.kernel_size = _pair("kernel_size", kernel_size)
-        self.stride, self.padding = _pair("stride", stride), _pair("padding", padding, least=0)
-        patch = (self.in_channels, *self.kernel_size)
-        self._parameters.update(
-            weights=Parameter((self.out_channels, *patch), spread=math.sqrt(2 / math.prod(patch))),
-            bias=Parameter((self.out_channels,)),
-        )
+        self.kernel_size = pair("kernel_size", kernel_size)
+        self.stride, self.padding = pair("stride", stride), checked_padding(padding)
+        self.dilation = pair("dilation", dilation)
+        self._declare(in_channels, out_channels, self.kernel_size, groups)
 
     def fixed_settings(self) -> tuple[object, ...]:
-        pairs = (self.kernel_size, self.stride, self.padding)
-        return self.in_channels, self.out_channels, *map(_brief, pairs)
+        pairs = (self.kernel_size, self.stride, self.padding, self.dilation)
+        return self.in_channels, self.out_channels, *map(brief, pairs), self.groups
+
+    def _window(self, height: int, width: int) -> Window:
+        tall, wide = self._parameters["weights"].shape[2:]
+        stride, dilation = pair("stride", self.stride), pair("dilation", self.dilation)
+        window = Window((tall, wide), stride, dilation=dilation)
+        return with_padding(window, checked_padding(self.padding), (height, width))
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
-        weights, bias = self._parameters["weights"], self._parameters["bias"]
-        _, channels, tall, wide = weights.shape
-        require_images(x, channels)
-        window = Window(
-            (tall, wide), _pair("stride", self.stride), _pair("padding", self.padding, 0)
-        )
-        images, kernels = x.transpose(0, 2, 3, 1), ops.read(weights).transpose(2, 3, 1, 0)
-        _places(window, images)
-        y, gradients = convolve(ops, images, kernels, ops.read(bias), window)
-
-        def backward(error: Value) -> Value:
-            error = channels_last(ops, error)
-            ops.add_gradient(bias, ops.sum_columns(arithmetic.copy, error))
-            by_kernels, input_error = gradients(error)
-            ops.add_gradient(weights, by_kernels.transpose(3, 2, 0, 1))
-            return channels_first(input_error)
-
-        return channels_first(y), backward
+        require_images(x, self._channels)
+        images, window = x.transpose(0, 2, 3, 1), self._window(*x.shape[2:])
+        require_room(window, images)
+        return turned(ops, *self._convolve(ops, images, window))
 
 
 def _pool(ops: Ops, images: Value, window: Window, takes_max: bool) -> tuple[Value, Backward]:
     """Channels are last in the images, the result and both gradients."""
-    out = ops.empty((images.shape[0], *_places(window, images), images.shape[3]))
-    pool = Pool(images, window, takes_max, out)
+    require_room(window, images)
+    out = ops.empty((images.shape[0], *window.places(*images.shape[1:3]), images.shape[3]))
+    images = padded(ops, images, window, fill=-math.inf if takes_max else 0)
+    pool = Pool(images, Window(window.size, window.stride), takes_max, out)
     ops.emit(pool)
 
     def backward(error: Value) -> Value:
         input_error = ops.empty(images.shape)
         ops.emit(Unpool(pool, error, input_error))
-        return input_error
+        return ops.contiguous(window.inside(input_error))
 
     return out, backward
 
 
-class _Pool2D(FusedLayer):
+class _Pool2D(ImageLayer):
     _takes_max: bool
+    padding: tuple[int, int] | str = (0, 0)
 
-    def __init__(self, size: Pair, stride: Pair | None = None) -> None:
-        self.size = _pair("size", size)
-        self.stride = None if stride is None else _pair("stride", stride)
+    def __init__(self, size: Pair, stride: Pair | None = None, padding: Pair | str = 0) -> None:
+        self.size = pair("size", size)
+        self.stride = None if stride is None else pair("stride", stride)
+        self.padding = checked_padding(padding)
+        self._window(1, 1)
 
     def fixed_settings(self) -> tuple[object, ...]:
-        return _brief(self.size), self.stride and _brief(self.stride)
+        return brief(self.size), brief(self.stride), brief(self.padding)
+
+    def _window(self, height: int, width: int) -> Window:
+        window = Window(pair("size", self.size), pair("stride", self.stride or self.size))
+        window = with_padding(window, checked_padding(self.padding), (height, width))
+        if any(2 * edge > side for edge, side in zip(window.padding, window.size, strict=True)):
+            raise ValueError(
+                f"a pool's padding, {brief(window.padding)}, can be at most half its size, "
+                f"{brief(window.size)}"
+            )
+        return window
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         require_images(x)
-        window = Window(_pair("size", self.size), _pair("stride", self.stride or self.size))
-        y, backward = _pool(ops, channels_last(ops, x), window, self._takes_max)
-        return channels_first(y), lambda error: channels_first(backward(channels_last(ops, error)))
+        images, window = x.transpose(0, 2, 3, 1), self._window(*x.shape[2:])
+        return turned(ops, *_pool(ops, images, window, self._takes_max))
 
 
 class MaxPool2D(_Pool2D):
-    """The largest value in each window. `stride` defaults to `size`; a ragged edge is dropped."""
+    """The largest value in each window. `stride` defaults to `size`; a ragged edge is dropped.
+
+    `padding` is at most half of `size`, or "same". It is never the largest value.
+    """
 
     _takes_max = True
 
 
 class AvgPool2D(_Pool2D):
-    """The mean of each window. `stride` defaults to `size`; a ragged edge is dropped."""
+    """The mean of each window. `stride` defaults to `size`; a ragged edge is dropped.
+
+    `padding` is at most half of `size`, or "same". Its zeros count in the mean, as in PyTorch.
+    """
 
     _takes_max = False
 

@@ -127,6 +127,7 @@ TALLY = _record("count", "totals")
 GEOMETRY = _record(
     "height", "width", "channels", "down", "across",
     "tall", "wide", "stride_down", "stride_across", "top", "left",
+    "dilation_down", "dilation_across",
 )  # fmt: skip
 
 POOL = _record(
@@ -145,6 +146,44 @@ POOL = _record(
 
 FOLD = _record(window=MAP, images=np.int64, geometry=GEOMETRY)
 """Starts with a MAP, so that it can be a product's epilogue."""
+
+STRIP = _record("out", "source", "tap", "taps", "count")
+"""Along one axis, `count` outputs that use the same `taps` taps, with the offset of each first."""
+
+COURSE = _record(
+    # A table of `count` STRIPs.
+    "strips",
+    "count",
+    # From one output of a strip to the next.
+    "out_step",
+    "source_step",
+    # From one of an output's taps to the next.
+    "tap_step",
+    "source_tap_step",
+)
+
+DEPTHWISE = _record(
+    "count",
+    "channels",
+    # Contiguous images with channels last, and the distance from each to the next.
+    "source",
+    "source_stride",
+    "out",
+    "out_stride",
+    "kernels",
+    "bias",
+    # For a gradient: its size for one image, and scratch memory with as many float64s.
+    "kernel_elements",
+    "totals",
+    down=COURSE,
+    across=COURSE,
+)
+
+REFRAME = _record(
+    "count", "height", "width", "channels", "channel_stride", "out", "out_height", "out_width",
+    images=MATRIX, down=MATRIX, across=MATRIX,
+)  # fmt: skip
+"""The steps of `images` are its images. `out` is contiguous, with channels last."""
 
 TILED = _record(
     "images", "height", "width", "channels", "top", "left", "planes", "plane_stride", "tile_stride"

@@ -29,6 +29,10 @@ def fold(dtype: np.dtype) -> Callable[[int, int], None]:
         first, stop = block.col, block.col + block.cols
         first_line, stop_line = first // patch_line, (stop + patch_line - 1) // patch_line
         height, is_whole = shape.height, block.cols == shape.tall * patch_line
+        # A line of a patch is one run of the image, unless dilation parts its pixels.
+        pieces = 1 if shape.dilation_across == 1 else shape.wide
+        piece, gap = patch_line // pieces, shape.dilation_across * shape.channels
+        is_solid = is_whole and pieces == 1 and shape.dilation_down == 1
         number, place = divmod(block.row, shape.down * shape.across)
         down, across = divmod(place, shape.across)
         image = args.images + number * shape.height * line * size
@@ -38,21 +42,23 @@ def fold(dtype: np.dtype) -> Callable[[int, int], None]:
             patch = patches.address + row * patches.row_stride
             y = down * shape.stride_down - shape.top
             x = (across * shape.stride_across - shape.left) * shape.channels
-            lines = range(max(first_line, -y), min(stop_line, height - y))
-            pixel = image + (y * line + x) * size
-            if is_whole and 0 <= x <= line - patch_line:
-                for i in lines:
+            if is_solid and 0 <= x <= line - patch_line:
+                pixel = image + (y * line + x) * size
+                for i in range(max(first_line, -y), min(stop_line, height - y)):
                     add_run(patch_line, patch + i * patch_line * size, pixel + i * line * size)
             else:
-                for i in lines:
-                    start = i * patch_line
-                    begin, end = max(first - start, 0, -x), min(stop - start, patch_line, line - x)
-                    if begin < end:
-                        add_run(
-                            end - begin,
-                            patch + (start + begin) * size,
-                            pixel + (i * line + begin) * size,
-                        )
+                for i in range(first_line, stop_line):
+                    level = y + i * shape.dilation_down
+                    for j in range(pieces if 0 <= level < height else 0):
+                        start, left = i * patch_line + j * piece, x + j * gap
+                        begin = max(first - start, 0, -left)
+                        end = min(stop - start, piece, line - left)
+                        if begin < end:
+                            add_run(
+                                end - begin,
+                                patch + (start + begin) * size,
+                                image + (level * line + left + begin) * size,
+                            )
             across += 1
             if across == shape.across:
                 across, down = 0, down + 1

@@ -12,7 +12,7 @@ import numpy as np
 from xpnn_kernels.cache import path_for, stored_or_built
 from xpnn_kernels.cuda.kernel import Kernel
 
-MODULES = ("blocks", "copies", "products", "windows")
+MODULES = ("blocks", "copies", "products", "windows", "depthwise", "reframe")
 _SCALARS = ("float32", "float64", "int32", "int64", "uint32")
 
 

@@ -1,7 +1,7 @@
 """Routines on the patches of images.
 
 Each matrix has a row an image, laid out as (height, width, channels). A `Slide` is a patch's
-course along one axis of the image: (length, places, size, stride, padding).
+course along one axis of the image: (length, places, size, stride, padding, dilation).
 """
 
 from typing import Any, TypeAlias
@@ -19,23 +19,30 @@ from xpnn_kernels.cuda.blocks import (
 )
 from xpnn_kernels.cuda.compiler import routine
 
-Slide: TypeAlias = tuple[int, int, int, int, int]
+Slide: TypeAlias = tuple[int, int, int, int, int, int]
 
 
 @routine
-def _position(col: int, width: int, channels: int) -> tuple[int, int, int]:
+def position(col: int, width: int, channels: int) -> tuple[int, int, int]:
     pixel, channel = divided(col, channels)
     y, x = divided(pixel, width)
     return y, x, channel
 
 
 @routine
-def _covering(pixel: int, slide: Slide) -> range:
-    """The places from which the patch covers this pixel."""
-    _, places, size, stride, padding = slide
-    first, _ = divided(max(pixel + padding - size + stride, 0), stride)
+def covering(pixel: int, slide: Slide) -> range:
+    """The places from which the patch spans this pixel."""
+    _, places, size, stride, padding, dilation = slide
+    first, _ = divided(max(pixel + padding - (size - 1) * dilation - 1 + stride, 0), stride)
     last, _ = divided(pixel + padding, stride)
     return range(first, min(last + 1, places))
+
+
+@routine
+def tap_over(pixel: int, place: int, slide: Slide) -> tuple[int, bool]:
+    """For a patch that spans the pixel: the tap over it, and whether any is."""
+    tap, miss = divided(pixel + slide[4] - place * slide[3], slide[5])
+    return tap, miss == 0
 
 
 @routine
@@ -58,7 +65,7 @@ def pool(
 ) -> None:
     """The largest value, or else the mean, of each channel in each patch."""
     for col in own_cols(window):
-        i, j, channel = _position(col, across[1], channels)
+        i, j, channel = position(col, across[1], channels)
         corner = _pixel(i, j, 0, 0, down, across) * channels + channel
         for row in own_rows(window):
             result = load(images, row, corner) if takes_max else real(0)
@@ -86,11 +93,11 @@ def unpool_mean(
 ) -> None:
     """Each pixel gets its share of the error of every patch that it is in."""
     for col in own_cols(window):
-        y, x, channel = _position(col, across[0], channels)
+        y, x, channel = position(col, across[0], channels)
         for row in own_rows(window):
             total = excess = real(0)
-            for i in _covering(y, down):
-                for j in _covering(x, across):
+            for i in covering(y, down):
+                for j in covering(x, across):
                     term = load(error, row, (i * across[1] + j) * channels + channel)
                     total, excess = add(real, total, excess, term)
             store(out, row, col, total / real(down[2] * across[2]))
@@ -117,11 +124,11 @@ def unpool_max(
 ) -> None:
     """Each pixel gets the error of every patch in which it is the first to reach the maximum."""
     for col in own_cols(window):
-        y, x, channel = _position(col, across[0], channels)
+        y, x, channel = position(col, across[0], channels)
         for row in own_rows(window):
             total, excess, value = real(0), real(0), load(images, row, col)
-            for i in _covering(y, down):
-                for j in _covering(x, across):
+            for i in covering(y, down):
+                for j in covering(x, across):
                     patch = (i * across[1] + j) * channels + channel
                     wins = _is_same(value, load(pooled, row, patch))
                     before = (y - i * down[3]) * across[2] + x - j * across[3]
@@ -147,12 +154,14 @@ def fold(
 ) -> None:
     """Each pixel is the sum of its places in the patches: (down, across, *size, channels)."""
     for col in own_cols(window):
-        y, x, channel = _position(col, across[0], channels)
+        y, x, channel = position(col, across[0], channels)
         for row in own_rows(window):
             total = real(0)
-            for i in _covering(y, down):
-                for j in _covering(x, across):
-                    patch_y, patch_x = y + down[4] - i * down[3], x + across[4] - j * across[3]
-                    place = ((i * across[1] + j) * down[2] + patch_y) * across[2] + patch_x
-                    total += load(patches, row, place * channels + channel)
+            for i in covering(y, down):
+                tap_y, is_level = tap_over(y, i, down)
+                for j in covering(x, across):
+                    tap_x, is_within = tap_over(x, j, across)
+                    if is_level & is_within:
+                        place = ((i * across[1] + j) * down[2] + tap_y) * across[2] + tap_x
+                        total += load(patches, row, place * channels + channel)
             store(out, row, col, total)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xpnn.backend.cpu.depthwise import depthwise_shares
 from xpnn.backend.cpu.features import FirstLayer, find_first_layer, share_of
 from xpnn.backend.cpu.in_place import find_sole_reader
 from xpnn.backend.cpu.maps import map_share
@@ -20,9 +21,10 @@ from xpnn.backend.cpu.moves import (
 )
 from xpnn.backend.cpu.partial_sums import PartialSums, splits_by_depth
 from xpnn.backend.cpu.products import cell_share, depth_share, product_shares
-from xpnn.backend.cpu.spatial import fold_shares, pool_shares
+from xpnn.backend.cpu.spatial import fold_shares, pool_shares, reframe_shares
 from xpnn.backend.cpu.winograd import winograd_share, winograd_shares
 from xpnn.backend.cpu.work import Share, into_phases, split
+from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.fusion import FusedMatmul, is_deep, product_of
 from xpnn.backend.operations import (
     Copy,
@@ -36,7 +38,7 @@ from xpnn.backend.operations import (
     Source,
     SumColumns,
 )
-from xpnn.backend.spatial import FoldMatmul, Pool, Unpool
+from xpnn.backend.spatial import FoldMatmul, Pool, Reframe, Unpool
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.winograd import Winograd, WinogradGradient
 from xpnn_kernels.cpu.program import MAX_PARTS, Memory, Program, address_of
@@ -71,6 +73,9 @@ LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
     Winograd: winograd_shares,
     Pool: pool_shares,
     Unpool: pool_shares,
+    Depthwise: depthwise_shares,
+    DepthwiseGradient: depthwise_shares,
+    Reframe: reframe_shares,
 }
 
 

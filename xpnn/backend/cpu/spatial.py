@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpnn.backend.cpu.addresses import address, offsets
+from xpnn.backend.cpu.addresses import address, matrix, offsets
 from xpnn.backend.cpu.blocking import Left
 from xpnn.backend.cpu.multiply import Epilogue, multiply
 from xpnn.backend.cpu.work import Share, split
-from xpnn.backend.spatial import FoldMatmul, Pool, Unpool
+from xpnn.backend.spatial import FoldMatmul, Pool, Reframe, Unpool
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.views import Window
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import Call, Memory
-from xpnn_kernels.cpu.records import FOLD, POOL, SUM_RUN
+from xpnn_kernels.cpu.records import FOLD, POOL, REFRAME, SUM_RUN
 
 
 class ConvolutionKernels(NamedTuple):
@@ -41,6 +41,7 @@ def _geometry(images: Tensor, window: Window) -> tuple[int, ...]:
         *window.size,
         *window.stride,
         *window.padding,
+        *window.dilation,
     )
 
 
@@ -82,4 +83,25 @@ def pool_shares(op: Pool | Unpool, parts: int, memory: Memory) -> list[Share]:
         )
         reads = [tensor[some] for tensor in op.reads]
         shares.append(Share(part, Call(function, record), reads, [op.out[some]]))
+    return shares
+
+
+def reframe_shares(op: Reframe, parts: int, memory: Memory) -> list[Share]:
+    assert op.out.is_contiguous
+    function, shares = kernel("reframe", "reframe", op.out.dtype), []
+    *strides, channel_stride = (stride * op.out.dtype.itemsize for stride in op.images.strides)
+    for part, some in enumerate(split(op.out.shape[0], parts)):
+        images, down, across, out = (tensor[some] for tensor in (*op.reads, op.out))
+        record = memory.record(
+            REFRAME,
+            **dict(zip(("count", "height", "width", "channels"), images.shape, strict=True)),
+            channel_stride=channel_stride,
+            out=address(out),
+            out_height=out.shape[1],
+            out_width=out.shape[2],
+            images=(address(images), *strides),
+            down=matrix(down),
+            across=matrix(across),
+        )
+        shares.append(Share(part, Call(function, record), [images, down, across], [out]))
     return shares

@@ -2,9 +2,10 @@
 
 from xpnn.backend.cuda.copies import copy
 from xpnn.backend.cuda.products import product
-from xpnn.backend.cuda.stages import Access, Reach, Stage, Task, Tuning, any_cut, matrix
+from xpnn.backend.cuda.stages import Access, Reach, Stage, Task, Tuning, any_cut, matrix, pointer
+from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.operations import Operation
-from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Unpool
+from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Reframe, Unpool
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.views import Window
 from xpnn_kernels.cuda.kernel import Argument, Fixed
@@ -23,17 +24,42 @@ def patch_product(
 
 def fold_product(op: FoldMatmul, tuning: Tuning) -> list[Task | Operation]:
     patches = Tensor.temporary((op.a.shape[0], op.b.shape[1]), op.out.dtype)
-    fold = _stage("fold", op.window, op.out, (), [patches], op.out, tuning)
+    fold = _stage("windows.fold", op.window, op.out, (), [patches], op.out, tuning)
     return [*product(op.a, op.b, None, patches, tuning), fold]
 
 
 def pool(op: Pool, tuning: Tuning) -> Stage:
-    return _stage("pool", op.window, op.images, (Fixed(op.takes_max),), [op.images], op.out, tuning)
+    options = (Fixed(op.takes_max),)
+    return _stage("windows.pool", op.window, op.images, options, [op.images], op.out, tuning)
 
 
 def unpool(op: Unpool, tuning: Tuning) -> Stage:
-    name = "unpool_max" if op.pool.takes_max else "unpool_mean"
+    name = "windows.unpool_max" if op.pool.takes_max else "windows.unpool_mean"
     return _stage(name, op.pool.window, op.out, (), list(op.reads), op.out, tuning)
+
+
+def depthwise(op: Depthwise, tuning: Tuning) -> Stage:
+    name, images = ("transposed", op.out) if op.is_transposed else ("convolve", op.source)
+    weights = op.kernels.reshape(-1, op.out.shape[3]), op.bias
+    options = tuple(map(matrix, weights))
+    stage = _stage(f"depthwise.{name}", op.window, images, options, [op.source], op.out, tuning)
+    stage.accesses += [Access(one, Reach.ALL) for one in weights]
+    return stage
+
+
+def depthwise_gradient(op: DepthwiseGradient, tuning: Tuning) -> Stage:
+    return _stage("depthwise.gradient", op.window, op.images, (), list(op.reads), op.out, tuning)
+
+
+def reframe(op: Reframe, tuning: Tuning) -> Stage:
+    images, out = op.images, op.out.reshape(op.out.shape[0], -1)
+    accesses = [*(Access(one, Reach.ROWS) for one in op.reads), Access(out, Reach.WINDOW, True)]
+    arguments = (
+        *(images.shape[1:], images.strides[1:], op.out.shape[2]),
+        (pointer(images), images.strides[0], Fixed(1)),
+        *map(matrix, (op.down, op.across, out)),
+    )
+    return Stage(accesses, "reframe.reframe", out.shape, arguments, any_cut(out.shape, tuning))
 
 
 def _stage(
@@ -47,9 +73,11 @@ def _stage(
 ) -> Stage:
     """`images` are those that the window slides over."""
     count, *lengths, channels = images.shape
-    slides = zip(lengths, window.places(*lengths), *window, strict=True)
+    dilation = (Fixed(1) if gap == 1 else gap for gap in window.dilation)  # spares a division
+    settings = window.size, window.stride, window.padding, dilation
+    slides = zip(lengths, window.places(*lengths), *settings, strict=True)
     *inputs, out = (one.reshape(count, -1) for one in (*inputs, out))
     accesses = [*(Access(one, Reach.ROWS) for one in inputs), Access(out, Reach.WINDOW, True)]
     arguments = *slides, channels, *options, *map(matrix, (*inputs, out))
     shape = count, out.shape[1]
-    return Stage(accesses, f"windows.{routine}", shape, arguments, any_cut(shape, tuning))
+    return Stage(accesses, routine, shape, arguments, any_cut(shape, tuning))

@@ -5,6 +5,7 @@ from typing import TypeAlias
 from xpnn.backend.cuda import copies, images, maps, products
 from xpnn.backend.cuda.joining import join_formulas
 from xpnn.backend.cuda.stages import Task, Tuning
+from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.operations import (
     BatchedMatmul,
     Copy,
@@ -16,7 +17,7 @@ from xpnn.backend.operations import (
     ScatterAdd,
     SumColumns,
 )
-from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Unpool
+from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Reframe, Unpool
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cuda.formulas import is_supported
 from xpnn_kernels.formulas import arithmetic
@@ -65,4 +66,10 @@ def _parts(op: Operation, tuning: Tuning, unfolded: dict[Tensor, Tensor]) -> lis
             return [images.pool(op, tuning)]
         case Unpool():
             return [images.unpool(op, tuning)]
+        case Depthwise():
+            return [images.depthwise(op, tuning)]
+        case DepthwiseGradient():
+            return [images.depthwise_gradient(op, tuning)]
+        case Reframe():
+            return [images.reframe(op, tuning)]
     return [op]

@@ -10,9 +10,10 @@ from xpnn.checks import whole_number
 from xpnn.data.fields import Packed
 from xpnn.layers.attention import MultiHeadAttention
 from xpnn.layers.base import BaseLayer, walk
+from xpnn.layers.convolution import Conv1D
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.embedding import PositionEmbedding
-from xpnn.layers.images import Conv2D, GlobalAvgPool, _Pool2D
+from xpnn.layers.images import GlobalAvgPool, ImageLayer
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
 from xpnn.layers.rescale import Rescale
@@ -41,12 +42,12 @@ _AXIS_NAMES = {1: ["length"], 2: ["length", "width"], 3: ["channels", "height", 
 def _implied_shape(layers: Sequence[BaseLayer]) -> OpenShape:
     """What the first layer that cares about it takes."""
     layers = list(walk(layers))
-    has_images = any(isinstance(layer, Conv2D | _Pool2D) for layer in layers)
+    has_images = any(isinstance(layer, ImageLayer) for layer in layers)
     leading = (None,) if any(layer.takes_sequences for layer in layers) else ()
     for layer in layers:
         if layer.takes_tokens:
             return (None,)
-        if isinstance(layer, Conv2D | _Pool2D | BatchNorm) and has_images:
+        if isinstance(layer, ImageLayer | BatchNorm) and has_images:
             channels = layer.size if isinstance(layer, BatchNorm) else None
             return (getattr(layer, "in_channels", channels), None, None)
         if isinstance(layer, Flatten | GlobalAvgPool) or (has_images and layer._parameters):
@@ -55,6 +56,8 @@ def _implied_shape(layers: Sequence[BaseLayer]) -> OpenShape:
             return (*leading, layer.in_size)
         if isinstance(layer, BatchNorm | LayerNorm | Rescale):
             return (*leading, layer.size)
+        if isinstance(layer, Conv1D):
+            return (None, layer.in_channels)
         if isinstance(layer, MultiHeadAttention | PositionEmbedding):
             return (None, layer.width)
     raise ValueError("the layers do not say what shape a sample has; pass input_shape=")
@@ -70,7 +73,7 @@ def _default_shape(model: Model) -> OpenShape:
     if model.restricts_input:
         return (None,) * len(seen)
     if len(seen) == 3 and model.first_dense is None:
-        ignores_width = isinstance(model.layers[0], Conv2D | _Pool2D | BatchNorm | GlobalAvgPool)
+        ignores_width = isinstance(model.layers[0], ImageLayer | BatchNorm | GlobalAvgPool)
         return (seen[0], None, None) if ignores_width else seen
     return (None, seen[1]) if len(seen) == 2 else seen
 

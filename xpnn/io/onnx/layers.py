@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from xpnn.backend.arrays import to_host
+from xpnn.io.onnx import images
 from xpnn.io.onnx.graph import Edge, Graph
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.attention import MultiHeadAttention
@@ -16,7 +17,6 @@ from xpnn.layers.base import BaseLayer
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.embedding import Embedding, PositionEmbedding
-from xpnn.layers.images import Conv2D, GlobalAvgPool, _Pool2D
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
 from xpnn.layers.rescale import HoldOutputs, Rescale
@@ -36,10 +36,6 @@ _ONE_NODE = {
 
 def _read(graph: Graph, layer: BaseLayer, *names: str) -> list[Edge]:
     return graph.read(*(layer._parameters[name] for name in names))
-
-
-def _both(pair: Any) -> list[int]:
-    return np.broadcast_to(pair, 2).tolist()
 
 
 def _affine(graph: Graph, x: Edge, weights: Edge, bias: Edge) -> Edge:
@@ -119,20 +115,6 @@ def _rescale(graph: Graph, layer: Rescale, x: Edge) -> Edge:
     return graph.add("Sum", *ramps)
 
 
-def _convolution(graph: Graph, layer: Conv2D, x: Edge) -> Edge:
-    options: Any = {"strides": _both(layer.stride), "pads": _both(layer.padding) * 2}
-    return graph.add("Conv", x, *_read(graph, layer, "weights", "bias"), **options)
-
-
-def _pool(graph: Graph, layer: _Pool2D, x: Edge) -> Edge:
-    kind, stride = "MaxPool" if layer._takes_max else "AveragePool", layer.stride or layer.size
-    return graph.add(kind, x, kernel_shape=_both(layer.size), strides=_both(stride))
-
-
-def _global_pool(graph: Graph, layer: GlobalAvgPool, x: Edge) -> Edge:
-    return graph.add("ReduceMean", x, rank=2, axes=[1] if x.rank == 3 else [2, 3], keepdims=0)
-
-
 def _embedding(graph: Graph, layer: Embedding, x: Edge) -> Edge:
     tokens = graph.add("Cast", x, to=TensorProto.INT64)
     # Gather refuses a token that is too high, but would count a negative one from the end.
@@ -195,9 +177,7 @@ _EXPORTERS: dict[Any, Callable[[Graph, Any, Edge], Edge]] = {
     LayerNorm.apply: _layer_norm,
     Rescale.apply: _rescale,
     HoldOutputs.apply: _hold_outputs,
-    Conv2D.apply: _convolution,
-    _Pool2D.apply: _pool,
-    GlobalAvgPool.apply: _global_pool,
+    **images.EXPORTERS,
     Embedding.apply: _embedding,
     PositionEmbedding.apply: _positions,
     MultiHeadAttention.apply: _attention,
