@@ -1,0 +1,221 @@
+"""What the classifier and the regressor share: the way from a table to a trained ensemble."""
+
+import contextlib
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from xpnn.backend.dataframes import is_frame
+from xpnn.backend.devices import resolve_device
+from xpnn.checks import named
+from xpnn.estimators.classical.columns import has_text_labels
+from xpnn.estimators.classical.common import checked_weights, generator
+from xpnn.estimators.mlp.inputs import _array as checked_array
+from xpnn.estimators.tabular import cores
+from xpnn.estimators.tabular.cells import Scaling
+from xpnn.estimators.tabular.ensemble import Inputs
+from xpnn.estimators.tabular.features import Features
+from xpnn.estimators.tabular.folds import deal
+from xpnn.estimators.tabular.importances import importances
+from xpnn.estimators.tabular.objectives import Objective
+from xpnn.estimators.tabular.recipes import EFFORTS, Effort
+from xpnn.estimators.tabular.rows import Rows, group_numbers
+from xpnn.estimators.tabular.statistics import Statistics
+from xpnn.estimators.tabular.training import Assignment, Lesson, Trained, train
+from xpnn.layers.base import BaseLayer
+from xpnn.network import Network
+from xpnn.stored import Stored
+from xpnn.tables.coding import Coder, has_names
+
+_FOLDS_OF_STATISTICS = 20
+_BAR_DELAY_SECONDS = 1
+_NO_FOLD = -1
+
+
+class Task(NamedTuple):
+    """What the members are to predict."""
+
+    targets: np.ndarray
+    objective: Objective
+    start: np.ndarray
+    signals: np.ndarray
+    """Columns of mean 0 and variance 1, whose means in each category become features."""
+    is_needed: np.ndarray | None = None
+    """Whether each row is too precious to hold out."""
+
+
+class Course(NamedTuple):
+    """One fit's materials."""
+
+    lesson: Lesson
+    folds: np.ndarray
+    effort: Effort
+    random: np.random.Generator
+    device: str
+
+
+@contextlib.contextmanager
+def _progress(is_shown: bool, members: int) -> Iterator[Callable[[float], Any]]:
+    """A bar for a person, which appears only if the work lasts. A log gets nothing."""
+    if not (is_shown and ("ipykernel" in sys.modules or sys.stderr.isatty())):
+        yield lambda members: None
+        return
+    from tqdm.auto import tqdm
+
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    options: dict[str, Any] = {"delay": _BAR_DELAY_SECONDS, "leave": False, "bar_format": layout}
+    with tqdm(desc=f"training {members} members", total=members, **options) as bar:
+        yield lambda done: bar.update(min(done, members - bar.n))
+
+
+@dataclass(eq=False, repr=False)
+class BaseTabular(Stored, BaseEstimator, ABC):
+    effort: str = "default"
+    _: KW_ONLY
+    categorical_features: Any = None
+    random_state: Any = None
+    device: str = "auto"
+    verbose: bool = True
+
+    @abstractmethod
+    def _targets(self, y: Any, is_first: bool) -> np.ndarray:
+        """y as a vector of numbers."""
+
+    def _weights(self, rows: Rows, training: Rows) -> np.ndarray:
+        return rows.weights
+
+    @abstractmethod
+    def _task(self, training: Rows, y: np.ndarray) -> Task:
+        """`y` is that of the training rows, and then of any validation rows."""
+
+    @abstractmethod
+    def _combined(self, trained: list[Trained], course: Course) -> BaseLayer:
+        """The layer that makes one calibrated answer of the members' outputs."""
+
+    @abstractmethod
+    def _answers(self, outputs: np.ndarray) -> np.ndarray:
+        """The network's columns by which a feature's importance is measured."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Train on a frame, a dict of columns, a list of dicts or an array.
+
+        Each member holds out another fold of the rows, by which it stops and is calibrated. The
+        rows of one of `groups` stay together. With `X_val` and `y_val`, those are held out instead.
+        """
+        effort, device = named("effort", self.effort, EFFORTS), resolve_device(self.device)
+        if (X_val is None) != (y_val is None):
+            raise ValueError("validation rows need both X_val and y_val")
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        for name in ("_network", "feature_names_in_"):
+            vars(self).pop(name, None)
+        random = generator(self.random_state)
+        training = self._training_rows(X, y, sample_weight, groups)
+        rows = training._replace(weights=self._weights(training, training))
+        rows = rows if rows.weights.all() else rows.counted()
+        cells, y, weights = rows.x, rows.y, rows.weights
+        if X_val is not None:
+            held = self._rows(self._cells(X_val), self._targets(y_val, is_first=False))
+            held = held._replace(weights=self._weights(held, training))
+            y, weights = np.append(y, held.y), np.append(weights, held.weights)
+        count, weights = len(cells), weights / weights[: len(cells)].mean()
+        task = self._task(rows, y)
+        if X_val is None:
+            folds = _folds(rows, task, effort.folds, random)
+        else:
+            folds = np.where(np.arange(len(y)) < count, _NO_FOLD, 0)
+
+        sizes = self._coder.sizes
+        front: BaseLayer = (features := Features.fit(cells, sizes, effort.knots))
+        x = cores.predict(Network([features], device=device), cells)
+        parts = deal(rows.y, rows.groups, _FOLDS_OF_STATISTICS, random)
+        statistics, means = Statistics.fit(cells, sizes, task.signals, weights[:count], parts)
+        if statistics is not None:
+            front, x = Inputs(features, statistics), np.hstack([x, means])
+        if X_val is not None:
+            x = np.vstack([x, cores.predict(Network([front], device=device), held.x)])
+        layout = features.layout.widened(means.shape[1])
+        lesson = Lesson(x, layout, task.targets, weights, task.objective, task.start)
+
+        seeds = random.integers(2**62, size=len(effort.recipes)).tolist()
+        filled = np.unique(folds[folds != _NO_FOLD])
+        assignments = [
+            Assignment(recipe, seed, folds == filled[place % len(filled)])
+            for place, (recipe, seed) in enumerate(zip(effort.recipes, seeds, strict=True))
+        ]
+        with _progress(self.verbose, len(assignments)) as report:
+            trained = train(lesson, assignments, device, report)
+        combined = self._combined(trained, Course(lesson, folds, effort, random, device))
+        net = Network([front, combined], device=device)
+
+        def answers(cells: np.ndarray) -> np.ndarray:
+            return self._answers(cores.predict(net, cells))
+
+        places, width = self._coder.places, self._coder.width
+        self.feature_importances_ = importances(answers, cells, places, width, random)
+        self._network = net
+        return self
+
+    def _training_rows(self, X: Any, y: Any, weights: Any, groups: Any) -> Rows:
+        """Learns how to read such a table."""
+        X = X if has_names(X) else checked_array(self, X, reset=True)
+        matrix, self._coder = Coder.fit(X, self.categorical_features)
+        self.n_features_in_ = self._coder.width
+        if self._coder.names and (not is_frame(X) or has_text_labels(X)):
+            self.feature_names_in_ = np.array(self._coder.names, object)
+        rows = self._rows(matrix, self._targets(y, is_first=True), weights)
+        rows = rows._replace(groups=group_numbers(groups, len(matrix))).counted()
+        self._scaling = Scaling.fit(rows.x, matrix.shape[1] - len(self._coder.sizes))
+        return rows._replace(x=self._scaling.cells(rows.x))
+
+    @staticmethod
+    def _rows(x: np.ndarray, y: np.ndarray, weights: Any = None) -> Rows:
+        if len(x) != len(y):
+            counts = [len(x), len(y)]
+            raise ValueError(f"Found input variables with inconsistent numbers of samples: {counts}")
+        weights = checked_weights(weights, len(y))
+        return Rows(x, y, np.ones(len(y)) if weights is None else weights)
+
+    def _cells(self, X: Any) -> np.ndarray:
+        X = X if has_names(X) else checked_array(self, X, reset=False)
+        return self._scaling.cells(self._coder.transform(X))
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
+        return cores.predict(self._network, self._cells(X))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_network" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+def _folds(rows: Rows, task: Task, count: int, random: np.random.Generator) -> np.ndarray:
+    folds = deal(rows.y, rows.groups, count, random)
+    if not folds.any():
+        one = "1 sample" if rows.groups is None else "rows of 1 group"
+        raise ValueError(f"X has only {one}, so none can be held out; pass more, or X_val")
+    if task.is_needed is None:
+        return folds
+    groups = np.arange(len(folds)) if rows.groups is None else rows.groups
+    kept = np.isin(groups, groups[task.is_needed])
+    return np.where(kept, _NO_FOLD, folds) if kept.mean() <= 0.5 else folds
