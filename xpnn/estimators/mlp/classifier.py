@@ -8,13 +8,16 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
-from sklearn.utils import check_consistent_length
 from sklearn.utils.metaestimators import available_if
 
-from xpnn.checks import not_negative
 from xpnn.estimators.mlp.base import BaseMLP, Data, is_stochastic
-from xpnn.estimators.mlp.labels import class_numbers, distinct, label_array
+from xpnn.estimators.mlp.labels import (
+    accuracy_of,
+    class_numbers,
+    class_weights,
+    distinct,
+    label_array,
+)
 from xpnn.estimators.mlp.model import ScaledModel
 from xpnn.estimators.mlp.objective import LOGISTIC, SOFTMAX, Objective
 from xpnn_kernels.formulas.activations import softmax
@@ -92,25 +95,16 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return model
 
     def _class_weights(self, data: Data, is_stream: bool) -> np.ndarray | None:
-        given, classes = self.class_weight, self.classes_.tolist()
-        if given is None:
+        if self.class_weight is None:
             return None
         if self._is_multilabel:
             raise ValueError("class_weight needs one label a row; use sample_weight")
-        if isinstance(given, dict):
-            # A fold of a cross-validation may lack a class, but then it names all the others.
-            if (strange := set(given) - set(classes)) and set(classes) - set(given):
-                raise ValueError(f"class_weight names {strange}, but the classes are {classes}")
-            return np.array([not_negative("a class_weight", given.get(c, 1)) for c in classes])
-        if given != "balanced":
-            raise ValueError(f"class_weight must be a dict, 'balanced' or None, not {given!r}")
-        if is_stream:
+        if is_stream and self.class_weight == "balanced":
             raise ValueError(
                 "partial_fit cannot tell the classes' shares from one batch; for class_weight "
                 "pass a dict, as from sklearn.utils.class_weight.compute_class_weight"
             )
-        totals = np.bincount(data.y[:, 0], data.weights, len(classes))
-        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+        return class_weights(self.class_weight, self.classes_, data.y[:, 0], data.weights)
 
     def _strata(self, y: np.ndarray, is_whole: bool) -> np.ndarray | None:
         if self._is_multilabel:
@@ -162,11 +156,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted exactly."""
-        predicted, labels = self.predict(X), label_array(y)
-        if self.classes_.dtype != object or all(isinstance(c, str) for c in self.classes_):
-            return float(accuracy_score(labels, predicted, sample_weight=sample_weight))
-        check_consistent_length(labels, predicted)  # scikit-learn's metrics refuse such labels
-        return float(np.average(labels == predicted, weights=sample_weight))
+        return accuracy_of(self.predict(X), y, self.classes_, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
