@@ -59,6 +59,8 @@ if TYPE_CHECKING:
     from xpnn.estimators.classical.threshold import McCullochPitts
     from xpnn.estimators.mlp.classifier import MLPClassifier
     from xpnn.estimators.mlp.regressor import MLPRegressor
+    from xpnn.estimators.tabular.classifier import TabularClassifier
+    from xpnn.estimators.tabular.regressor import TabularRegressor
 
 # Names whose modules are slow to import, and so are loaded on first use: name, module.
 _LAZY: dict[str, str] = {
@@ -67,6 +69,8 @@ _LAZY: dict[str, str] = {
     "constant": "xpnn.autodiff",
     "MLPClassifier": "xpnn.estimators.mlp.classifier",
     "MLPRegressor": "xpnn.estimators.mlp.regressor",
+    "TabularClassifier": "xpnn.estimators.tabular.classifier",
+    "TabularRegressor": "xpnn.estimators.tabular.regressor",
     "HebbianLearner": "xpnn.estimators.classical.hebbian",
     "LinearRegression": "xpnn.estimators.classical.linear",
     "McCullochPitts": "xpnn.estimators.classical.threshold",
@@ -119,6 +123,8 @@ __all__ = [
     "Residual",
     "SelfOrganizingMap",
     "StepDecay",
+    "TabularClassifier",
+    "TabularRegressor",
     "TracingError",
     "Upsample2D",
     "available_devices",

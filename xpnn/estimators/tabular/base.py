@@ -121,9 +121,11 @@ class BaseTabular(Stored, BaseEstimator, ABC):
         if (X_val is None) != (y_val is None):
             raise ValueError("validation rows need both X_val and y_val")
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
         for name in ("_network", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         random = generator(self.random_state)
         training = self._training_rows(X, y, sample_weight, groups)
         rows = training._replace(weights=self._weights(training, training))
@@ -187,7 +189,9 @@ class BaseTabular(Stored, BaseEstimator, ABC):
     def _rows(x: np.ndarray, y: np.ndarray, weights: Any = None) -> Rows:
         if len(x) != len(y):
             counts = [len(x), len(y)]
-            raise ValueError(f"Found input variables with inconsistent numbers of samples: {counts}")
+            raise ValueError(
+                f"Found input variables with inconsistent numbers of samples: {counts}"
+            )
         weights = checked_weights(weights, len(y))
         return Rows(x, y, np.ones(len(y)) if weights is None else weights)
 

@@ -14,7 +14,8 @@ import numpy as np
 from xpnn.backend.threads import thread_limit, works_alone
 from xpnn.network import Network
 
-Piece, Result = TypeVar("Piece"), TypeVar("Result")
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
 
 _ROWS_OF_A_PIECE = 6144
 

@@ -104,7 +104,8 @@ class Features(BaseLayer):
             vocabulary += len(common) + 1
         lists = varying, gapped, list(knots), flagged, levels, embedded, starts, tokens
         arrays = [np.array(each, np.int32) for each in lists]
-        return cls(*arrays[:3], np.array(rows, np.float32).reshape(-1, width), *arrays[3:])
+        arrays.insert(3, np.array(rows, np.float32).reshape(-1, width))
+        return cls(*arrays)
 
     @property
     def layout(self) -> Layout:

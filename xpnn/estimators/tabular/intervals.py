@@ -17,9 +17,11 @@ _LEAST_ERROR = 1e-4  # of the target's unit; it keeps logarithms finite
 
 
 def fit(course: Course, rows: np.ndarray, means: np.ndarray) -> tuple[Member, np.ndarray]:
-    """The member, and sorted errors over its spreads. `means` are held-out predictions of `rows`."""
+    """The member, and sorted errors over its spreads. `means` predict the held-out `rows`."""
     lesson, random = course.lesson, course.random
-    chosen = np.resize(random.permutation(len(rows))[:_MOST_ROWS], min(max(len(rows), 2), _MOST_ROWS))
+    chosen = np.resize(
+        random.permutation(len(rows))[:_MOST_ROWS], min(max(len(rows), 2), _MOST_ROWS)
+    )
     rows, means = rows[chosen], means[chosen]
     x = with_mean(lesson.features[rows], means[:, None].astype(np.float32))
     errors, weights = np.abs(lesson.targets[rows] - means), lesson.weights[rows]

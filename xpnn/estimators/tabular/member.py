@@ -34,7 +34,11 @@ class Curves(BaseLayer):
         steps = (place > np.arange(most - 1)) * recipe.step_size
         turns = np.arange(1, recipe.waves + 1)
         waves = np.cos(np.pi * turns * place / (most - 1)) / turns**recipe.wave_fall
-        self.basis = np.hstack([waves, steps - steps.mean(axis=0), (place == np.arange(most)) * recipe.spike][:2 + bool(recipe.spike)]).astype(np.float32)
+        self.basis = np.hstack(
+            [waves, steps - steps.mean(axis=0), (place == np.arange(most)) * recipe.spike][
+                : 2 + bool(recipe.spike)
+            ]
+        ).astype(np.float32)
         self.stretch = np.array([(most - 1) // (count - 1) for count in knots], np.float32)
         mix = np.zeros((self.basis.shape[1], self.columns * self.width))
         mix[: recipe.waves] = random.normal(0, recipe.wave_init, (recipe.waves, mix.shape[1]))
@@ -79,12 +83,14 @@ class Member(Holder):
         self.vectors = Vectors(layout.vocabulary, recipe.vector, random) if layout.tokens else None
         self.curves = Curves(layout.knots, recipe, random) if layout.positions else None
         self.gains = Gains(size)
-        for layer, scale in zip((self.vectors, self.curves, self.gains), recipe.scales, strict=True):
-            if layer is not None:
-                layer.lr_scale = scale
+        for part, scale in zip((self.vectors, self.curves, self.gains), recipe.scales, strict=True):
+            if part is not None:
+                part.lr_scale = scale
         self.hidden = [FCLayer(*sizes) for sizes in pairwise((size, *recipe.widths))]
         for layer in self.hidden:
-            layer.weights = random.normal(0, recipe.init / math.sqrt(layer.in_size), layer.weights.shape)
+            layer.weights = random.normal(
+                0, recipe.init / math.sqrt(layer.in_size), layer.weights.shape
+            )
         self.dropout = Dropout(recipe.dropout)
         self.start = start.astype(np.float32)
         self.add_parameter("head", np.zeros((recipe.widths[-1], len(start))))

@@ -30,7 +30,7 @@ def squared_error(y: Array, means: Array) -> Array:
 
 
 def poisson_deviance(y: Array, logarithms: Array) -> Array:
-    """Its best output is the logarithm of the mean, which that of a fit to log(y) falls short of."""
+    """Its best output is the logarithm of the mean, which a fit to log(y) falls short of."""
     log_mean = logarithms[..., 0]
     log_y = np.log(np.maximum(y, 1e-30))
     return 2 * (y * (log_y - log_mean) - y + exponential(log_mean))

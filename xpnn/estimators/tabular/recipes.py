@@ -18,7 +18,7 @@ class Recipe:
     vector: int = 8
     scales: tuple[float, float, float] = (3, 3, 6)
     init: float = 1.0
-    dropout: float = 0.1
+    dropout: float = 0.0
     lr: float = 0.04
     adam: float = 0.25
     decay: float = 0.06

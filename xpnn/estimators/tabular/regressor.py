@@ -91,6 +91,8 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         They are calibrated on held-out rows, and are further apart where errors there were larger.
         """
         outputs = self._outputs(X)
-        reach = intervals.multiple(self._errors, coverage) * self._unit * outputs[:, 1].astype(float)
+        reach = (
+            intervals.multiple(self._errors, coverage) * self._unit * outputs[:, 1].astype(float)
+        )
         ends = self._means(outputs)[:, None] + reach[:, None] * [-1, 1]
         return np.maximum(ends, 0) if self._bounds[0] >= 0 else ends

@@ -76,7 +76,7 @@ class Statistics(BaseLayer):
         self.columns = columns
         """A row of first columns, and a row of second ones."""
         self.starts, self.spans = starts, spans
-        """`spans[start + code]` is the first and the last entry with that code in a first column."""
+        """`spans[start + code]` is the first and last entry of that code in a first column."""
         self.seconds, self.values = seconds, values
         """For each entry. Entry 0 stands for all that training never saw."""
 
@@ -97,23 +97,31 @@ class Statistics(BaseLayer):
         chosen = _chosen(cells, by_column)
         terms = np.column_stack([weights, targets * weights[:, None]])
         held_out = np.empty((len(cells), len(chosen), terms.shape[1]), np.float32)
-        starts, spans, seconds, values = [], [], [np.array([_NO_CODE])], [0 * terms[:1]]
+        starts, spans = list[int](), list[np.ndarray]()
+        seconds, values = [np.array([_NO_CODE])], [0 * terms[:1]]
         for place, entries in enumerate(chosen):
             totals = _totals(entries.of_rows, terms)
             shares = np.unique(entries.of_rows * (folds.max() + 1) + folds, return_inverse=True)[1]
-            held_out[:, place] = _described(totals[entries.of_rows] - _totals(shares, terms)[shares])
+            held_out[:, place] = _described(
+                totals[entries.of_rows] - _totals(shares, terms)[shares]
+            )
             codes = np.arange(-1, by_column[entries.columns[0]])
             first, stop = (np.searchsorted(entries.firsts, codes, s) for s in ("left", "right"))
             span = np.column_stack([first, stop - 1]) + sum(map(len, seconds))
-            starts.append(sum(map(len, spans)) + 1)
+            starts.append(sum(len(span) for span in spans) + 1)
             spans.append(span * (stop > first)[:, None])
             seconds.append(entries.seconds)
             values.append(_described(totals))
         if not chosen:
             return None, np.empty((len(cells), 0), np.float32)
-        whole = np.array([e.columns for e in chosen]).T, starts, np.vstack(spans), np.hstack(seconds)
-        layer = cls(*(np.array(a, np.int32) for a in whole), np.vstack(values).astype(np.float32))
-        return layer, held_out.reshape(len(cells), -1)
+        whole = (
+            np.array([e.columns for e in chosen]).T,
+            starts,
+            np.vstack(spans),
+            np.hstack(seconds),
+        )
+        arrays = [*(np.array(a, np.int32) for a in whole), np.vstack(values).astype(np.float32)]
+        return cls(*arrays), held_out.reshape(len(cells), -1)
 
     def forward(self, x: Array) -> Array:
         span = constant(self.spans)[x[:, self.columns[0]] + self.starts]

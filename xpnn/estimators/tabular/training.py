@@ -106,7 +106,6 @@ class _Keeper:
         self._mean: list[Array] = []
         self._best = self._copy()
         self._least, self._waited = math.inf, 0
-        self.log = []
 
     def _copy(self) -> list[Array]:
         return [parameter.value.copy() for parameter in self._parameters]
@@ -124,7 +123,6 @@ class _Keeper:
 
     def judge(self, loss: float) -> None:
         self._waited += 1
-        self.log.append(loss)
         if loss <= self._least:
             self._best, self._least, self._waited = self._mean, loss, 0
         self._put(self._own)
@@ -136,7 +134,6 @@ class _Keeper:
     def put_best(self) -> None:
         self._put(self._best)
 
-LOG = []
 
 def _train_team(
     lesson: Lesson, team: Sequence[Assignment], device: str, report: Callable[[float], None]
@@ -172,10 +169,9 @@ def _train_team(
             keeper.judge(loss)
         return all(keeper.is_done for keeper in keepers)
 
-    options = {"optimizer": _optimizer(recipe, batches * epochs), "callbacks": [check]}
+    options: Any = {"optimizer": _optimizer(recipe, batches * epochs), "callbacks": [check]}
     net.fit(lesson.features[rows], y.astype(np.float32), epochs, size, verbose=False, **options)
     report(len(team) * (1 - net.epochs_done / epochs))
-    LOG.append(np.array(keepers[0].log) / weights.sum())
     for keeper in keepers:
         keeper.put_best()
     outputs = net.predict(lesson.features[held])
