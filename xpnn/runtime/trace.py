@@ -259,7 +259,7 @@ class Trace:
         ]
         with recording(self._tape):
             error = emit("input", [], self._head.shape, "f", "error")
-            found = backpropagate(Traced(self._head), error, sources)
+            found = backpropagate(Traced(self._head), error, sources, is_outermost=True)
             self._error, self._gradients = error.node, {s: g.node for s, g in found.items()}
         slips.require_one_use(self._tape)
         slips.warn_of_strays(self._tape, [one for watch in self._watches for one in watch.objects])

@@ -17,7 +17,9 @@ from xpnn.tracing.views import broadcast_to, reshape, transpose
 def _(error: Traced, y: Traced, x: Traced, weights: Traced, *bias: Traced) -> Any:
     """y = x @ weights + bias. Every axis of x but the last counts as its rows."""
     rows, errors = x.reshape(-1, x.shape[-1]), error.reshape(-1, error.shape[-1])
-    return [error @ weights.T, rows.T @ errors, errors.sum(axis=0)][: 2 + len(bias)]
+    # Laid out as the weights are in memory, so that adding it to their other gradients is no copy.
+    by_weights = (errors.T @ rows).T if weights.node.op == "transpose" else rows.T @ errors
+    return [error @ weights.T, by_weights, errors.sum(axis=0)][: 2 + len(bias)]
 
 
 @derivative("batched")
