@@ -93,36 +93,48 @@ def log1p(x: Values) -> Values:
 
 
 ERFC_PIVOT = 3.0
-ERFC_END = 28.0  # erfc is zero from here on, even in float64
+# By the size of a float: where erfc has fallen to zero, and the degree of its polynomial.
+ERFC_FITS = {4: (10.25, 9), 8: (28.0, 22)}
 
 
 @cache
-def _erfc_series(degree: int) -> list[float]:
-    """(1 + 2z) exp(z²) erfc(z) is nearly flat, so a short polynomial in (z-3)/(z+3) fits it."""
+def _erfc_series(last: float, degree: int) -> list[float]:
+    """(z + 3) exp(z²) erfc(z) is smooth in t = z / (z + 3) - 1/2, so a short polynomial fits it."""
     from scipy.special import erfcx
 
-    end = (ERFC_END - ERFC_PIVOT) / (ERFC_END + ERFC_PIVOT)
     # Many more points than terms, so that the samples' own rounding averages out.
-    t = (np.polynomial.chebyshev.chebpts1(2000) + 1) * (end + 1) / 2 - 1
-    z = ERFC_PIVOT * (1 + t) / (1 - t)
-    flat = (1 + 2 * z) * erfcx(z)
+    t = (np.polynomial.chebyshev.chebpts1(2000) + 1) * last / (last + ERFC_PIVOT) / 2 - 0.5
+    z = ERFC_PIVOT * (0.5 + t) / (0.5 - t)
+    smooth = (z + ERFC_PIVOT) * erfcx(z)
     series = np.polynomial.Polynomial([0.0])
     for _ in range(2):  # the second pass fits what rounding cost the first
-        fit = np.polynomial.Chebyshev.fit(t, flat - series(t), degree)
+        fit = np.polynomial.Chebyshev.fit(t, smooth - series(t), degree, w=1 / smooth)
         series += fit.convert(kind=np.polynomial.Polynomial)
     return series.coef.astype(float).tolist()
 
 
+def _scaled_erfc(x: Values) -> tuple[Values, Values]:
+    """z, which is |x| for as long as erfc is not zero, and exp(z²) erfc(z)."""
+    last, degree = ERFC_FITS[x.dtype.itemsize]
+    z = np.minimum(np.abs(x), last)
+    inverse = 1 / (z + ERFC_PIVOT)
+    return z, inverse * _polynomial(z * inverse - 0.5, _erfc_series(last, degree))
+
+
+def ndtr(x: Values) -> Values:
+    """The normal distribution function. A formula that needs the density too shares its exp."""
+    tail = np.exp(-0.5 * x * x) * (0.5 * _scaled_erfc(x * math.sqrt(0.5))[1])
+    return np.where(x < 0, tail, 1 - tail)
+
+
 def erfc(x: Values) -> Values:
-    z = np.minimum(np.abs(x), ERFC_END)
-    series = _erfc_series(10 if x.dtype == np.float32 else 22)
-    flat = _polynomial((z - ERFC_PIVOT) / (z + ERFC_PIVOT), series)
+    z, scaled = _scaled_erfc(x)
     # exp would magnify the rounding of z², so square exactly a part with half the bits.
     spare = np.finfo(x.dtype).nmant // 2 + 1
     high = ((z.view(_integer(x.dtype)) >> spare) << spare).view(x.dtype)
     rest = (high - z) * (high + z)
     correction = _polynomial(rest, [1 / math.factorial(power) for power in range(6)])
-    tail = np.where(z == 0, 1, exp(-high * high) * (correction * flat / (1 + 2 * z)))
+    tail = np.where(z == 0, 1, exp(-high * high) * (correction * scaled))
     return np.where(x < 0, 2 - tail, tail)
 
 
@@ -164,5 +176,6 @@ def sign(x: Values) -> Values:
 
 
 ELEMENTARY = {
-    function.__name__: function for function in (exp, expm1, tanh, log, log1p, erfc, sin, cos, sign)
+    function.__name__: function
+    for function in (exp, expm1, tanh, log, log1p, erfc, ndtr, sin, cos, sign)
 }

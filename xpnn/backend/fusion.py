@@ -1,7 +1,9 @@
 """Rewriting a recorded step so that it does less."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xpnn.backend.operations import BatchedMatmul, HostCall, Map, Operation, Product, Resolve, Value
 from xpnn.backend.tensor import Buffer
@@ -78,7 +80,7 @@ def drop_unused(operations: list[Operation]) -> list[Operation]:
 class _Uses:
     """Where in a list of operations each buffer is read and written."""
 
-    def __init__(self, operations: list[Operation]) -> None:
+    def __init__(self, operations: Sequence[Operation]) -> None:
         self.readers: dict[Buffer, list[int]] = defaultdict(list)
         self._writers: dict[Buffer, list[int]] = defaultdict(list)
         for position, operation in enumerate(operations):
@@ -87,6 +89,9 @@ class _Uses:
             for value in operation.writes:
                 self._writers[value.buffer].append(position)
 
+    def is_written_once(self, value: Value, position: int) -> bool:
+        return value.buffer.is_temporary and self._writers[value.buffer] == [position]
+
     def can_sink(
         self, operation: Operation, position: int, out: Value, reader: Map, to: int
     ) -> bool:
@@ -94,20 +99,22 @@ class _Uses:
         writes = (write for value in operation.reads for write in self._writers[value.buffer])
         return (
             position < to
-            and out.buffer.is_temporary
+            and self.is_written_once(out, position)
             and out.is_contiguous
             and reader.shape == as_matrix(out).shape
             and as_matrix(out) in reader.inputs
             and self.readers[out.buffer].count(to) == 1
-            and self._writers[out.buffer] == [position]
             and not any(position < write <= to for write in writes)
         )
 
 
-def _chain_maps(operations: list[Operation]) -> list[Operation]:
-    """Make one pass of two elementwise formulas in a row, such as batch norm and its activation."""
+def chain_maps(operations: Sequence[Any], takes_reductions: bool = False) -> list[Any]:
+    """Make one pass of an elementwise formula and the next, such as batch norm and its activation.
+
+    The next may sum along rows only with `takes_reductions`, since no product could then run both.
+    """
     uses, fused = _Uses(operations), dict(enumerate(operations))
-    for position in range(len(operations)):
+    for position, original in enumerate(operations):
         first = fused[position]
         if not isinstance(first, Map) or not first.trace.is_elementwise:
             continue
@@ -120,9 +127,9 @@ def _chain_maps(operations: list[Operation]) -> list[Operation]:
         second = fused.get(readers[0])
         if (
             isinstance(second, Map)
-            and second.trace.is_elementwise
+            and (takes_reductions or second.trace.is_elementwise)
             and len(first.reads + first.writes + second.reads + second.writes) <= MAX_OPERANDS
-            and len(operations[position].writes) == 1
+            and all(uses.is_written_once(value, position) for value in original.writes)
             and uses.can_sink(first, position, out, second, readers[0])
         ):
             del fused[position]
@@ -145,7 +152,7 @@ def fuse(operations: list[Operation]) -> list[Operation]:
     This joins a layer to its activation, and a weight's gradient to its update. Stacked products
     are never split by columns, so they can take a formula that needs whole rows, such as softmax.
     """
-    operations = _chain_maps(operations)
+    operations = chain_maps(operations)
     uses, fused = _Uses(operations), dict(enumerate(operations))
     for position, product in enumerate(operations):
         if not isinstance(product, Product) or is_deep(product):

@@ -24,7 +24,7 @@ from xpnn.backend.operations import (
 )
 from xpnn.backend.views import Value, as_matrix, is_contiguous, memory_order, undo_transpose
 from xpnn.parameter import Parameter
-from xpnn_kernels.formulas import Formula, arithmetic
+from xpnn_kernels.formulas import Formula, arithmetic, as_tuple
 
 
 def _fitting(op: FormulaOperation) -> FormulaOperation:
@@ -148,12 +148,14 @@ class Ops(ABC):
         self.emit(_fitting(Map(formula, matrices, columns, tuple(map(as_matrix, results)))))
         return results[0] if len(results) == 1 else tuple(results)
 
-    def map_alike(self, formula: Formula, *inputs: Value) -> Value:
+    def map_alike(self, formula: Formula, *inputs: Value) -> Any:
         """As `map`, for inputs of one shape. Where it can, it keeps the last one's memory order."""
         if not trace_of(formula, inputs, ()).is_elementwise:
             return self.map(formula, *inputs)
         order = memory_order(inputs[-1])
-        return undo_transpose(self.map(formula, *(x.transpose(*order) for x in inputs)), order)
+        moved = as_tuple(self.map(formula, *(x.transpose(*order) for x in inputs)))
+        results = tuple(undo_transpose(result, order) for result in moved)
+        return results[0] if len(results) == 1 else results
 
     def sum_columns(self, formula: Formula, *inputs: Value, per_row: Sequence[Value] = ()) -> Any:
         """As `map` of an elementwise formula, with each result's rows summed into one."""

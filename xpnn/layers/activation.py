@@ -10,6 +10,7 @@ from xpnn.backend.views import Value
 from xpnn.checks import named
 from xpnn.layers.adapter import shaped
 from xpnn.layers.base import Backward, FusedLayer
+from xpnn_kernels.formulas import arithmetic
 from xpnn_kernels.formulas.activations import ACTIVATIONS
 
 
@@ -83,6 +84,9 @@ class ActivationLayer(FusedLayer):
         if self.name is None:
             return self._apply_in_python(ops, x)
         activation = ACTIVATIONS[self.name]
+        if ops.training and not activation.backward_reads_output:
+            y, slope = ops.map_alike(activation.with_slope, x)
+            return y, lambda error: ops.map_alike(arithmetic.multiply, error, slope)
         y = ops.map_alike(activation.forward, x)
         at = y if activation.backward_reads_output else x
         return y, lambda error: ops.map_alike(activation.backward, error, at)

@@ -108,6 +108,7 @@ _smooth("sin", np.sin, lambda g, y, x: [g * np.cos(x)])
 _smooth("cos", np.cos, lambda g, y, x: [-g * np.sin(x)])
 _smooth("tanh", np.tanh, lambda g, y, x: [activations.tanh_backward(g, y)])
 _smooth("erfc", formulas.erfc, lambda g, y, x: [g * np.exp(-x * x) * (-2 / math.sqrt(math.pi))])
+_smooth("normal_cdf", activations.normal_cdf, lambda g, y, x: [g * activations.normal_density(x)])
 _smooth("pow", formulas.power, _power_slopes)
 # These three are written with abs and maximum, whose own slopes would be wrong at exactly zero.
 _smooth("sigmoid", activations.sigmoid, lambda g, y, x: [activations.sigmoid_backward(g, y)])
@@ -122,8 +123,9 @@ def identity(op: str, x: Traced, *others: Traced, kind: str | None = None, mark:
     return emit(op, [x, *others], x.shape, kind, mark)
 
 
-IDENTITIES = {"stop", "same", "softmax"}
+IDENTITIES = {"stop", "same", "softmax", "sloped"}
 RULES["same"] = lambda g, y, x: [g]
+RULES["sloped"] = lambda g, y, value, x, slope: [None, g * slope, None]
 
 
 def stop(x: Any, kind: str | None = None) -> Traced:
@@ -225,6 +227,7 @@ _COMPOSED: dict[str, Callable[..., Traced]] = {
     "sinh": lambda x: 0.5 * (np.expm1(x) - np.expm1(-x)),
     "cosh": lambda x: 0.5 * (np.exp(x) + np.exp(-x)),
     "erf": lambda x: 1 - apply("erfc", x),
+    "ndtr": partial(apply, "normal_cdf"),
     "expit": _sigmoid,
 }
 UFUNCS.update({name: library(function) for name, function in _COMPOSED.items()})
@@ -305,9 +308,15 @@ def _(error: Traced, y: Traced, value: Traced, x: Traced) -> Any:
     return [None, activations.softmax_backward(error, y)]
 
 
+def _gated(x: Traced, gate: Traced, gate_slope: Traced) -> Traced:
+    """x * gate. Its slope is worked out beside it, so that the way back reads only that."""
+    return identity("sloped", stop(x * gate), x, gate + x * gate_slope)
+
+
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     **{name: partial(apply, name) for name in ("relu", "sigmoid", "softplus")},
-    "swish": lambda x: x * _sigmoid(x),
+    "swish": lambda x: _gated(x, gate := _sigmoid(x), gate * (1 - gate)),
+    "gelu": lambda x: _gated(x, apply("normal_cdf", x), activations.normal_density(x)),
     "elu": lambda x: np.where(x > 0, x, np.expm1(np.where(x > 0, 0, x))),
     "softmax": _softmax,
 }

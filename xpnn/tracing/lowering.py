@@ -94,6 +94,8 @@ class Lowering:
             node: layouts.as_operand(tensor, shape, cut) or self._spread(tensor, shape, cut)
             for node, tensor in zip(group.operands, tensors, strict=True)
         }
+        if cols == 1:  # with no gaps, a column is one run of whole vectors
+            matrices = {node: ops.contiguous(matrix) for node, matrix in matrices.items()}
         wide = [node for node, matrix in matrices.items() if matrix.shape[1] == cols]
         # In a column, a lone number is better held for the row: the kernel then runs down it.
         wide = [node for node in wide if matrices[node].size > 1] or wide

@@ -40,6 +40,9 @@ MAP = _record(
     "gapless_cols",
     # For sums of columns: scratch memory with a float64 for each element of the outputs.
     "totals",
+    # For a formula with reductions: scratch memory with a row for each costly function in it, and
+    # two vectors to spare after each.
+    "kept",
     # The formula's inputs, then its outputs.
     operands=(MATRIX, (MAX_OPERANDS,)),
 )

@@ -1,17 +1,20 @@
 """The kernel that runs any traced formula over the rows of its operands.
 
 Reductions that do not depend on each other share a pass along the row, and the outputs are a last
-pass. A pass recomputes what it needs from the inputs, which are in cache by then, so nothing is
-stored in between.
+pass. A pass recomputes what it needs from the inputs, which are in cache by then. Only a costly
+function's values, such as softmax's powers, are kept from one pass to the next.
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain
 
 from llvmlite import ir
 
 from xpnn_kernels.cpu.assembly import Handwritten
-from xpnn_kernels.cpu.records import MAP, MATRIX, SUM_RUN, field_offset
+from xpnn_kernels.cpu.records import CACHE_LINE, MAP, MATRIX, SUM_RUN, field_offset
+from xpnn_kernels.cpu.target import host
 from xpnn_kernels.cpu.vectors import I64, Vectors
 from xpnn_kernels.elementary import ELEMENTARY
 from xpnn_kernels.expression import COMPARISONS, REDUCTIONS, Expression, Trace
@@ -66,6 +69,17 @@ def _combine(vectors: Vectors, reduction: Expression, a: ir.Value, b: ir.Value) 
     return _operation(vectors, REDUCTIONS[reduction.op], reduction, a, b)
 
 
+def _costly(roots: Iterable[Expression]) -> set[int]:
+    """The elementary functions that a pass for these computes at each element, by `id`."""
+    seen: dict[int, Expression] = {}
+    waiting = list(roots)
+    while waiting:
+        if id(node := waiting.pop()) not in seen and not node.per_row:
+            seen[id(node)] = node
+            waiting += node.args
+    return {key for key, node in seen.items() if node.op in ELEMENTARY}
+
+
 class _Row:
     """Emits a formula for one row, given the address at which each operand's row starts."""
 
@@ -73,12 +87,24 @@ class _Row:
         self.vectors, self.trace = vectors, trace
         self.inputs, self.outputs = starts[: len(trace.inputs)], starts[len(trace.inputs) :]
         self.per_row: Known = {}
+        self._places: dict[int, ir.Value] = {}
+        """Where the values that several passes need are kept."""
+        self._is_kept: set[int] = set()
 
-    def emit(self, cols: ir.Value) -> None:
+    def emit(self, cols: ir.Value, scratch: ir.Value) -> None:
         vectors = self.vectors
-        for nodes in self.trace.by_pass:
-            if reductions := [node for node in nodes if node.op in REDUCTIONS]:
+        passes = [[n for n in nodes if n.op in REDUCTIONS] for nodes in self.trace.by_pass]
+        needs = [_costly(node.args[0] for node in reductions) for reductions in passes]
+        uses = Counter(chain(*needs, _costly(self.trace.outputs)))
+        for node in self.trace.nodes:
+            if uses[id(node)] > 1:
+                self._places[id(node)] = scratch
+                scratch = vectors.offset(scratch, cols, node.dtype.itemsize)
+                scratch = vectors.offset(scratch, 2, CACHE_LINE)
+        for nodes, reductions, costly in zip(self.trace.by_pass, passes, needs, strict=True):
+            if reductions:
                 self._reduce(reductions, cols)
+                self._is_kept |= costly & self._places.keys()
             for node in nodes:
                 if node.per_row:
                     self.value(node, self.per_row, None, None)
@@ -91,6 +117,10 @@ class _Row:
         vectors = self.vectors
         if id(node) in known:
             return known[id(node)][1]
+        if (place := self._places.get(id(node))) is not None:
+            place = vectors.offset(place, col, node.dtype.itemsize)
+        if id(node) in self._is_kept:
+            return vectors.load(place, None, node.dtype)
         args = [self.value(arg, known, col, mask) for arg in node.args]
         if node.op == "input" and node.per_row:
             value = vectors.broadcast(self.inputs[node.value], node.dtype)
@@ -101,6 +131,8 @@ class _Row:
             value = self.value(ELEMENTARY[node.op](*node.args), known, col, mask)
         else:
             value = _operation(vectors, node.op, node, *args)
+        if place is not None:
+            vectors.store(value, place)
         known[id(node)] = node, value
         return value
 
@@ -133,6 +165,12 @@ class _Row:
             self.vectors.store(value, self.vectors.offset(start, col, itemsize), mask)
 
 
+def _registers(trace: Trace) -> int:
+    """A polynomial is one long chain of instructions, and two chains keep more units busy."""
+    has_chain = any(node.op in ELEMENTARY for node in trace.nodes)
+    return 2 if has_chain and not host().has_mask_registers else 1
+
+
 Corners = list[tuple[ir.Value, ir.Value]]
 
 
@@ -143,7 +181,7 @@ def _kernel(
     operands = trace.inputs + trace.outputs
 
     def run(builder: ir.IRBuilder, record: ir.Value, step: ir.Value) -> None:
-        vectors = Vectors(builder, trace.outputs[0].dtype)
+        vectors = Vectors(builder, trace.outputs[0].dtype, _registers(trace))
         row, col, rows, cols, gapless_cols = (
             vectors.entry(builder.add(record, I64(field_offset(MAP, name))), 0)
             for name in ("row", "col", "rows", "cols", "gapless_cols")
@@ -211,9 +249,11 @@ def formula(trace: Trace) -> Handwritten:
     def emit(
         vectors: Vectors, record: ir.Value, corners: Corners, rows: ir.Value, cols: ir.Value
     ) -> None:
+        scratch = vectors.entry(vectors.offset(record, 1, field_offset(MAP, "kept")), 0)
+
         def by_rows() -> None:
             with vectors.loop(rows) as index:
-                _row(vectors, trace, corners, index).emit(cols)
+                _row(vectors, trace, corners, index).emit(cols, scratch)
 
         if not trace.reductions:
             by_rows()

@@ -3,7 +3,7 @@
 import os
 import threading
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
@@ -68,6 +68,10 @@ class Target:
 
     def lanes(self, dtype: np.dtype) -> int:
         return self.vector_bytes // dtype.itemsize
+
+    @cached_property
+    def data_layout(self) -> Any:
+        return llvm().create_target_data(str(self.machine().target_data))
 
     def machine(self) -> Any:
         return _machine(self.triple, self.cpu, self.features)

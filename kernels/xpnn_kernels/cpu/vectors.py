@@ -34,12 +34,13 @@ def _suffix(vector: ir.VectorType) -> str:
 class Vectors:
     """Emits operations on vectors with as many lanes as the host has for `dtype`.
 
-    Addresses are integers. A mask of None means every lane.
+    Addresses are integers. A mask is that of the first so many lanes, and None means all of them.
+    With more `registers` a vector is that many times as long, so their instructions alternate.
     """
 
-    def __init__(self, builder: ir.IRBuilder, dtype: np.dtype) -> None:
+    def __init__(self, builder: ir.IRBuilder, dtype: np.dtype, registers: int = 1) -> None:
         self.builder, self.dtype = builder, dtype
-        self.lanes = host().lanes(dtype)
+        self.lanes = registers * host().lanes(dtype)
         self.bytes = self.lanes * dtype.itemsize
 
     def type(self, dtype: np.dtype | None = None) -> ir.VectorType:
@@ -81,7 +82,11 @@ class Vectors:
         """The lanes in the mask, moved to the front, and their count."""
         builder, name = self.builder, f"llvm.experimental.vector.compress.{_suffix(value.type)}"
         kept = call(builder, name, value.type, value, mask, ir.Constant(value.type, None))
-        return kept, builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(self.lanes)), I64))
+        return kept, self.count(mask)
+
+    def count(self, flags: ir.Value) -> ir.Value:
+        builder = self.builder
+        return builder.ctpop(builder.zext(builder.bitcast(flags, ir.IntType(self.lanes)), I64))
 
     def _pointer(self, address: ir.Value, pointee: ir.Type) -> ir.Value:
         return self.builder.inttoptr(address, pointee.as_pointer())
@@ -109,9 +114,26 @@ class Vectors:
         pointer = self._pointer(address, value.type)
         if mask is None:
             self.builder.store(value, pointer, align=1)
-        else:
+        elif host().has_mask_registers:
             name = f"llvm.masked.store.{_suffix(value.type)}.p0"
             call(self.builder, name, ir.VoidType(), value, pointer, I32(1), mask)
+        else:
+            self._store_in_pieces(value, address, self.count(mask))
+
+    def _store_in_pieces(self, value: ir.Value, address: ir.Value, count: ir.Value) -> None:
+        """A piece for each bit of the count. AVX2's masked store takes AMD a dozen cycles."""
+        builder, size = self.builder, value.type.element.get_abi_size(host().data_layout)
+        with builder.if_else(builder.icmp_signed("==", count, I64(self.lanes))) as (whole, part):
+            with whole:
+                self.store(value, address)
+            with part:
+                while (half := value.type.count // 2) > 0:
+                    low, high = (self.shuffle(value, value, range(i, i + half)) for i in (0, half))
+                    taken = builder.and_(count, I64(half))
+                    with builder.if_then(is_taken := builder.icmp_signed("!=", taken, I64(0))):
+                        self.store(low, address)
+                    value = builder.select(is_taken, high, low)
+                    address = self.offset(address, taken, size)
 
     def prefetch(self, address: ir.Value, to_write: bool = False) -> None:
         """Start fetching a line. Any address is safe."""

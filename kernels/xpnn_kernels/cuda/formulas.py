@@ -22,6 +22,7 @@ _LIBRARY = ("exp", "expm1", "log", "log1p", "tanh", "erfc", "sqrt", "sin", "cos"
 _TEMPLATES = {
     **{op: f"{{0}} {symbol} {{1}}" for op, symbol in _OPERATORS.items()},
     **{op: f"math.{op}({{0}})" for op in _LIBRARY},
+    "ndtr": "{real}(0.5) * {real}(math.erfc({0} * {real}(-0.7071067811865476)))",
     "copysign": "math.copysign({0}, {1})",
     "floor": "{real}(math.floor({0})) if abs({0}) < {real}(2**52) else {0}",
     "negative": "-{0}",

@@ -66,20 +66,23 @@ def swish_backward(error: Values, x: Values) -> Values:
     return error * gate * (1 + x * (1 - gate))
 
 
-def _normal_cdf(x: Values) -> Values:
-    from scipy.special import erfc  # slow to import
+def normal_cdf(x: Values) -> Values:
+    from scipy.special import ndtr  # slow to import
 
-    return 0.5 * erfc(x * -math.sqrt(0.5))
+    return ndtr(x)
+
+
+def normal_density(x: Values) -> Values:
+    return np.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
 
 
 def gelu(x: Values) -> Values:
     """x times the normal distribution function: the exact form, not the tanh approximation."""
-    return x * _normal_cdf(x)
+    return x * normal_cdf(x)
 
 
 def gelu_backward(error: Values, x: Values) -> Values:
-    density = np.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
-    return error * (_normal_cdf(x) + x * density)
+    return error * (normal_cdf(x) + x * normal_density(x))
 
 
 def softplus(x: Values) -> Values:
@@ -107,6 +110,10 @@ class Activation:
     backward: Formula
     backward_reads_output: bool
     """Whether `backward` takes the output, which spares the step from storing the input."""
+
+    def with_slope(self, x: Values) -> tuple[Values, Values]:
+        """If `backward` reads the input, it repeats most of `forward`. Together they share that."""
+        return self.forward(x), self.backward(1.0, x)
 
 
 ACTIVATIONS = {

@@ -6,7 +6,8 @@ from xpnn.backend.operations import FormulaOperation, Map
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import Call, Memory
-from xpnn_kernels.cpu.records import MAP, MAX_OPERANDS
+from xpnn_kernels.cpu.records import CACHE_LINE, MAP, MAX_OPERANDS
+from xpnn_kernels.elementary import ELEMENTARY
 from xpnn_kernels.expression import Trace
 
 
@@ -34,12 +35,15 @@ def map_share(op: FormulaOperation, part: int, rows: slice, cols: slice, memory:
         and all(tensor.size == 1 for tensor in per_row)
     )
     operands = [matrix(tensor) for tensor in reads + writes]
+    costly = [node for node in op.trace.nodes if node.op in ELEMENTARY and op.trace.reductions]
+    kept_bytes = sum(width * node.dtype.itemsize + 2 * CACHE_LINE for node in costly)
     record = memory.record(
         MAP,
         rows=height,
         cols=width,
         gapless_cols=width if gapless else 0,
         totals=0 if isinstance(op, Map) else memory.totals(part, width * len(writes)),
+        kept=kept_bytes and memory.scratch(part, "kept", kept_bytes),
         operands=operands + [(0, 0, 0, 0)] * (MAX_OPERANDS - len(operands)),
     )
     function = (

@@ -3,9 +3,9 @@
 from typing import TypeAlias
 
 from xpnn.backend.cuda import copies, images, maps, products
-from xpnn.backend.cuda.joining import join_formulas
 from xpnn.backend.cuda.stages import Task, Tuning
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
+from xpnn.backend.fusion import chain_maps
 from xpnn.backend.operations import (
     BatchedMatmul,
     Copy,
@@ -35,7 +35,7 @@ def lower(operations: list[Operation], tuning: Tuning) -> list[Lowered]:
         unfolded = {view: rows for view, rows in unfolded.items() if view.buffer not in written}
     return [
         maps.mapping(part, tuning) if isinstance(part, Map) and is_supported(part.trace) else part
-        for part in join_formulas(parts)
+        for part in chain_maps(parts, takes_reductions=True)
     ]
 
 

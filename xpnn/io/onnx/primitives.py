@@ -59,6 +59,7 @@ _SPELLED_OUT: dict[str, Callable[..., Edge]] = {
     "logaddexp": _logaddexp,
     "softplus": lambda op, x: _logaddexp(op, x, 0),
     "sigmoid": lambda op, x: op("Reciprocal", op("Add", op("Exp", op("Neg", x)), 1)),
+    "normal_cdf": lambda op, x: op("Mul", op("Add", op("Erf", op("Mul", x, 0.5**0.5)), 1), 0.5),
     "erfc": lambda op, x: op("Sub", 1, op("Erf", x)),
 }
 
