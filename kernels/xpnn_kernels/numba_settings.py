@@ -15,7 +15,6 @@ from numba.core.registry import cpu_target
 _DEFAULTS = {
     "DISABLE_JIT": 0,
     "BOUNDSCHECK": None,
-    "OPT": type(config.OPT)(3),
     "LOOP_VECTORIZE": 1,
     "SLP_VECTORIZE": 0,
     "DEBUGINFO_DEFAULT": 0,
@@ -26,13 +25,14 @@ _DEFAULTS = {
 
 
 @contextlib.contextmanager
-def default_settings() -> Iterator[None]:
+def default_settings(optimisation: int = 3) -> Iterator[None]:
     """Other threads wait to compile until the user's settings are back."""
+    ours = _DEFAULTS | {"OPT": type(config.OPT)(optimisation)}
     with global_compiler_lock:
         config.reload_config()  # or the compiler would, and undo the change
         cpu_target.target_context.codegen()  # made once for the process, from the user's settings
-        chosen = {name: getattr(config, name) for name in _DEFAULTS}
-        vars(config).update(_DEFAULTS)
+        chosen = {name: getattr(config, name) for name in ours}
+        vars(config).update(ours)
         try:
             yield
         finally:

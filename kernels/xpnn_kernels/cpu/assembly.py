@@ -18,16 +18,16 @@ class Handwritten(NamedTuple):
 
     def object_code(self, symbol: str) -> bytes:
         module, integer = ir.Module(), ir.IntType(64)
-        module.triple, module.data_layout = host().triple, str(host().machine().target_data)
+        module.triple, module.data_layout = host().triple, str(host().data_layout)
         function = ir.Function(module, ir.FunctionType(ir.VoidType(), [integer, integer]), symbol)
         builder = ir.IRBuilder(function.append_basic_block())
         self.emit(builder, *function.args)
         builder.ret_void()
-        return assembled(llvm().parse_assembly(str(module)), symbol, speed_level=2)
+        return assembled(llvm().parse_assembly(str(module)), symbol)
 
 
-def assembled(module: Any, symbol: str, speed_level: int) -> bytes:
-    machine, options = host().machine(), llvm().create_pipeline_tuning_options(speed_level)
+def assembled(module: Any, symbol: str) -> bytes:
+    machine, options = host().machine(), llvm().create_pipeline_tuning_options(2)
     passes = llvm().create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     runtime = [f.name for f in module.functions if f.name.startswith(("numba_", "NRT_", "Py"))]

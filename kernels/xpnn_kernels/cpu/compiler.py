@@ -31,4 +31,4 @@ def object_code(function: Callable[[Any, Any], None], symbol: str) -> bytes:
             value.linkage = "internal"
 
     # With one entry point left, LLVM can prove Numba's error paths dead and drop them.
-    return assembled(module, symbol, speed_level=1)
+    return assembled(module, symbol)

@@ -65,7 +65,8 @@ def _compile(module: str, builder: str, variant: tuple[object, ...], symbol: str
     from xpnn_kernels.cpu.compiler import object_code
     from xpnn_kernels.numba_settings import default_settings
 
-    with default_settings():  # the module's decorators read them too
+    # The module's decorators read them too. The whole kernel is optimised once, at the end.
+    with default_settings(optimisation=0):
         build = getattr(importlib.import_module(f"xpnn_kernels.cpu.{module}"), builder)
         return object_code(build(*variant), symbol)
 
