@@ -9,7 +9,7 @@ from xpnn.backend.cuda import cards
 @pytest.fixture
 def card(optional):
     """The simulated one, for tests that look at what it was asked to do."""
-    optional("cupy"), optional("numba_cuda")
+    optional("cupy"), optional("numba_cuda"), optional("greenlet")
     with simulated_card() as card:
         yield card
 

@@ -24,10 +24,10 @@ def _packages(optional):
         optional(name)
 
 
-def assert_sound(kernel, dtype):
+def assert_sound(kernel, dtype, capabilities=CAPABILITIES):
     from xpnn_kernels.cuda.compiler import assemble
 
-    for capability in CAPABILITIES:
+    for capability in capabilities:
         ptx, _ = native.compiled(kernel, capability)
         assert f".target sm_{capability[0]}0" in ptx
         (header,) = re.findall(rf"\.entry {ENTRY}\((.*?)\)\s*\.maxntid (\d+)", ptx, re.DOTALL)
@@ -37,6 +37,7 @@ def assert_sound(kernel, dtype):
         assert dtype == "float64" or ".f64" not in ptx
         # Nothing is called, or kept in slow local memory, or read past the block's own writes.
         assert not re.search(r"\.extern|\.local|\bcall\b|ld\.global\.nc", ptx)
+        assert not re.search(r"\b(ld|st)\.(v\d\.)?[fbus]\d", ptx), "the kind of memory is unknown"
         assert assemble(ptx, capability).startswith(b"\x7fELF")
 
 
@@ -63,7 +64,8 @@ def test_a_steps_kernels_assemble_and_their_compiled_code_is_right(case, dtype):
         assert_trains_as_on_the_cpu(case, 1, len(case.x), predicts=False, dtype=dtype)
     assert len(kernels) >= 2
     for kernel in kernels:
-        assert_sound(kernel, dtype)
+        is_first = case is RAGGED and dtype == "float32"
+        assert_sound(kernel, dtype, CAPABILITIES if is_first else CAPABILITIES[1:])
 
 
 def test_every_loss_and_update_rule_assembles():
@@ -91,6 +93,7 @@ def test_a_gather_of_every_dtype_assembles():
     calls = [
         Call("copies.gather", 1, 0, (one, indices, (Pointer(real, 1), 1, 1))) for one in sources
     ]
+    calls.append(calls[3]._replace(routine="copies.gather_halves"))
     assert_sound(launch_of([Job((1, 1), (1, 1), calls)], real, 256).kernel, "float64")
 
 

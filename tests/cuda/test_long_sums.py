@@ -13,7 +13,7 @@ from xpnn.backend.views import Window
 from xpnn_kernels.formulas import arithmetic, updates
 
 REAL, TERM, SIDE = np.dtype(np.float32), float(np.float32(0.1)), 200
-LONG = SIDE * SIDE
+LONG, TOKENS = SIDE * SIDE, 4000
 
 
 @pytest.fixture
@@ -57,8 +57,8 @@ def unpooled(ops, pool):
 
 
 def one_token(ops):
-    tokens = ops.constant(np.zeros((LONG, 1)))
-    ops.emit(ScatterAdd(terms(ops, LONG, 2), tokens, out := ops.empty((1, 2))))
+    tokens = ops.constant(np.zeros((TOKENS, 1)))
+    ops.emit(ScatterAdd(terms(ops, TOKENS, 4), tokens, out := ops.empty((1, 4))))
     return out
 
 
@@ -66,7 +66,7 @@ SUMS = {
     "row": (lambda ops: ops.map(updates.sum_of_squares, terms(ops, 2, LONG)), LONG * TERM**2),
     "column": (lambda ops: ops.sum_columns(arithmetic.copy, terms(ops, LONG, 4)), LONG * TERM),
     "bias": (lambda ops: ops.sum_rows(terms(ops, LONG, 4)), LONG * TERM),
-    "token": (one_token, LONG * TERM),
+    "token": (one_token, TOKENS * TERM),
     "pool": (lambda ops: pool_of(ops, terms(ops, 1, SIDE, SIDE, 1), (SIDE, SIDE)).out, TERM),
     "unpool": (
         lambda ops: unpooled(ops, pool_of(ops, terms(ops, 1, 1, 1999, 1), (1, 1000)))[:, 0, 999],

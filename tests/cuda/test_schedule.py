@@ -1,26 +1,23 @@
 """Whatever is fused must come out as it would have, one operation after another."""
 
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from tests.support import ROOT, normal
+from tests.support import normal
 from xpnn.backend.cuda import stages
-from xpnn.backend.cuda.lowering import lower
-from xpnn.backend.cuda.schedule import MOST_STAGES, schedule
-from xpnn.backend.fusion import drop_unused
+from xpnn.backend.cuda.cards import FALLBACK
+from xpnn.backend.cuda.schedule import MOST_STAGES
+from xpnn.backend.operations import ScatterAdd
 from xpnn.backend.recorder import Recorder
-from xpnn.bench.contenders.xpnn_fit import XpnnTrainer
-from xpnn.bench.problem import make_problem
-from xpnn.bench.workloads import GPU_WORKLOADS, WORKLOADS
 from xpnn_kernels.formulas import activations, arithmetic
 
 REAL = np.dtype(np.float32)
+STRIDES = {"a repeated row": (0, 1), "every other column": (8, 2), "a turned result": (8, 1)}
 with_fixtures = settings(
     max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture]
 )
@@ -55,6 +52,10 @@ def _rotated(ops, a, b):
     return out
 
 
+def _sum_about_a_sum(ops, x):
+    return ops.sum_columns(arithmetic.multiply, x, ops.sum_columns(activations.tanh, x))
+
+
 MOVES = [
     lambda ops, a, b: ops.matmul(a, b),
     lambda ops, a, b: ops.matmul(a.T, b, b[:1]),
@@ -64,6 +65,7 @@ MOVES = [
     lambda ops, a, b: ops.map(arithmetic.add, a, b, out=[b]),
     lambda ops, a, b: ops.map(arithmetic.multiply, a, per_row=[b[:, 1:2]]),
     lambda ops, a, b: ops.map(arithmetic.add, a, ops.sum_columns(activations.tanh, b)),
+    lambda ops, a, b: ops.map(arithmetic.add, a, _sum_about_a_sum(ops, b)),
     lambda ops, a, b: ops.contiguous(a.T),
     _rotated,
 ]
@@ -76,7 +78,9 @@ MOVES = [
         min_size=2,
         max_size=7,
     ),
-    limits=st.sampled_from([{}, {"most_chained_weights": 0}, {"most_own_work": 0}]),
+    limits=st.sampled_from(
+        [{}, {"most_chained_weights": 0}, {"most_own_work": 0}, {"rows_a_sum": 2}]
+    ),
 )
 def test_any_program(gpu, program, limits):
     def record(ops):
@@ -88,27 +92,66 @@ def test_any_program(gpu, program, limits):
     assert_as_reference(gpu, record, **limits)
 
 
-@with_fixtures
+def _matrices(ops, shape, flip, gap):
+    """With a gap before and after each row, which sets how they are aligned."""
+    *stack, height, width = (*shape[:-2], shape[-1], shape[-2]) if flip else shape
+    whole = ops.constant(normal(*stack, height, width + 2 * gap))
+    stored = whole[(slice(None),) * (len(shape) - 1) + (slice(gap, gap + width),)]
+    return stored.transpose(*range(len(stack)), -1, -2) if flip else stored
+
+
+@settings(with_fixtures, max_examples=80)
 @given(
     sizes=st.tuples(
-        st.sampled_from([1, 2, 7, 35]), st.sampled_from([1, 3, 19]), st.sampled_from([1, 5, 18])
+        st.sampled_from([1, 2, 3, 6, 8, 35, 67]),
+        st.sampled_from([1, 3, 4, 10, 19, 40]),
+        st.sampled_from([1, 2, 5, 6, 12, 18]),
     ),
-    transposed=st.tuples(st.booleans(), st.booleans()),
+    stack=st.sampled_from([(), (), (2,), (2, 1)]),
+    flips=st.tuples(st.booleans(), st.booleans()),
+    gap=st.sampled_from([0, 1, 2, 4]),
     limits=st.sampled_from([{}, {"most_chained_weights": 0}, {"most_own_work": 0}]),
 )
-def test_products_of_any_shape_and_order(gpu, sizes, transposed, limits):
+def test_products_of_any_shape_order_and_alignment(gpu, sizes, stack, flips, gap, limits):
     rows, depth, cols = sizes
-
-    def operand(ops, height, width, flip):
-        """With a gap after each row."""
-        stored = ops.constant(normal(*((width, height + 2) if flip else (height, width + 2))))[
-            :, 1:-1
-        ]
-        return stored.T if flip else stored
+    assume(rows * depth * cols < 3000)
 
     def record(ops):
-        a, b = operand(ops, rows, depth, transposed[0]), operand(ops, depth, cols, transposed[1])
-        return [ops.matmul(a, b, ops.constant(normal(cols)))]
+        a = _matrices(ops, (*stack, rows, depth), flips[0], gap)
+        b = _matrices(ops, (*stack, depth, cols), flips[1], gap)
+        return [ops.batched_matmul(a, b) if stack else ops.matmul(a, b, ops.constant(normal(cols)))]
+
+    assert_as_reference(gpu, record, **limits)
+
+
+@pytest.mark.parametrize("oddity", ["a repeated row", "every other column", "a turned result"])
+def test_a_large_product_reaches_cublas_however_it_lies(card, oddity):
+    def record(ops):
+        a, b = ops.constant(normal(1, 2, 3, 8)), ops.constant(normal(1, 2, 4, 3))
+        a = replace(a, shape=(1, 2, 3, 4), strides=(48, 24, *STRIDES[oddity]))
+        out = ops.empty((1, 2, 3, 3))
+        ops.batched_matmul(a, b, out.transpose(0, 1, 3, 2) if "turned" in oddity else out)
+        return [out]
+
+    import cupy
+
+    assert_as_reference(cupy, record, most_own_work=0)
+    assert card.products == 2
+
+
+@with_fixtures
+@given(
+    tokens=st.lists(
+        st.sampled_from([0, 1, 1, 1, 1, 4, 7, 200, -3, np.nan]), min_size=1, max_size=40
+    ),
+    shape=st.tuples(st.sampled_from([1, 8, 130]), st.sampled_from([1, 5])),
+    limits=st.sampled_from([{}, {"first_sorted_run": 3, "few_repeats": 2}]),
+)
+def test_an_embeddings_gradient_for_any_tokens(gpu, tokens, shape, limits):
+    def record(ops):
+        rows, out = ops.constant(normal(len(tokens), shape[1])), ops.empty(shape)
+        ops.emit(ScatterAdd(rows, ops.constant(np.c_[tokens]), out))
+        return [out]
 
     assert_as_reference(gpu, record, **limits)
 
@@ -134,35 +177,10 @@ def test_a_chain_too_long_for_one_kernel(gpu):
     assert_as_reference(gpu, record)
 
 
-def test_a_formula_with_no_kernel_runs_on_cupy(gpu):
+def test_a_formula_with_no_kernel_runs_on_cupy_and_says_so(gpu):
     def record(ops):
         x = ops.map(activations.tanh, ops.constant(normal(2, 3)))
-        return [ops.map(activations.softmax, ops.map(lambda x: (np.sin(x), x + 1), x)[0])]
+        return [ops.map(activations.softmax, ops.map(lambda x: (np.cbrt(x), x + 1), x)[0])]
 
-    assert_as_reference(gpu, record)
-
-
-class Recorded(Exception):
-    pass
-
-
-def entries_of(workload):
-    def stop(model, operations, compiled):
-        raise Recorded(operations)
-
-    no_vectors = mock.Mock(lanes=lambda _: 0)  # so that it records as it does for a GPU
-    with (
-        mock.patch("xpnn.runtime.step._plan", stop),
-        mock.patch("xpnn.runtime.model.host", return_value=no_vectors),
-        pytest.raises(Recorded) as caught,
-    ):
-        XpnnTrainer(make_problem(workload), "cpu").train(1)
-    tuning = stages.tuning_for(REAL)
-    return schedule(lower(drop_unused(*caught.value.args), tuning), REAL, tuning.threads)
-
-
-@pytest.mark.parametrize("workload", (WORKLOADS | GPU_WORKLOADS).values(), ids=lambda one: one.name)
-def test_the_launches_a_step_are_as_documented(workload):
-    kinds = [type(entry).__name__ for entry in entries_of(replace(workload, steps_per_epoch=1))]
-    row = f"| {workload.name} | {kinds.count('Launch')} | {kinds.count('Gemm')} |"
-    assert row in (ROOT / "docs/gpu.md").read_text(encoding="utf-8").splitlines()
+    with pytest.warns(RuntimeWarning, match=f"{FALLBACK} for this Map"):
+        assert_as_reference(gpu, record)

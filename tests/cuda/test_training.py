@@ -25,7 +25,7 @@ def tune(gpu, monkeypatch):
 
     def change(**limits):
         usual = stages.tuning_for
-        monkeypatch.setattr(stages, "tuning_for", lambda dtype: usual(dtype)._replace(**limits))
+        monkeypatch.setattr(stages, "tuning_for", lambda *args: usual(*args)._replace(**limits))
 
     return change
 
@@ -135,7 +135,7 @@ def test_precision_bounds_the_error_of_large_products(tune, precision, error):
 
 
 def test_precision_reaches_cublas(card, monkeypatch):
-    monkeypatch.setattr(stages, "tuning_for", lambda dtype: stages.Tuning(4, most_own_work=0))
+    monkeypatch.setattr(stages, "tuning_for", lambda *_: stages.Tuning(4, most_own_work=0))
     x = normal(2, 4)
     full, tf32, bfloat16 = (
         mlp(device="cuda", precision=p).predict(x) for p in ("full", "tf32", "bfloat16")

@@ -2,8 +2,9 @@
 
 Every routine begins `routine(window, shared, real, ...)`:
 
-- `window` is (top, bottom, left, right, lane_bits). 2**lane_bits neighbouring threads take
-  neighbouring columns of one row, so that their loads coalesce.
+- `window` is (top, bottom, left, right, lane_bits, threads). 2**lane_bits neighbouring threads take
+  neighbouring columns of one row, so that their loads coalesce. The last two are constants in a
+  kernel's source, so that its loops need no divisions.
 - `shared` is the block's scratch memory. A barrier comes before and after each routine.
 - `real` is the network's scalar type.
 
@@ -16,7 +17,7 @@ from numpy import int64, uint32
 
 from xpnn_kernels.cuda.compiler import cuda, routine
 
-Window: TypeAlias = tuple[int, int, int, int, int]
+Window: TypeAlias = tuple[int, int, int, int, int, int]
 Matrix: TypeAlias = tuple[Any, int, int]
 
 
@@ -35,6 +36,12 @@ def tile(number: int, across: int, rows: int, height: int, width: int) -> tuple[
 
 
 @routine
+def within(window: Window, top: int, bottom: int) -> Window:
+    """The same columns of other rows."""
+    return top, bottom, window[2], window[3], window[4], window[5]
+
+
+@routine
 def lane(window: Window) -> int:
     return cuda.threadIdx.x & ((1 << window[4]) - 1)
 
@@ -47,7 +54,7 @@ def group(window: Window) -> int:
 
 @routine
 def groups(window: Window) -> int:
-    return cuda.blockDim.x >> window[4]
+    return window[5] >> window[4]
 
 
 @routine

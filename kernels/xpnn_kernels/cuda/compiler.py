@@ -14,12 +14,12 @@ from unittest import mock
 import numpy as np
 from numba import cuda, from_dtype, types
 from numba.cuda import dispatcher
-from numba.cuda.extending import register_jitable
+from numba.cuda.extending import intrinsic, overload, register_jitable
 
 from xpnn_kernels.cuda.kernel import ENTRY
 from xpnn_kernels.numba_settings import default_settings
 
-__all__ = ["assemble", "cuda", "routine", "to_ptx"]
+__all__ = ["assemble", "cuda", "intrinsic", "overload", "routine", "to_ptx", "types"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _lock = threading.Lock()
@@ -50,9 +50,10 @@ def to_ptx(
     """A parameter is a pointer to that dtype, or an int64 for None. The kernel is named `ENTRY`."""
     kinds = [types.int64 if one is None else types.CPointer(from_dtype(one)) for one in parameters]
     with _workarounds(capability):
-        # The bound keeps the assembler from using more registers than so many threads can have.
+        # The assembler may use all the registers that one block can have. Left to make room for
+        # several blocks, it spills a product's sums to memory.
         ptx, _ = cuda.compile_ptx(
-            function, types.void(*kinds), cc=capability, launch_bounds=threads
+            function, types.void(*kinds), cc=capability, launch_bounds=(threads, 1)
         )
     (mangled,) = re.findall(r"\.entry (\w+)", ptx)
     return ptx.replace(mangled, ENTRY)

@@ -1,21 +1,11 @@
 """Routines that move rows and elements about."""
 
+import math
 from typing import Any
 
 from numpy import int64
 
-from xpnn_kernels.cuda.blocks import (
-    Matrix,
-    Window,
-    add,
-    divided,
-    group,
-    groups,
-    load,
-    own_cols,
-    own_rows,
-    store,
-)
+from xpnn_kernels.cuda.blocks import Matrix, Window, divided, load, own_cols, own_rows, store
 from xpnn_kernels.cuda.compiler import routine
 
 
@@ -28,6 +18,24 @@ def gather(
         index = load(indices, row, 0)
         for col in own_cols(window):
             store(out, row, col, real(load(source, index, col)))
+
+
+@routine
+def gather_halves(
+    window: Window, shared: Any, real: Any, source: Matrix, indices: Matrix, out: Matrix
+) -> None:
+    """As `gather`, from the bits of float16 numbers."""
+    for row in own_rows(window):
+        index = load(indices, row, 0)
+        for col in own_cols(window):
+            bits = int64(load(source, index, col))
+            exponent, fraction = bits >> 10 & 31, bits & 1023
+            value = real((fraction + 1024) << exponent if exponent else 2 * fraction) * real(
+                0.5**25
+            )
+            if exponent == 31:
+                value = real(math.nan if fraction else math.inf)
+            store(out, row, col, -value if bits >> 15 else value)
 
 
 @routine
@@ -50,53 +58,3 @@ def copy(
             out_col += index * out_strides[axis]
         for row in own_rows(window):
             store(out, row, out_col, load(source, row, source_col))
-
-
-@routine
-def _row_number(real: Any, tokens: Matrix, index: int, count: int) -> Any:
-    """Whatever the token is, even NaN, this is a row of the table."""
-    token = load(tokens, index, 0)
-    return min(int64(min(token, real(count))), count - 1) if token > real(0) else 0
-
-
-@routine
-def look_up(
-    window: Window, shared: Any, real: Any, table: Matrix, count: int, tokens: Matrix, out: Matrix
-) -> None:
-    """out[i] = table[tokens[i]], for a table of `count` rows."""
-    for row in own_rows(window):
-        number = _row_number(real, tokens, row, count)
-        for col in own_cols(window):
-            store(out, row, col, load(table, number, col))
-
-
-@routine
-def scatter_add(
-    window: Window,
-    shared: Any,
-    real: Any,
-    rows: Matrix,
-    length: int,
-    tokens: Matrix,
-    count: int,
-    excesses: Matrix,
-    out: Matrix,
-) -> None:
-    """out[t] is the sum of those of the `length` rows whose token is t.
-
-    Each element has one thread, which reads all the tokens. Atomic additions would be quicker,
-    but would give other bits on each run. `excesses` is scratch memory of the shape of `out`.
-    """
-    top, bottom = window[0], window[1]
-    for row in own_rows(window):
-        for col in own_cols(window):
-            store(out, row, col, real(0))
-            store(excesses, row, col, real(0))
-    for index in range(length):
-        row = _row_number(real, tokens, index, count)
-        if top <= row < bottom and (row - top) & (groups(window) - 1) == group(window):
-            for col in own_cols(window):
-                total, excess = load(out, row, col), load(excesses, row, col)
-                total, excess = add(real, total, excess, load(rows, index, col))
-                store(out, row, col, total)
-                store(excesses, row, col, excess)

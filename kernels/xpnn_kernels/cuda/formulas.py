@@ -4,6 +4,7 @@ Numba widens integers and mixes literals in as float64, so every value is cast b
 """
 
 import math
+from collections.abc import Collection
 from functools import cache
 
 from xpnn_kernels.expression import COMPARISONS, REDUCTIONS, Expression, Trace
@@ -33,6 +34,7 @@ _TEMPLATES = {
     "where": "{1} if {0} else {2}",
     "astype": "{0}",
 }
+_UNPACKING = "top, bottom, left, right, lane_bits, threads = window"
 
 
 def is_supported(trace: Trace) -> bool:
@@ -60,8 +62,8 @@ def _addition(total: str, term: str) -> str:
 
 
 class _Writer:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, by_run: Collection[int] = ()) -> None:
+        self.trace, self._by_run = trace, by_run
         self._names = {id(node): f"v{number}" for number, node in enumerate(trace.nodes)}
         self.outputs = [(f"out{n}", node) for n, node in enumerate(trace.outputs)]
         self.known_for_row: set[int] = set()
@@ -75,7 +77,8 @@ class _Writer:
             return []
         before = [line for arg in node.args for line in self.lines(arg, known)]
         if node.op == "input":
-            value = f"blocks.load(in{node.value}, row, {0 if node.per_row else 'col'})"
+            row = "run" if node.value in self._by_run else "row"
+            value = f"blocks.load(in{node.value}, {row}, {0 if node.per_row else 'col'})"
         elif node.op == "constant":
             value = _literal(node)
         else:
@@ -146,31 +149,35 @@ def mapping(trace: Trace) -> str:
     start = [
         "is_live = first + blocks.group(window) < bottom",
         "row = min(first + blocks.group(window), bottom - 1)",
-        "cols = blocks.own_cols((top, bottom, left, right if is_live else left, lane_bits))",
+        "end = right if is_live else left",
+        "cols = blocks.own_cols((top, bottom, left, end, lane_bits, threads))",
     ]
     loop = [
-        "top, bottom, left, right, lane_bits = window",
+        _UNPACKING,
         "for first in range(top, bottom, blocks.groups(window)):",
     ]
     return writer.function([], loop + _indented(start + body))
 
 
 @cache
-def column_sums(trace: Trace) -> str:
-    """Row i of each output is the sum of an elementwise result over the i-th `length` of `rows`."""
-    writer = _Writer(trace)
+def column_sums(trace: Trace, by_run: tuple[int, ...] = ()) -> str:
+    """Row i of each output is the sum of an elementwise result over run i of the `rows`.
+
+    Runs are `length` long and start `gap` apart. The inputs numbered in `by_run` have a row a run.
+    """
+    writer = _Writer(trace, by_run)
     totals = [(f"total{n}", out, node) for n, (out, node) in enumerate(writer.outputs)]
     additions = [_addition(total, writer.name(node)) for total, _, node in totals]
     body = [
         "col = first + blocks.lane(window)",
-        "end = min((run + 1) * length, rows) if col < right else 0",
+        "end = min(run * gap + length, rows) if col < right else 0",
         *(_new_sum(total) for total, _, _ in totals),
-        "for row in range(run * length + blocks.group(window), end, blocks.groups(window)):",
+        "for row in range(run * gap + blocks.group(window), end, blocks.groups(window)):",
         *_indented(writer.elements() + additions),
         *(f"{total} = blocks.down_column(window, shared, {total})" for total, _, _ in totals),
         "if col < right and blocks.group(window) == 0:",
         *_indented([f"blocks.store({out}, run, col, {total})" for total, out, _ in totals]),
     ]
     loop = ["for first in range(left, right, 1 << lane_bits):", *_indented(body)]
-    lines = ["top, bottom, left, right, lane_bits = window", "for run in range(top, bottom):"]
-    return writer.function(["rows", "length"], lines + _indented(loop))
+    lines = [_UNPACKING, "for run in range(top, bottom):"]
+    return writer.function(["rows", "length", "gap"], lines + _indented(loop))

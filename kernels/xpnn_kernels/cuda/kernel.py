@@ -1,8 +1,8 @@
 """Stringing routines together into the source of one kernel.
 
 A launch does several jobs side by side. A job cuts a matrix into tiles, one for each block, and the
-block takes its tile through a chain of routines. Sizes are parameters and not part of the source,
-so networks of one structure mostly share their kernels.
+block takes its tile through a chain of routines. Sizes are parameters. The source holds only their
+rough magnitude and alignment, so networks of one structure and similar sizes share their kernels.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -100,7 +100,7 @@ class _Writer:
     def listed(self, arguments: Iterable[Argument]) -> str:
         return ", ".join(map(self.text, arguments))
 
-    def job(self, job: Job, first_block: int) -> list[str]:
+    def job(self, job: Job, first_block: int, threads: int) -> list[str]:
         geometry = self.listed((job.across, job.shape[0], *job.tile))
         lines = [
             f"top, bottom, left, right = blocks.tile(block - {self.text(first_block)}, {geometry})"
@@ -110,7 +110,7 @@ class _Writer:
             if name.startswith("def "):
                 name = self.formulas.setdefault(name, f"formula_{len(self.formulas)}")
             right = f"min(right, {self.text(call.cols)})"
-            window = f"(top, bottom, left, {right}, {self.text(call.lane_bits)})"
+            window = f"(top, bottom, left, {right}, {call.lane_bits}, {threads})"
             # The barrier also lets the block's threads see what the others wrote to global memory.
             lines += ["cuda.syncthreads()"] * (number > 0)
             lines.append(f"{name}({window}, shared, real, {self.listed(call.arguments)})")
@@ -128,7 +128,7 @@ def launch_of(jobs: Sequence[Job], dtype: np.dtype, threads: int) -> Launch:
     ]
     for job in jobs:
         lines.append(f"{'elif' if blocks else 'if'} block < {writer.text(blocks + job.blocks)}:")
-        lines += [f"    {line}" for line in writer.job(job, blocks)]
+        lines += [f"    {line}" for line in writer.job(job, blocks, threads)]
         blocks += job.blocks
     names = ", ".join(f"p{number}" for number in range(len(writer.parameters)))
     text = "\n    ".join([f"def kernel({names}):", *lines]) + "\n"

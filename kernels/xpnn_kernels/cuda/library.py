@@ -1,10 +1,12 @@
 """A kernel's machine code: from the disk cache, else from the compiler."""
 
+import contextlib
 import importlib
 import math
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from xpnn_kernels.cache import path_for, stored_or_built
 from xpnn_kernels.cuda.kernel import Kernel
 
-MODULES = ("blocks", "copies", "products", "windows", "depthwise", "reframe")
+MODULES = ("blocks", "copies", "depthwise", "products", "reframe", "tokens", "windows")
 _SCALARS = ("float32", "float64", "int32", "int64", "uint32")
 
 
@@ -26,8 +28,17 @@ def machine_code(kernel: Kernel, capability: tuple[int, int]) -> bytes:
         except Exception:  # nvJitLink is missing or too old, which leaves it to the driver
             return ptx.encode()
 
-    path = path_for("cuda", f"{_compiler_version()} {capability} {kernel}", ".cubin")
-    return stored_or_built(path, build, "GPU")
+    return stored_or_built(_path(kernel, capability), build, "GPU")
+
+
+def discard(kernel: Kernel, capability: tuple[int, int]) -> None:
+    """The next request for its code compiles it again."""
+    with contextlib.suppress(OSError):
+        _path(kernel, capability).unlink()
+
+
+def _path(kernel: Kernel, capability: tuple[int, int]) -> Path:
+    return path_for("cuda", f"{_compiler_version()} {capability} {kernel}", ".cubin")
 
 
 def ptx_of(kernel: Kernel, capability: tuple[int, int]) -> str:

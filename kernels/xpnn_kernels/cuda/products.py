@@ -1,30 +1,115 @@
 """Matrix products too small to be worth a launch of their own.
 
-Their cost is the wait for memory, not arithmetic. So the operands are read straight through the
-cache, with no staging, and a window of few elements is kept busy by cutting the depth into slices.
+The operands are read straight through the cache, with no staging, and a window of few elements is
+kept busy by cutting the depth into slices. Each thread reads squares of CELL x CELL elements along
+whichever axis is contiguous, so that four loads share one address, or are one instruction.
+
+A *line* is a row of a, or a column of b.
 """
 
 from typing import Any, TypeAlias
 
-from numpy import int64
+from numpy import int32, int64
 
-from xpnn_kernels.cuda.blocks import Matrix, Window, divided, load
+from xpnn_kernels.cuda.blocks import Matrix, Window, divided, load, within
 from xpnn_kernels.cuda.compiler import cuda, routine
-from xpnn_kernels.cuda.layout import CELL, MOST_SLICES
+from xpnn_kernels.cuda.layout import CELL, PLANE_PADDING
+from xpnn_kernels.cuda.pointers import advanced, load_four, load_one, load_two
 
-SUMS = CELL * CELL
-IN_FLIGHT = 4  # steps of depth whose loads are issued together
+SQUARE = CELL * CELL
 
-Layout: TypeAlias = tuple[int, int, int, int]
-"""The fields of `layout.Cells`, then whether b is contiguous along its depth."""
+Layout: TypeAlias = tuple[int, int, int, int, int]
+"""The fields of `layout.Cells`, then whether the depth is not a multiple of CELL."""
+
+Operand: TypeAlias = tuple[Any, int, int, int, int]
+"""A pointer; the strides from line to line and along the depth; whether it is read along the
+depth, and not across the lines; and how many elements one load may take."""
+
+Place: TypeAlias = tuple[Any, Any, Any]
+"""Where a thread has got to in a and in b, and how much of the depth lies beyond."""
 
 
 @routine
-def _accumulate(sums: Any, height: int, a: Matrix, rows: Any, b: Matrix, cols: Any, k: int) -> None:
-    for c in range(CELL):
-        right = b[0][cols[c] + k * b[1]]
+def _narrow(stride: int) -> Any:
+    """Addresses take fewer instructions if the compiler knows that a stride fits in 32 bits."""
+    return int64(int32(stride))
+
+
+@routine
+def _read_run(
+    into: Any, place: int, gap: int, pointer: Any, count: int, stride: int, vector: int
+) -> None:
+    if vector == 4:
+        four = load_four(pointer, 0)
+        into[place], into[place + gap], into[place + 2 * gap], into[place + 3 * gap] = four
+    elif vector == 2:
+        for n in range(count >> 1):
+            into[place + 2 * n * gap], into[place + (2 * n + 1) * gap] = load_two(pointer, 2 * n)
+    else:
+        for n in range(count):
+            into[place + n * gap] = load_one(pointer, n * stride)[0]
+
+
+@routine
+def _read_square(into: Any, pointer: Any, operand: Operand, lines: int, last_line: int) -> None:
+    """into[line * CELL + step]. Lines past the last repeat it, so that no load needs a test."""
+    _, line_stride, depth_stride, along_depth, vector = operand
+    if along_depth:
+        for line in range(lines):
+            _read_run(into, line * CELL, 1, pointer, CELL, depth_stride, vector)
+            pointer = advanced(pointer, _narrow(line_stride if line < last_line else 0))
+    else:
+        for step in range(CELL):
+            _read_run(into, step, CELL, pointer, lines, line_stride, vector)
+            pointer = advanced(pointer, _narrow(depth_stride))
+
+
+@routine
+def _moved_back(first: int, size: int, end: int) -> int:
+    """Where a cell begins that would overhang the end. It then overlaps its neighbour."""
+    return max(min(first, end - size), 0)
+
+
+@routine
+def _add_squares(
+    sums: Any, real: Any, layout: Layout, a: Operand, b: Operand, place: Place, last_row: int
+) -> Place:
+    """Add CELL steps of depth to a cell's sums, and move on past the other slices' steps."""
+    height, width, _, slice_bits, _ = layout
+    left, right, remaining = place
+    lefts, rights = cuda.local.array(SQUARE, real), cuda.local.array(SQUARE, real)
+    _read_square(lefts, left, a, height, last_row)
+    _read_square(rights, right, b, width, CELL)
+    for step in range(CELL):
         for r in range(height):
-            sums[r * CELL + c] += a[0][rows[r] + k * a[2]] * right
+            for c in range(width):
+                sums[r * CELL + c] += lefts[r * CELL + step] * rights[c * CELL + step]
+    jump = CELL << slice_bits
+    left, right = advanced(left, jump * _narrow(a[2])), advanced(right, jump * _narrow(b[2]))
+    return left, right, int32(remaining - jump)
+
+
+@routine
+def _sum_slice(
+    sums: Any, real: Any, layout: Layout, a: Operand, b: Operand, place: Place, last_row: int
+) -> None:
+    height, width, _, slice_bits, has_tail = layout
+    if height < CELL:  # a low cell mostly waits for memory, so it asks for twice as much at once
+        while place[2] >= CELL + (CELL << slice_bits):
+            place = _add_squares(sums, real, layout, a, b, place, last_row)
+            place = _add_squares(sums, real, layout, a, b, place, last_row)
+        if place[2] >= CELL:
+            place = _add_squares(sums, real, layout, a, b, place, last_row)
+    else:
+        while place[2] >= CELL:
+            place = _add_squares(sums, real, layout, a, b, place, last_row)
+    left, right, rest = place
+    for step in range(CELL - 1 if has_tail else 0):
+        if step < rest:
+            for r in range(height):
+                (factor,) = load_one(left, min(r, last_row) * a[1] + step * a[2])
+                for c in range(width):
+                    sums[r * CELL + c] += factor * load_one(right, c * b[1] + step * b[2])[0]
 
 
 @routine
@@ -34,58 +119,58 @@ def _product(
     real: Any,
     layout: Layout,
     depth: int,
-    a: Matrix,
-    b: Matrix,
+    a: Operand,
+    b: Operand,
     bias: Matrix,
     has_bias: bool,
     out: Matrix,
     starts: tuple[int, int, int],
 ) -> None:
-    top, bottom, left, right, _ = window
-    height, across_bits, slice_bits, along_depth = layout
-    a_start, b_start, out_start = starts
-    thread, threads = cuda.threadIdx.x, cuda.blockDim.x
+    top, bottom, left, right, _, threads = window
+    height, width, across_bits, slice_bits, _ = layout
+    thread = cuda.threadIdx.x
     slices, cells, across = 1 << slice_bits, threads >> slice_bits, 1 << across_bits
     # Neighbouring threads must read neighbouring elements of b.
-    if along_depth:
+    if b[3]:
         cell, part = thread >> slice_bits, thread & (slices - 1)
     else:
         part, cell = divided(thread, cells)
-    plane = threads + MOST_SLICES  # one spare element a slice spreads them over the banks
+    plane = threads + PLANE_PADDING
 
-    sums = cuda.local.array(SUMS, real)
-    rows = cuda.local.array(CELL, int64)
-    cols = cuda.local.array(CELL, int64)
+    sums = cuda.local.array(SQUARE, real)
     for first_row in range(top, bottom, (cells >> across_bits) * height):
-        for first_col in range(left, right, across * CELL):
-            row, col = first_row + (cell >> across_bits) * height, first_col + (cell & (across - 1))
-            for index in range(SUMS):
+        for first_col in range(left, right, across * width):
+            row = first_row + (cell >> across_bits) * height
+            col = first_col + (cell & (across - 1)) * width
+            for index in range(SQUARE):
                 sums[index] = real(0)
-            # A cell that overhangs the window repeats its edge, so the loop needs no tests.
-            for index in range(CELL):
-                rows[index] = a_start + min(row + index, bottom - 1) * a[1]
-                cols[index] = b_start + min(col + index * across, right - 1) * b[2]
-            k = part if row < bottom and col < right else depth
-            while k + (IN_FLIGHT - 1) * slices < depth:
-                for step in range(IN_FLIGHT):
-                    _accumulate(sums, height, a, rows, b, cols, k + step * slices)
-                k += IN_FLIGHT * slices
-            while k < depth:
-                _accumulate(sums, height, a, rows, b, cols, k)
-                k += slices
+            if row < bottom and col < right:
+                # The rows above may be another block's work, if a is read along the depth.
+                row = row if a[3] else _moved_back(row, height, bottom)
+                col, k = _moved_back(col, width, right), part * CELL
+                place = (
+                    advanced(a[0], starts[0] + row * a[1] + k * a[2]),
+                    advanced(b[0], starts[1] + col * b[1] + k * b[2]),
+                    int32(depth - k),
+                )
+                _sum_slice(sums, real, layout, a, b, place, bottom - 1 - row if a[3] else CELL)
 
-            for index in range(height * CELL):
-                shared[index * plane + part * (cells + 1) + cell] = sums[index]
+            for r in range(height):
+                for c in range(width):
+                    shared[(r * CELL + c) * plane + part * (cells + 1) + cell] = sums[r * CELL + c]
             cuda.syncthreads()
-            for element in range(thread, height * CELL * cells, threads):
-                index, owner = divided(element, cells)
-                row = first_row + (owner >> across_bits) * height + index // CELL
-                col = first_col + (owner & (across - 1)) + index % CELL * across
-                if row < bottom and col < right:
+            for element in range(thread, height * cells * width, threads):
+                rest, c = divided(element, width)
+                r, owner = divided(rest, cells)
+                own_row = first_row + (owner >> across_bits) * height
+                own_col = first_col + (owner & (across - 1)) * width
+                row = (own_row if a[3] else _moved_back(own_row, height, bottom)) + r
+                col = _moved_back(own_col, width, right) + c
+                if own_row <= row < bottom and own_col <= col < right:
                     total = load(bias, 0, col) if has_bias else real(0)
                     for other in range(slices):
-                        total += shared[index * plane + other * (cells + 1) + owner]
-                    out[0][out_start + row * out[1] + col * out[2]] = total
+                        total += shared[(r * CELL + c) * plane + other * (cells + 1) + owner]
+                    out[0][starts[2] + row * out[1] + col * out[2]] = total
             cuda.syncthreads()
 
 
@@ -96,8 +181,8 @@ def product(
     real: Any,
     layout: Layout,
     depth: int,
-    a: Matrix,
-    b: Matrix,
+    a: Operand,
+    b: Operand,
     bias: Matrix,
     has_bias: bool,
     out: Matrix,
@@ -113,8 +198,8 @@ def stacked_product(
     real: Any,
     layout: Layout,
     depth: int,
-    a: Matrix,
-    b: Matrix,
+    a: Operand,
+    b: Operand,
     out: Matrix,
     rows: int,
     inner: int,
@@ -125,7 +210,7 @@ def stacked_product(
 
     The strides are those of a, b and out.
     """
-    top, bottom, left, right, lane_bits = window
+    top, bottom = window[0], window[1]
     first, _ = divided(top, rows)
     last, _ = divided(bottom - 1, rows)
     for entry in range(first, last + 1):
@@ -135,5 +220,5 @@ def stacked_product(
             i * outer_strides[1] + j * inner_strides[1],
             i * outer_strides[2] + j * inner_strides[2],
         )
-        part = max(top - entry * rows, 0), min(bottom - entry * rows, rows), left, right, lane_bits
-        _product(part, shared, real, layout, depth, a, b, b, False, out, starts)
+        part = within(window, max(top - entry * rows, 0), min(bottom - entry * rows, rows))
+        _product(part, shared, real, layout, depth, a, b, out, False, out, starts)

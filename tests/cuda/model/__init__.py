@@ -1,4 +1,4 @@
-"""A stand-in for a GPU: models of CuPy, the driver and cuBLAS, around Numba's CUDA simulator.
+"""A stand-in for a GPU: models of CuPy, the driver and cuBLAS, around a simulator of kernels.
 
 Each is as strict as the documentation of the real thing. All of xpnn runs on top, unchanged.
 """
@@ -15,7 +15,7 @@ from xpnn.backend.cuda import cards, cublas, stages
 
 @contextlib.contextmanager
 def simulated_card(threads=4, run_kernel=simulator.run):
-    """Few threads a block by default, since each is a thread of Python's."""
+    """Few threads a block by default, since each runs in Python."""
     users = [
         importlib.import_module(f"xpnn.backend.cuda.{name}")
         for name in ("driver", "plan", "segment", "transfer")
@@ -24,7 +24,10 @@ def simulated_card(threads=4, run_kernel=simulator.run):
     card = runtime.Card(run_kernel)
     cupy, cupyx = arrays.modules(card, runtime.namespace(card))
     library = blas.Library(card)
-    tuning = stages.tuning_for if threads is None else lambda dtype: stages.Tuning(threads)
+    usual = stages.tuning_for
+
+    def tuning(*settings):
+        return usual(*settings)._replace(threads=threads or usual(*settings).threads)
 
     def forget():
         cards.forget()

@@ -1,16 +1,20 @@
 """CuPy's arrays, modelled on NumPy's.
 
-They do not mix with NumPy's, reading one on the host counts as a wait, and a function or keyword
-exists only if it does in the installed CuPy.
+They do not mix with NumPy's, and reading one on the host counts as a wait. Each call is first put
+to the installed CuPy, which checks its arguments as far as it can with no card.
 """
 
-import inspect
+import contextlib
+from numbers import Number
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 _TAKE_HOST_ARRAYS = ("array", "asarray")
+# The size of their result depends on the data, so the host must wait to hear it.
+_WAIT = ("argwhere", "bincount", "flatnonzero", "nonzero", "unique")
+_UFUNC_OPTIONS = {"out", "dtype", "casting"}
 
 
 class ndarray(NDArrayOperatorsMixin):
@@ -20,7 +24,7 @@ class ndarray(NDArrayOperatorsMixin):
         self._values, self._card = np.asarray(values), card
         if self._values.dtype.kind not in "biufc" or not self._values.dtype.isnative:
             raise ValueError(f"Unsupported dtype {self._values.dtype}")
-        self.device = SimpleNamespace(id=0)
+        self.device = SimpleNamespace(id=card.current)
         card.track(self._values)
 
     def __array__(self, *args, **options):
@@ -36,6 +40,8 @@ class ndarray(NDArrayOperatorsMixin):
         assert any(
             hasattr(owner, ufunc.__name__) for owner in (self._card.cupy, self._card.special)
         )
+        if method == "__call__":
+            _require_operands(args, options)
         return _call(self._card, getattr(ufunc, method), args, options)
 
     def __array_function__(self, function, types, args, options):
@@ -47,18 +53,26 @@ class ndarray(NDArrayOperatorsMixin):
         if name.startswith("_") or not hasattr(self._card.cupy.ndarray, name):
             raise AttributeError(name)
         value = getattr(self._values, name)
-        if callable(value):
-            return lambda *args, **options: _call(self._card, value, args, options)
-        return _wrapped(self._card, value)
+        if not callable(value):
+            return _wrapped(self._card, value)
+
+        def method(*args, **options):
+            self._card.waits += name in (*_WAIT, "tolist")
+            _ask_cupy(self._card, getattr(self._card.cupy.ndarray, name), (self, *args), options)
+            return _call(self._card, value, args, options)
+
+        return method
 
     @property
     def data(self):
         return SimpleNamespace(ptr=self._values.ctypes.data)
 
     def __getitem__(self, key):
+        self._card.waits += isinstance(key, ndarray) and key.dtype == bool
         return ndarray(self._values[_bare(key, allow_host=True)], self._card)
 
     def __setitem__(self, key, value):
+        _require_operands([value], {})
         self._values[_bare(key, allow_host=True)] = _bare(value)
 
     def __len__(self):
@@ -104,6 +118,31 @@ def _bare(value, allow_host=False):
     return value
 
 
+def _require_operands(args, options):
+    """What CuPy's elementwise kernels take. They check only once they have found a card."""
+    if unknown := set(options) - _UFUNC_OPTIONS:
+        raise TypeError(f"Wrong arguments {unknown}")
+    for value in args:
+        if not isinstance(value, ndarray | Number | np.generic | None):
+            raise TypeError(f"Unsupported type {type(value)}")
+
+
+def _ask_cupy(card, function, args, options):
+    """Raises what the library raises before it asks for a card, of which it can see none."""
+    cuda = card.cupy.cuda
+
+    def real(value):
+        if type(value) in (tuple, list):
+            return type(value)(map(real, value))
+        if not isinstance(value, ndarray):
+            return value
+        memory = cuda.MemoryPointer(cuda.UnownedMemory(256, value._values.nbytes, None, 0), 0)
+        return card.cupy.ndarray(value.shape, value.dtype, memory, value.strides)
+
+    with contextlib.suppress(cuda.runtime.CUDARuntimeError):
+        function(*real(args), **{key: real(value) for key, value in options.items()})
+
+
 def _wrapped(card, value):
     if isinstance(value, np.ndarray | np.generic):
         return ndarray(value, card)
@@ -121,8 +160,10 @@ def _checked(card, name):
     real, own = getattr(card.cupy, name), getattr(np, name)
 
     def function(*args, **options):
-        if inspect.isfunction(real):
-            inspect.signature(real).bind(*args, **options)
+        card.waits += name in _WAIT
+        _ask_cupy(card, real, args, options)
+        if isinstance(own, np.ufunc) and name != "matmul":
+            _require_operands(args, options)
         if name not in _TAKE_HOST_ARRAYS:
             return _call(card, own, args, options)
         source, *rest = args

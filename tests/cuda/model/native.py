@@ -1,7 +1,7 @@
 """Running on the processor the very LLVM IR that Numba hands to NVIDIA's compiler.
 
 The simulator runs Python, so it cannot show what Numba makes of the types. This can, and is quick
-enough for blocks of their real size. Each thread is a greenlet that gives way at barriers.
+enough for blocks of their real size.
 """
 
 import ctypes
@@ -11,16 +11,12 @@ from unittest import mock
 
 import llvmlite.binding as llvm
 
+from tests.cuda.model.blocks import barrier, run_block
 from xpnn_kernels.cuda import library
 
-_REGISTERS = {"tid.x": ctypes.c_int32(), "ntid.x": ctypes.c_int32(), "ctaid.x": ctypes.c_int32()}
+_REGISTERS = {"tid.x": ctypes.c_int32(), "ctaid.x": ctypes.c_int32()}
 
-
-@ctypes.CFUNCTYPE(None)
-def _barrier():
-    from greenlet import getcurrent
-
-    getcurrent().parent.switch()
+_barrier = ctypes.CFUNCTYPE(None)(barrier)
 
 
 @cache
@@ -64,16 +60,12 @@ def _function(kernel):
 
 def run(kernel, blocks, threads, arguments):
     """Blocks and threads go from last to first, which is the simulator's order reversed."""
-    from greenlet import greenlet
-
     function, _ = _function(kernel)
     values = [one if isinstance(one, int) else one.address for one in arguments]
-    _REGISTERS["ntid.x"].value = threads
+
+    def on_turn(thread, barriers):
+        _REGISTERS["tid.x"].value = thread
+
     for block in reversed(range(blocks)):
         _REGISTERS["ctaid.x"].value = block
-        team = [greenlet(lambda: function(*values)) for _ in range(threads)]
-        while not team[0].dead:
-            for number in reversed(range(threads)):
-                _REGISTERS["tid.x"].value = number
-                team[number].switch()
-            assert len({thread.dead for thread in team}) == 1, "some threads missed a barrier"
+        run_block(lambda: function(*values), range(threads)[::-1], on_turn)

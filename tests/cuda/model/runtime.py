@@ -1,6 +1,5 @@
 """Memory, streams, graph capture and kernel launches."""
 
-import contextlib
 import importlib
 import pickle
 import weakref
@@ -33,6 +32,14 @@ class Pointer:
         self.elements[self._index(index)] = value
 
 
+class DriverError(RuntimeError):
+    """The real one cannot be made without a driver."""
+
+    def __init__(self, status):
+        super().__init__(f"CUDA_ERROR_{status}")
+        self.status = status
+
+
 class Card:
     """Counts what the real one would be asked to do."""
 
@@ -42,6 +49,8 @@ class Card:
         self.run_kernel = run_kernel
         self.capacity, self.used_bytes = 1 << 32, 0
         self.waits = self.launches = self.products = self.replays = self.copied_bytes = 0
+        self.count, self.current, self.contexts = 1, 0, set()
+        """How many cards it stands for, the one in use, and those that have been given memory."""
         self._allocations = {}
         self.streams = {}
         self.default_stream = Stream(self)
@@ -61,6 +70,7 @@ class Card:
 
         self._allocations[start] = weakref.ref(values, free)
         self.used_bytes += size
+        self.contexts.add(self.current)
 
     def pointer(self, address, dtype):
         """A graph keeps no array alive, so an address is looked up only when it is used."""
@@ -117,6 +127,8 @@ class Module:
 
     def load(self, image):
         assert type(image) is bytes
+        if image == b"refused":
+            raise DriverError(222)  # CUDA_ERROR_UNSUPPORTED_PTX_VERSION
         self._kernel = pickle.loads(image)
 
     def get_function(self, name):
@@ -127,7 +139,7 @@ class Module:
         kernel = self._kernel
         assert type(grid) is type(block) is tuple
         assert 1 <= grid[0] < 2**31
-        assert 1 <= block[0] <= min(kernel.threads, 1024)
+        assert 1 <= block[0] == kernel.threads <= 1024
         assert len(args) == len(kernel.parameters) <= 4096 // 8
         assert all(type(value) is np.int64 for value in args)
         stream.queue(partial(self._run, grid[0], block[0], [int(value) for value in args]))
@@ -144,12 +156,18 @@ def namespace(card):
     """A stand-in for `cupy.cuda`."""
     real = card.cupy.cuda
 
-    class Device(contextlib.nullcontext):
+    class Device:
         compute_capability = "90"
 
         def __init__(self, number):
-            assert number == 0
-            super().__init__()
+            assert 0 <= number < card.count
+            self._number = number
+
+        def __enter__(self):
+            self._before, card.current = card.current, self._number
+
+        def __exit__(self, *error):
+            card.current = self._before
 
     return SimpleNamespace(
         Device=Device,
@@ -157,11 +175,11 @@ def namespace(card):
         Stream=partial(Stream, card),
         get_current_stream=lambda: card.default_stream,
         memory=real.memory,
-        driver=SimpleNamespace(CUDADriverError=real.driver.CUDADriverError),
+        driver=SimpleNamespace(CUDADriverError=DriverError),
         runtime=SimpleNamespace(
             CUDARuntimeError=real.runtime.CUDARuntimeError,
-            getDevice=lambda: 0,
-            getDeviceCount=lambda: 1,
+            getDevice=lambda: card.current,
+            getDeviceCount=lambda: card.count,
             memGetInfo=lambda: (card.capacity - card.used_bytes, card.capacity),
         ),
     )

@@ -1,17 +1,14 @@
-"""Running a kernel's Python source in Numba's CUDA simulator, and watching it for races."""
+"""Running a kernel's Python source, and watching it for races and stray or misaligned loads."""
 
 import contextlib
 import importlib
-import threading
-import time
-from collections import Counter
 from functools import cache
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 from scipy.special import erfc
 
+from tests.cuda.model.blocks import barrier, run_block
 from tests.cuda.model.runtime import Pointer
 from xpnn_kernels.cuda import library
 
@@ -22,70 +19,62 @@ MATH = SimpleNamespace(**{**vars(np), "erfc": erfc})
 class _Launch:
     """Stands for `numba.cuda` in one launch, and notes who touches each element."""
 
+    syncthreads = staticmethod(barrier)
+
     def __init__(self):
-        from numba.cuda.simulator.kernel import _get_kernel_context
-
-        self._context, self._scratch = _get_kernel_context, {}
-        self._barriers, self._touches = Counter(), {}
+        self.blockIdx, self.threadIdx = SimpleNamespace(x=0), SimpleNamespace(x=0)
         self.shared = SimpleNamespace(array=self._shared_array)
+        self.local = SimpleNamespace(array=lambda size, dtype: np.full(size, np.nan, dtype))
+        self.barriers, self._scratch, self._touches = 0, {}, {}
 
-    def __getattr__(self, name):
-        return getattr(self._context(), name)
+    def on_turn(self, thread, barriers):
+        self.threadIdx.x, self.barriers = thread, barriers
 
     def _shared_array(self, size, dtype):
-        memory = np.full(size, np.nan, dtype).view(np.uint8)
-        scratch = _Watched(Pointer(memory, 0, np.dtype(dtype)), self)
-        return self._scratch.setdefault(self.blockIdx.x, scratch)
-
-    def syncthreads(self):
-        self._barriers[self.blockIdx.x, self.threadIdx.x] += 1
-        self._context().syncthreads()
+        if self.blockIdx.x not in self._scratch:
+            memory = np.full(size, np.nan, dtype).view(np.uint8)
+            self._scratch[self.blockIdx.x] = _Watched(Pointer(memory, 0, np.dtype(dtype)), self)
+        return self._scratch[self.blockIdx.x]
 
     def touch(self, address, writes):
         """Two threads may share an element only within a block, and with a barrier between."""
-        me = threading.current_thread()
-        block, thread = me.blockIdx.x, me.threadIdx.x
-        now = self._barriers[block, thread]
+        block, thread, now = self.blockIdx.x, self.threadIdx.x, self.barriers
         readers, writers = self._touches.setdefault(address, ({}, {}))
         for others in (readers, writers) if writes else (writers,):
-            for (other_block, other), then in list(others.items()):
+            for (other_block, other), then in others.items():
                 assert other_block == block, "a race between blocks"
                 assert other == thread or then < now, "a race between threads"
         (writers if writes else readers)[block, thread] = now
 
-    def check_barriers(self, blocks, threads):
-        for block in range(blocks):
-            counts = {self._barriers[block, thread] for thread in range(threads)}
-            assert len(counts) == 1, "some threads missed a barrier"
-
 
 class _Watched:
-    def __init__(self, pointer, launch):
-        self._pointer, self._touch = pointer, launch.touch
+    def __init__(self, pointer, launch, offset=0):
+        self._pointer, self._launch, self._offset = pointer, launch, offset
         self._size = pointer.elements.itemsize
-        self._address = pointer.address
+
+    def _address(self, index):
+        return self._pointer.address + (self._offset + int(index)) * self._size
+
+    def __add__(self, count):
+        return _Watched(self._pointer, self._launch, self._offset + count)
 
     def __getitem__(self, index):
-        self._touch(self._address + index * self._size, False)
-        return self._pointer[index]
+        if isinstance(index, slice):  # one wide load
+            places = range(index.start, index.stop)
+            assert self._address(index.start) % (len(places) * self._size) == 0, "misaligned"
+            return [self[place] for place in places]
+        self._launch.touch(self._address(index), False)
+        return self._pointer[self._offset + index]
 
     def __setitem__(self, index, value):
-        self._touch(self._address + index * self._size, True)
-        self._pointer[index] = value
-
-
-def _yielding_is_alive(thread):
-    """The simulator polls its threads without a pause, which would keep the GIL from them."""
-    time.sleep(0)
-    return threading.Thread.is_alive(thread)
+        self._launch.touch(self._address(index), True)
+        self._pointer[self._offset + index] = value
 
 
 _function = cache(library.function_of)
 
 
 def run(kernel, blocks, threads, arguments):
-    from numba.cuda.simulator.kernel import BlockThread, FakeCUDAKernel
-
     function, launch = _function(kernel), _Launch()
     arguments = [_Watched(one, launch) if isinstance(one, Pointer) else one for one in arguments]
 
@@ -104,6 +93,5 @@ def run(kernel, blocks, threads, arguments):
                 if name in scope:
                     stack.callback(scope.__setitem__, name, scope[name])
                     scope[name] = value
-        stack.enter_context(mock.patch.object(BlockThread, "is_alive", _yielding_is_alive))
-        FakeCUDAKernel(thread, device=False)[blocks, threads]()
-    launch.check_barriers(blocks, threads)
+        for launch.blockIdx.x in range(blocks):
+            run_block(thread, range(threads), launch.on_turn)

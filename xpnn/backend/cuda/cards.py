@@ -5,13 +5,31 @@ import ctypes
 import os
 import sys
 from collections.abc import Iterator
-from functools import cache
 from importlib.util import find_spec
 
 from xpnn.errors import DeviceError
 
-_INSTALL = "pip install 'xpnn[cuda13]' (or 'xpnn[cuda12]' where nvidia-smi shows CUDA 12)"
+INSTALL = "pip install 'xpnn[cuda13]' (or 'xpnn[cuda12]' where nvidia-smi shows CUDA 12)"
+FALLBACK = "xpnn's GPU kernels cannot be used"
+"""How every warning of a fall back to plain CuPy begins, for filters that make it an error."""
 _OLDEST_CUPY = 14
+_OUT_OF_MEMORY = 2  # the status of both the runtime and the driver
+
+_working: set[int] = set()
+
+
+class NoRoom(MemoryError):
+    """A library found the card full."""
+
+
+def is_full(error: BaseException) -> bool:
+    """Whether it says that the card has no memory left, which may pass."""
+    import cupy
+
+    cuda = cupy.cuda
+    if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
+        return error.status == _OUT_OF_MEMORY
+    return isinstance(error, cuda.memory.OutOfMemoryError | NoRoom)
 
 
 def has_driver() -> bool:
@@ -28,19 +46,18 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {next(lines, '')}"
 
 
-@cache
-def _survey() -> tuple[int, str]:
+def _count_cards() -> tuple[int, str]:
     """How many cards there are, and if none, why."""
     if sys.modules.get("cupy") is None and find_spec("cupy") is None:
-        return 0, f"CuPy is not installed; {_INSTALL}"
+        return 0, f"CuPy is not installed; {INSTALL}"
     if not has_driver():
         return 0, "there is no NVIDIA driver; install one, or use device='cpu'"
     try:
         import cupy
     except Exception as error:
-        return 0, f"CuPy does not load ({first_line(error)}); {_INSTALL}"
+        return 0, f"CuPy does not load ({first_line(error)}); {INSTALL}"
     if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
-        return 0, f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}; {_INSTALL}"
+        return 0, f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}; {INSTALL}"
     try:
         return cupy.cuda.runtime.getDeviceCount(), "no card is visible; check CUDA_VISIBLE_DEVICES"
     except RuntimeError as error:
@@ -48,13 +65,17 @@ def _survey() -> tuple[int, str]:
 
 
 def count() -> int:
-    return _survey()[0]
+    return _count_cards()[0]
 
 
-@cache
 def fault(number: int) -> str | None:
-    """What stands in the way of using this card, with the cure, or None."""
-    cards, reason = _survey()
+    """What stands in the way of using this card, with the cure, or None.
+
+    Only success is remembered, since a card that is full or busy now may be free later.
+    """
+    if number in _working:
+        return None
+    cards, reason = _count_cards()
     if not cards:
         return reason
     if number >= cards:
@@ -65,7 +86,10 @@ def fault(number: int) -> str | None:
         with cupy.cuda.Device(number):
             float(cupy.ones(2).sum())  # needs a context, memory and CuPy's own compiler
     except Exception as error:
-        return f"CuPy cannot compute on it ({first_line(error)}); check nvidia-smi, or {_INSTALL}"
+        if is_full(error):
+            return f"it is full ({first_line(error)}); nvidia-smi shows what holds its memory"
+        return f"CuPy cannot compute on it ({first_line(error)}); check nvidia-smi, or {INSTALL}"
+    _working.add(number)
     return None
 
 
@@ -77,17 +101,21 @@ def working_on(number: int) -> Iterator[None]:
         with cupy.cuda.Device(number):
             yield
             cupy.cuda.get_current_stream().synchronize()
-    except cupy.cuda.memory.OutOfMemoryError as error:
-        raise DeviceError(
-            f"cuda:{number} is full. {error} Use a smaller batch_size or network, or net.to('cpu')."
-        ) from None
-    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+    except (
+        MemoryError,
+        cupy.cuda.runtime.CUDARuntimeError,
+        cupy.cuda.driver.CUDADriverError,
+    ) as error:
+        if is_full(error):
+            cure = "Use a smaller batch_size or network, or net.to('cpu')."
+            raise DeviceError(f"cuda:{number} is full. {error} {cure}") from None
+        if isinstance(error, MemoryError):  # the host's
+            raise
         raise DeviceError(f"cuda:{number} failed: {first_line(error)}") from error
 
 
 def forget() -> None:
-    _survey.cache_clear()
-    fault.cache_clear()
+    _working.clear()
 
 
 if hasattr(os, "register_at_fork"):  # a child cannot use the CUDA context of its parent

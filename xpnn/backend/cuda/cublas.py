@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xpnn.backend.cuda.cards import NoRoom
 from xpnn.backend.cuda.products import Gemm, stored
 from xpnn.errors import DeviceError
 
@@ -17,6 +18,8 @@ _DATA_TYPES = {"float32": 0, "float64": 1}
 _COMPUTE_32F = {"full": 68, "bfloat16": 75, "tf32": 77}
 _COMPUTE_64F = 70
 _DEFAULT_ALGORITHM = -1
+_ALLOC_FAILED = 3
+_NO_HANDLE = "cublasCreate_v2", 1
 
 _OPERAND = [c_void_p, c_int, c_int]  # address, data type, leading dimension
 _STACK = [*_OPERAND, c_longlong]
@@ -52,7 +55,10 @@ def library() -> Any:
 
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(library(), name)(*arguments):
-        raise DeviceError(f"{name} failed: {library().cublasGetStatusName(status).decode()}")
+        message = f"{name} failed: {library().cublasGetStatusName(status).decode()}"
+        # Making a handle is where a full card shows, and cuBLAS then often says only this.
+        is_short = status == _ALLOC_FAILED or (name, status) == _NO_HANDLE
+        raise NoRoom(f"{message}.") if is_short else DeviceError(message)
 
 
 class Handle:

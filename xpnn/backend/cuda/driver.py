@@ -9,9 +9,9 @@ from typing import Any
 import cupy
 
 from xpnn.backend.cuda import cublas
-from xpnn.backend.cuda.cards import first_line
+from xpnn.backend.cuda.cards import first_line, is_full
 from xpnn_kernels.cuda.kernel import ENTRY, Kernel
-from xpnn_kernels.cuda.library import machine_code
+from xpnn_kernels.cuda.library import discard, machine_code
 
 
 class KernelError(Exception):
@@ -26,18 +26,33 @@ class Driver:
         self.lock = threading.RLock()
         """Hold it to queue work, since all threads share the handle and the capturing stream."""
         self.is_checked = False
-        self.fault: str | None = None
+        self.fault: Exception | None = None
         """Why its kernels are not to be used."""
+        self.reported: set[str] = set()
 
     def function(self, kernel: Kernel) -> Any:
         if kernel not in self._functions:
             try:
-                module = cupy.cuda.Module()
-                module.load(machine_code(kernel, self._capability))
-                self._functions[kernel] = module.get_function(ENTRY)  # which keeps the module
+                self._functions[kernel] = self._load(kernel, tries=2)
             except Exception as error:
+                if is_full(error):
+                    raise
                 raise KernelError(first_line(error)) from error
         return self._functions[kernel]
+
+    def _load(self, kernel: Kernel, tries: int) -> Any:
+        """Code that is refused leaves the cache. It may date from an install since repaired."""
+        module, code = cupy.cuda.Module(), machine_code(kernel, self._capability)
+        try:
+            module.load(code)
+            return module.get_function(ENTRY)  # which keeps the module
+        except Exception as error:
+            if is_full(error):
+                raise
+            discard(kernel, self._capability)
+            if tries == 1:
+                raise
+        return self._load(kernel, tries - 1)
 
     @cached_property
     def blas(self) -> cublas.Handle:

@@ -1,8 +1,9 @@
 """From recorded operations to stages and cuBLAS calls."""
 
+from dataclasses import replace
 from typing import TypeAlias
 
-from xpnn.backend.cuda import copies, images, maps, products
+from xpnn.backend.cuda import copies, images, maps, products, tokens
 from xpnn.backend.cuda.stages import Task, Tuning
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.fusion import chain_maps
@@ -29,9 +30,11 @@ Lowered: TypeAlias = Task | Operation
 def lower(operations: list[Operation], tuning: Tuning) -> list[Lowered]:
     parts: list[Lowered] = []
     unfolded: dict[Tensor, Tensor] = {}
+    in_runs: dict[Tensor, Tensor] = {}
     for operation in operations:
-        parts += _parts(operation, tuning, unfolded)
         written = {value.buffer for value in operation.writes}
+        in_runs = {total: runs for total, runs in in_runs.items() if total.buffer not in written}
+        parts += _parts(operation, tuning, unfolded, in_runs)
         unfolded = {view: rows for view, rows in unfolded.items() if view.buffer not in written}
     return [
         maps.mapping(part, tuning) if isinstance(part, Map) and is_supported(part.trace) else part
@@ -39,25 +42,34 @@ def lower(operations: list[Operation], tuning: Tuning) -> list[Lowered]:
     ]
 
 
-def _parts(op: Operation, tuning: Tuning, unfolded: dict[Tensor, Tensor]) -> list[Lowered]:
+def _along_two_axes(stack: Tensor) -> Tensor:
+    extra = 4 - stack.ndim
+    return replace(stack, shape=(1,) * extra + stack.shape, strides=(0,) * extra + stack.strides)
+
+
+def _parts(
+    op: Operation, tuning: Tuning, unfolded: dict[Tensor, Tensor], in_runs: dict[Tensor, Tensor]
+) -> list[Lowered]:
     """Maps are left for later, when neighbouring ones have been joined."""
     match op:
-        case Gather() if copies.can_gather(op.source):
+        case Gather() if not op.source.is_sparse:
             return [copies.gather(op, tuning)]
         case Copy():
             return [copies.copy(op.source, op.out, tuning)]
         case Lookup():
-            return [copies.look_up(op, tuning)]
+            return [tokens.look_up(op, tuning)]
         case ScatterAdd():
-            return [copies.scatter_add(op)]
+            return [*tokens.scatter_add(op, tuning)]
         case SumColumns() if is_supported(op.trace):
-            return [*maps.column_sums(op, tuning)]
+            return [*maps.column_sums(op, tuning, in_runs)]
         case Matmul(sums_rows=True) if op.depth > tuning.rows_a_sum:
-            return [*maps.column_sums(SumColumns(arithmetic.copy, (op.b,), (), (op.out,)), tuning)]
+            sums = SumColumns(arithmetic.copy, (op.b,), (), (op.out,))
+            return [*maps.column_sums(sums, tuning, in_runs)]
         case Matmul():
             return products.product(op.a, op.b, op.bias, op.out, tuning)
-        case BatchedMatmul() if op.out.ndim == 4:
-            return [*products.stacked_product(op.a, op.b, op.out, tuning)]
+        case BatchedMatmul() if op.out.ndim <= 4:
+            a, b, out = map(_along_two_axes, (op.a, op.b, op.out))
+            return [*products.stacked_product(a, b, out, tuning)]
         case PatchMatmul():
             return images.patch_product(op, tuning, unfolded)
         case FoldMatmul():

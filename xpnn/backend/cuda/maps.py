@@ -1,9 +1,12 @@
 """Stages for formulas."""
 
+from collections.abc import Sequence
+
 from xpnn.backend.cuda.stages import WARP, Access, Cut, Reach, Stage, Tile, Tuning, any_cut, matrix
-from xpnn.backend.operations import Map, SumColumns
+from xpnn.backend.operations import Map, SumColumns, trace_of
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cuda import formulas
+from xpnn_kernels.expression import Trace
 from xpnn_kernels.formulas import arithmetic
 
 
@@ -25,18 +28,49 @@ def mapping(op: Map, tuning: Tuning) -> Stage:
     return Stage(accesses, formulas.mapping(op.trace), shape, arguments, cuts, scratch)
 
 
-def column_sums(op: SumColumns, tuning: Tuning) -> list[Stage]:
-    rows, cols = op.shape
-    runs = -(-rows // tuning.rows_a_sum)
+def _sums(
+    trace: Trace,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    course: tuple[int, int, int],
+    tuning: Tuning,
+    by_run: tuple[int, ...] = (),
+) -> Stage:
+    """`course` is the number of rows, the length of a run, and the gap between runs' starts."""
+    accesses = [
+        Access(tensor, Reach.WINDOW if number in by_run else Reach.ALL)
+        for number, tensor in enumerate(inputs)
+    ]
+    accesses += [Access(tensor, Reach.WINDOW, writes=True) for tensor in outputs]
+    arguments = *course, *map(matrix, (*inputs, *outputs))
+    routine = formulas.column_sums(trace, by_run)
+    return Stage(
+        accesses, routine, outputs[0].shape, arguments, {Cut.TILES: (1, WARP)}, tuning.threads
+    )
+
+
+def column_sums(op: SumColumns, tuning: Tuning, in_runs: dict[Tensor, Tensor]) -> list[Stage]:
+    """`in_runs` holds, for each earlier sum, the sums of runs that it is the total of.
+
+    A sum that needs such a total, as a variance needs its mean, has each block add up its own copy.
+    That saves waiting a launch for it.
+    """
+    (rows, cols), length = op.shape, tuning.rows_a_sum
+    runs, stages, inputs = -(-rows // length), [], list(op.reads)
+    by_run = tuple(n for n, one in enumerate(op.inputs) if runs == 1 and one.shape == (1, cols))
+    for number, tensor in enumerate(op.inputs):
+        partial = in_runs.get(tensor)
+        if partial is not None and 1 < runs == partial.shape[0] <= length:
+            inputs[number] = copies = Tensor.temporary(partial.shape, partial.dtype)
+            copying = trace_of(arithmetic.copy, (partial,), ())
+            stages.append(_sums(copying, [partial], [copies], (runs, runs, 0), tuning))
+            by_run += (number,)
     sums = op.outputs
     if runs > 1:
         sums = tuple(Tensor.temporary((runs, cols), out.dtype) for out in op.outputs)
-    accesses = [Access(tensor, Reach.ALL) for tensor in op.reads]
-    accesses += [Access(tensor, Reach.WINDOW, writes=True) for tensor in sums]
-    arguments = rows, tuning.rows_a_sum, *map(matrix, op.reads + sums)
-    routine, tile = formulas.column_sums(op.trace), (1, WARP)
-    stages = [Stage(accesses, routine, (runs, cols), arguments, {Cut.TILES: tile}, tuning.threads)]
+    stages.append(_sums(op.trace, inputs, sums, (rows, length, length), tuning, by_run))
     if runs > 1:
         for partial, out in zip(sums, op.outputs, strict=True):
-            stages += column_sums(SumColumns(arithmetic.copy, (partial,), (), (out,)), tuning)
+            stages += column_sums(SumColumns(arithmetic.copy, (partial,), (), (out,)), tuning, {})
+            in_runs[out] = partial
     return stages

@@ -1,8 +1,10 @@
 """Matrix products: small ones as stages of our own kernels, and large ones for cuBLAS."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xpnn.backend.cuda.copies import copy
 from xpnn.backend.cuda.stages import (
     BLOCKS_TO_FILL,
     Access,
@@ -12,15 +14,18 @@ from xpnn.backend.cuda.stages import (
     Task,
     Tile,
     Tuning,
+    address_of,
     matrix,
+    pointer,
 )
 from xpnn.backend.operations import Map, Operation
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cuda.kernel import Argument, Fixed
-from xpnn_kernels.cuda.layout import bits_for, cells_for, product_scratch
+from xpnn_kernels.cuda.layout import CELL, bits_for, cells_for, product_scratch
 from xpnn_kernels.formulas import arithmetic
 
-_LARGEST_INT = 2**31 - 1  # cuBLAS takes sizes as C ints
+_LARGEST_INT = 2**31 - 1  # cuBLAS takes sizes as C ints, and our kernels strides
+_WIDEST_LOAD = 16  # bytes
 
 
 class Stored(NamedTuple):
@@ -53,22 +58,82 @@ class Gemm(Task):
 
 
 def _gemm(a: Tensor, b: Tensor, out: Tensor) -> Gemm:
+    if (form := stored(out)) and form.by_columns:
+        a, b, out = map(_turned, (b, a, out))
     accesses = [Access(a, Reach.ALL), Access(b, Reach.ALL), Access(out, Reach.ALL, writes=True)]
     return Gemm(accesses, a, b, out)
 
 
-def _is_for_cublas(a: Tensor, b: Tensor, out: Tensor, tuning: Tuning) -> bool:
-    depth, result = a.shape[-1], stored(out)
-    is_large = out.size * depth > tuning.most_own_work or depth > tuning.most_own_depth
+def _turned(tensor: Tensor) -> Tensor:
+    return tensor.transpose(*range(tensor.ndim - 2), -1, -2)
+
+
+def _is_for_cublas(a: Tensor, b: Tensor, out: Tensor, calls: int, tuning: Tuning) -> bool:
+    depth = a.shape[-1]
+    is_large = out.size * depth > calls * tuning.most_own_work or depth > tuning.most_own_depth
+    return is_large or max(map(abs, a.strides[-2:] + b.strides[-2:])) > _LARGEST_INT
+
+
+def _by_cublas(a: Tensor, b: Tensor, out: Tensor, tuning: Tuning) -> list[Task]:
+    """It takes a stack along one axis. Of two, it is called for each place along the shorter.
+
+    A matrix that it cannot read where it lies, such as one with a repeated row, is copied.
+    """
+    given = a, b, out
+    a, b, out = (x if stored(x) else Tensor.temporary(x.shape, x.dtype) for x in given)
+    tasks: list[Task] = [
+        copy(old, new, tuning) for old, new in zip(given, (a, b), strict=False) if new is not old
+    ]
+    if out.ndim == 2:
+        tasks.append(_gemm(a, b, out))
+    else:
+        outer, inner = out.shape[:2]
+        stacks = [one if outer <= inner else one.transpose(1, 0, 2, 3) for one in (a, b, out)]
+        tasks += [_gemm(*(one[index] for one in stacks)) for index in range(min(outer, inner))]
+    return tasks if out is given[2] else [*tasks, copy(out, given[2], tuning)]
+
+
+def _is_read_along_depth(lines: Tensor) -> bool:
+    """Its last two axes are the lines and the depth."""
+    return lines.shape[-2] == 1 or lines.strides[-1] == 1 or lines.strides[-2] != 1
+
+
+def _operand(lines: Tensor, cell: int, tile: int, fixes_strides: bool) -> Argument:
+    """Its loads are as wide as they can be while every one of them stays aligned."""
+    *stack, line_stride, depth_stride = (
+        stride if size > 1 else 0 for size, stride in zip(lines.shape, lines.strides, strict=True)
+    )
+    storage, size = lines.buffer.storage, lines.dtype.itemsize
+    start = lines.offset + (0 if storage is None else address_of(storage) // size)
+    vector = math.gcd(_WIDEST_LOAD // size, start, lines.step_stride, *stack)
+    if along_depth := _is_read_along_depth(lines):
+        vector = math.gcd(vector, line_stride) if depth_stride == 1 else 1
+    else:
+        vector = math.gcd(vector, depth_stride, lines.shape[-2], cell, tile)
+    strides = (Fixed(s) if fixes_strides or s == 1 else s for s in (line_stride, depth_stride))
+    return pointer(lines), *strides, Fixed(int(along_depth)), Fixed(vector)
+
+
+def _operands(a: Tensor, b: Tensor, tile: Tile, tuning: Tuning) -> tuple[Argument, ...]:
+    """The layout, the depth, a and b.
+
+    A low cell has too few multiply-adds to hide the arithmetic of addresses, so b's strides go into
+    the kernel's source. They are a layer's widths. Those of a stack may change with each batch.
+    """
+    (rows, depth), cols = a.shape[-2:], b.shape[-1]
+    cells = cells_for(min(tile[0], rows), min(tile[1], cols), depth, tuning.threads)
+    is_low = cells.height < CELL and a.ndim == 2
     return (
-        is_large and None not in (stored(a), stored(b)) and bool(result and not result.by_columns)
+        tuple(map(Fixed, (*cells, int(depth % CELL > 0)))),
+        Fixed(depth) if depth < CELL else depth,
+        _operand(a, cells.height, tile[0], False),
+        _operand(_turned(b), cells.width, tile[1], is_low),
     )
 
 
-def _layout(tile: Tile, shape: tuple[int, ...], b: Tensor, tuning: Tuning) -> Argument:
-    rows, cols = map(min, tile, shape)
-    height, *bits = cells_for(rows, cols, b.shape[-2], tuning.threads)
-    return Fixed(height), *bits, Fixed(int(b.strides[-2] < b.strides[-1]))
+def _reach(a: Tensor) -> Reach:
+    """Read across its rows, a cell at the edge may take in those of the window above."""
+    return Reach.ROWS if _is_read_along_depth(a) else Reach.ALL
 
 
 def _rows_a_block(rows: int) -> int:
@@ -96,11 +161,12 @@ def _tile(rows: int, cols: int, depth: int) -> Tile:
 def product(
     a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, tuning: Tuning
 ) -> list[Task | Operation]:
-    if _is_for_cublas(a, b, out, tuning):
+    if _is_for_cublas(a, b, out, 1, tuning):
         # As a map, the bias can join the activation that follows.
-        return [_gemm(a, b, out), *([Map(arithmetic.add, (out, bias), (), (out,))] if bias else [])]
+        addition = [Map(arithmetic.add, (out, bias), (), (out,))] if bias else []
+        return [*_by_cublas(a, b, out, tuning), *addition]
     (rows, depth), cols = a.shape, b.shape[1]
-    accesses = [Access(a, Reach.ROWS), Access(b, Reach.ALL), Access(out, Reach.WINDOW, writes=True)]
+    accesses = [Access(a, _reach(a)), Access(b, Reach.ALL), Access(out, Reach.WINDOW, writes=True)]
     accesses += [Access(bias, Reach.ALL)] if bias else []
 
     cuts: dict[Cut, Tile | None] = {Cut.TILES: _tile(rows, cols, depth)}
@@ -111,19 +177,18 @@ def product(
         cuts = by_rows | cuts if is_batch else cuts | by_rows
 
     def arguments(tile: Tile) -> tuple[Argument, ...]:
-        operands = matrix(a), matrix(b), matrix(bias or b), Fixed(bias is not None), matrix(out)
-        return _layout(tile, out.shape, b, tuning), depth, *operands
+        rest = matrix(bias or out), Fixed(bias is not None), matrix(out)
+        return *_operands(a, b, tile, tuning), *rest
 
     scratch = product_scratch(tuning.threads)
     return [Stage(accesses, "products.product", (rows, cols), arguments, cuts, scratch)]
 
 
 def stacked_product(a: Tensor, b: Tensor, out: Tensor, tuning: Tuning) -> list[Task]:
-    """For stacks along two axes. cuBLAS takes only one, so it is called for each of the shorter."""
+    """For stacks along two axes."""
     outer, inner, rows, cols = out.shape
-    if _is_for_cublas(a, b, out, tuning):
-        stacks = [one if outer <= inner else one.transpose(1, 0, 2, 3) for one in (a, b, out)]
-        return [_gemm(*(one[index] for one in stacks)) for index in range(min(outer, inner))]
+    if _is_for_cublas(a, b, out, min(outer, inner), tuning):
+        return _by_cublas(a, b, out, tuning)
 
     def access(tensor: Tensor, writes: bool) -> Access:
         if tensor.is_contiguous:
@@ -132,8 +197,7 @@ def stacked_product(a: Tensor, b: Tensor, out: Tensor, tuning: Tuning) -> list[T
 
     def arguments(tile: Tile) -> tuple[Argument, ...]:
         strides = (tuple(one.strides[axis] for one in (a, b, out)) for axis in (0, 1))
-        layout = _layout(tile, (rows, cols), b, tuning)
-        return layout, a.shape[-1], *map(matrix, (a, b, out)), rows, inner, *strides
+        return *_operands(a, b, tile, tuning), matrix(out), rows, inner, *strides
 
     accesses = [access(a, False), Access(b, Reach.ALL), access(out, True)]
     shape, tile = (outer * inner * rows, cols), (min(rows, 32), cols)

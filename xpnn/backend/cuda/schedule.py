@@ -23,14 +23,21 @@ from xpnn.backend.cuda.stages import (
     Stage,
     Task,
     Tile,
+    pointer,
 )
 from xpnn.backend.tensor import Buffer, Tensor
-from xpnn_kernels.cuda.kernel import MOST_PARAMETERS, Call, Job, Launch, launch_of
+from xpnn_kernels.cuda.kernel import MOST_PARAMETERS, Call, Job, Launch, Parameter, launch_of
 from xpnn_kernels.cuda.layout import bits_for
 
 MOST_STAGES = 24  # in one kernel, to bound the time that it takes to compile
 
 Entry: TypeAlias = Launch | Gemm
+
+
+def parameters_of(entry: Entry) -> tuple[Parameter, ...]:
+    if isinstance(entry, Gemm):
+        return pointer(entry.a), pointer(entry.b), pointer(entry.out)
+    return entry.arguments
 
 
 @dataclass(eq=False)

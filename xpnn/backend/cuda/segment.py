@@ -9,19 +9,12 @@ import numpy as np
 from xpnn.backend.arrays import Array
 from xpnn.backend.cuda.driver import Driver
 from xpnn.backend.cuda.products import Gemm
-from xpnn.backend.cuda.schedule import Entry
-from xpnn.backend.cuda.stages import pointer
+from xpnn.backend.cuda.schedule import Entry, parameters_of
 from xpnn.backend.operations import Source
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cuda.kernel import Late, Parameter, Pointer
 
 _MOST_NODES = 1 << 15  # in all of one segment's graphs
-
-
-def _parameters(entry: Entry) -> tuple[Parameter, ...]:
-    if isinstance(entry, Gemm):
-        return pointer(entry.a), pointer(entry.b), pointer(entry.out)
-    return entry.arguments
 
 
 def _value(parameter: Parameter) -> tuple[int, int]:
@@ -55,7 +48,7 @@ class GraphSegment:
         self._functions = [
             None if isinstance(e, Gemm) else driver.function(e.kernel) for e in entries
         ]
-        targets = (p.target for e in entries for p in _parameters(e) if isinstance(p, Pointer))
+        targets = (p.target for e in entries for p in parameters_of(e) if isinstance(p, Pointer))
         self._sources = list(dict.fromkeys(t for t in targets if isinstance(t, Source)))
         self._binding: object = None
         self._values: list[np.ndarray] = []
@@ -66,7 +59,7 @@ class GraphSegment:
         binding = tuple((source.data.data.ptr, source.data.strides) for source in self._sources)
         if binding != self._binding:
             self._values = [
-                np.array([*map(_value, _parameters(e))], np.int64).T for e in self.entries
+                np.array([*map(_value, parameters_of(e))], np.int64).T for e in self.entries
             ]
             self._binding = binding
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from xpnn.backend.arrays import Array, lies_on_gpu
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cuda.kernel import Argument, Fixed, Pointer
 
@@ -15,6 +16,8 @@ Tile: TypeAlias = tuple[int, int]
 WARP = 32
 BLOCKS_TO_FILL = 128
 """About how many multiprocessors a large card has."""
+LEAST_ROUNDED_WORK = 1 << 24
+"""In multiply-adds. Fewer take such a card less time in float32 than one more launch would."""
 
 
 class Tuning(NamedTuple):
@@ -28,11 +31,20 @@ class Tuning(NamedTuple):
     """A block that takes rows through a whole layer reads all of its weights."""
     rows_a_sum: int = 1024
     """Taller columns are summed in runs, and then the runs are."""
+    first_sorted_run: int = 1024
+    """So many tokens are sorted by comparing each with all, and then those runs are merged."""
+    few_repeats: int = 16
+    """A whole block sums the gradient of a token that comes more often."""
 
 
-def tuning_for(dtype: np.dtype) -> Tuning:
-    """As many threads as can have their product's sums in 48 KiB of shared memory."""
-    return Tuning(threads=2048 // dtype.itemsize)
+def tuning_for(dtype: np.dtype, precision: str = "full") -> Tuning:
+    """As many threads as can have their product's sums in 48 KiB of shared memory.
+
+    Only cuBLAS uses the tensor cores, so where they are allowed it repays its launch sooner.
+    """
+    tuning = Tuning(threads=2048 // dtype.itemsize)
+    rounds = precision != "full" and dtype == np.float32
+    return tuning._replace(most_own_work=LEAST_ROUNDED_WORK - 1) if rounds else tuning
 
 
 class Cut(Enum):
@@ -88,6 +100,10 @@ def any_cut(shape: tuple[int, int], tuning: Tuning) -> dict[Cut, Tile | None]:
     rows, cols = shape
     is_long = cols > 8 * tuning.threads and rows < 2 * BLOCKS_TO_FILL
     return dict.fromkeys([Cut.TILES] if is_long else [Cut.ROWS, Cut.TILES])
+
+
+def address_of(array: Array) -> int:
+    return array.data.ptr if lies_on_gpu(array) else array.ctypes.data
 
 
 def pointer(tensor: Tensor) -> Pointer:
