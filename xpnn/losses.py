@@ -13,6 +13,7 @@ from xpnn.backend.arrays import (
     Shape,
     as_float_array,
     as_real_array,
+    beside,
     get_array_module,
     squeezed,
 )
@@ -180,7 +181,7 @@ class CustomLoss(Loss):
         count, shape, training = output.shape[0], output.shape, ops.training
 
         def mean(label: Array, prediction: Array) -> float:
-            return float(get_array_module(label).mean(self.formula(label, prediction)))
+            return float(as_real_array(self.formula(label, prediction), self.name).mean())
 
         def evaluate(prediction: Array, label: Array, weight: Array = None) -> tuple[Array, Array]:
             label = label.reshape(shape)
@@ -194,7 +195,8 @@ class CustomLoss(Loss):
             gradient = shaped(
                 self.derivative(label, prediction), shape, f"{self.name}'s derivative"
             )
-            return shares / count, (gradient.reshape(count, -1) * weight).reshape(shape)
+            gradient = beside(gradient, prediction).reshape(count, -1)
+            return shares / count, (gradient * weight).reshape(shape)
 
         inputs = (output, y) if weights is None else (output, y, weights)
         shares, gradient = ops.call(evaluate, *inputs, shapes=[losses.shape, shape])

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,9 @@ LONGEST_CHAIN, PRODUCT_RUN = 1024, 256
 
 
 class Operation(ABC):
+    is_a_call: ClassVar[bool] = False
+    """Whether it calls code that no kernel could stand in for."""
+
     @property
     @abstractmethod
     def reads(self) -> tuple[Value, ...]: ...
@@ -248,6 +251,8 @@ class SumColumns(FormulaOperation):
 @dataclass(eq=False)
 class HostCall(Operation):
     """outputs = function(*inputs), in Python. The function may keep or change its arguments."""
+
+    is_a_call = True
 
     function: Callable[..., Any]
     inputs: tuple[Value, ...]

@@ -42,6 +42,8 @@ class Portion(NamedTuple):
 class AllReduce(Operation):
     """Sum `flat` over the ranks, in place. `parts` are the tensors that lie in it."""
 
+    is_a_call = True
+
     flat: Array
     parts: tuple[Tensor, ...]
 

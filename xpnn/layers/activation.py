@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xpnn.activations import FUNCTIONS, ArrayFunction
-from xpnn.backend.arrays import Array
+from xpnn.backend.arrays import Array, beside
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value
 from xpnn.checks import named
@@ -101,7 +101,7 @@ class ActivationLayer(FusedLayer):
             self._has_new_derivative = False
             slope = self.activation_deriv(batch)
             if not isinstance(slope, int | float):  # a line's slope is one number
-                slope = shaped(slope, x.shape, _label(self.activation_deriv))
+                slope = beside(shaped(slope, x.shape, _label(self.activation_deriv)), error)
             return error * slope
 
         y = ops.call(forward, x, shapes=[x.shape])

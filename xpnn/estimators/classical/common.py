@@ -43,7 +43,7 @@ def arrays_on(device: str) -> Iterator[ModuleType]:
 def on_host(value: Any) -> Any:
     """Turns what scikit-learn would refuse or misread into NumPy, and leaves the rest."""
     if is_torch_tensor(value) or isinstance(value, np.ma.MaskedArray):
-        return as_real_array(value, "the data")
+        return to_host(as_real_array(value, "the data"))
     if library_of(value) in ("polars", "pyarrow"):
         return to_numpy(value)
     return to_host(value)

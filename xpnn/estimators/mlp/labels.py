@@ -81,7 +81,7 @@ def class_weights(given: Any, classes: np.ndarray, y: np.ndarray, weights: Any) 
 
 
 def accuracy_of(predicted: Any, y: Any, classes: np.ndarray, weights: Any) -> float:
-    labels = label_array(y)
+    labels, weights = label_array(y), on_host(weights)
     if classes.dtype != object or all(isinstance(label, str) for label in classes):
         return float(accuracy_score(labels, predicted, sample_weight=weights))
     check_consistent_length(labels, predicted)  # scikit-learn's metrics refuse such labels

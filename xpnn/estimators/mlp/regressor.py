@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, column_or_1d
 
 from xpnn.checks import named
+from xpnn.estimators.classical.common import on_host
 from xpnn.estimators.mlp.base import BaseMLP, Data, is_stochastic
 from xpnn.estimators.mlp.objective import REGRESSION, Objective
 from xpnn.estimators.mlp.scalers import TargetScaler
@@ -71,6 +72,10 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):
         """R² is the same in scaled units as in raw ones."""
         with np.errstate(all="ignore"):
             return float(r2_score(y[:, :-1], self._linked(output), sample_weight=y[:, -1]))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        return super().score(X, on_host(y), on_host(sample_weight))
 
     def predict(self, X: Any) -> np.ndarray:
         """A number for each row, or a row of them if y had several columns."""

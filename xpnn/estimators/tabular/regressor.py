@@ -85,6 +85,10 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         """The expected target of each row, which is within the range that training saw."""
         return self._means(self._outputs(X))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        return super().score(X, on_host(y), on_host(sample_weight))
+
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Two columns, low and high, between which that share of new rows' targets lie.
 
