@@ -209,7 +209,7 @@ def in_parts(parts):
     """Steps recorded and run inside are split this many ways, whatever their size and the cores."""
     with (
         mock.patch("xpnn.backend.plan.useful_threads", return_value=parts),
-        mock.patch("xpnn.runtime.step.thread_limit", return_value=parts),
+        mock.patch("xpnn.runtime.compiled.thread_limit", return_value=parts),
     ):
         yield
 

@@ -24,7 +24,7 @@ from xpnn.activations import (
 )
 from xpnn.backend.arrays import get_array_module
 from xpnn.backend.devices import available_devices
-from xpnn.callbacks import Callback, Checkpoint, EarlyStopping
+from xpnn.callbacks import Checkpoint, EarlyStopping
 from xpnn.errors import DeviceError, DivergenceError, ModelFileError, TracingError
 from xpnn.gradient_check import check_gradients
 from xpnn.io.model_file import load
@@ -47,6 +47,7 @@ from xpnn.losses import mse, mse_deriv, to_categorical
 from xpnn.network import Network
 from xpnn.optimizers import SGD, Adam, AdamW, Muon, RMSprop
 from xpnn.schedules import CosineDecay, OneCycle, StepDecay
+from xpnn.training.callback import Callback
 from xpnn.training.history import History
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Code that runs between epochs."""
+"""The built-in callbacks."""
 
 import contextlib
 import math
@@ -6,57 +6,17 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
+from xpnn.backend.arrays import device_of, to_host, with_arrays_on
 from xpnn.checks import named, not_negative, positive, whole_number
 from xpnn.io.atomic import Bytes, FileInUseError, PathLike, require_writable, write_atomically
-from xpnn.runtime.state import Weights
+from xpnn.io.scratch import without_scratch
+from xpnn.network import Network
+from xpnn.training.callback import Callback, Saver
 from xpnn.training.history import History
-
-if TYPE_CHECKING:
-    from xpnn.network import Network
-
-EpochFunction: TypeAlias = Callable[["Network", History], bool | None]
-
-
-class Callback:
-    """Override any of these. A plain function `f(net, history)` serves as `on_epoch_end`."""
-
-    def on_train_begin(self, net: "Network", history: History) -> None:
-        """`history` has a list for each thing that will be measured."""
-
-    def on_epoch_end(self, net: "Network", history: History) -> bool | None:
-        """Return True to stop training."""
-        return None
-
-    def on_train_end(self, net: "Network", history: History) -> None:
-        """Not called if training raised."""
-
-    def get_state(self) -> Any:
-        """What a checkpoint should keep for it: arrays, numbers, strings, lists and dicts."""
-        return None
-
-    def set_state(self, net: "Network", state: Any) -> None:
-        """Called after `on_train_begin`, when `fit` goes on with a run that was cut short."""
-
-
-class _Function(Callback):
-    def __init__(self, function: EpochFunction) -> None:
-        self._function = function
-
-    def on_epoch_end(self, net: "Network", history: History) -> bool | None:
-        return self._function(net, history)
-
-
-def resolve_callback(callback: Callback | EpochFunction) -> Callback:
-    if isinstance(callback, Callback):
-        return callback
-    if isinstance(callback, type) or not callable(callback):
-        raise TypeError(
-            f"a callback is an xpnn.Callback instance or a function(net, history), not {callback!r}"
-        )
-    return _Function(callback)
+from xpnn.training.snapshots import Weights
+from xpnn.training.stopping import EarlyStopper
 
 
 class EarlyStopping(Callback):
@@ -82,50 +42,56 @@ class EarlyStopping(Callback):
         self.best_epoch = 0
         """Counted from 1."""
 
-    def on_train_begin(self, net: "Network", history: History) -> None:
+    def on_train_begin(self, net: Network, history: History) -> None:
         default = "val_loss" if "val_loss" in history.curves else "loss"
         self._name = self.monitor or default
         self._curve = named("curve to monitor", self._name, history.curves)
         self._epochs = len(self._curve)
-        self._best = self._last_gain = math.inf
-        self._weights: Weights | None = None
-        self.best_epoch = self._waited = 0
+        self._stopper, self.best_epoch = EarlyStopper(self.min_delta, gains_add_up=True), 0
 
-    def on_epoch_end(self, net: "Network", history: History) -> bool:
-        value = self._sign * self._curve[-1]
+    def on_epoch_end(self, net: Network, history: History) -> bool:
         self._epochs += 1
-        if value < self._best:
-            self._best, self.best_epoch = value, self._epochs
-            self._weights = Weights(net.layers)
-        if value < self._last_gain - self.min_delta:
-            self._last_gain, self._waited = value, 0
-            return False
-        self._waited += 1
-        return self._waited >= self.patience
+        if self._stopper.note(self._sign * self._curve[-1], net._copy_weights):
+            self.best_epoch = self._epochs
+        return self._stopper.stalled_epochs >= max(self.patience, 1)
 
-    def on_train_end(self, net: "Network", history: History) -> None:
-        if self._weights is not None:
-            self._weights.restore()
-        self._weights = None
+    def on_train_end(self, net: Network, history: History) -> None:
+        self._stopper.restore()
 
     def get_state(self) -> dict[str, Any]:
+        stopper = self._stopper
         return {
             "watching": (self._name, self._sign),
-            "counts": (self._epochs, self.best_epoch, self._waited),
-            "best": (self._best, self._last_gain),
-            "weights": self._weights and self._weights.contents(),
+            "counts": (self._epochs, self.best_epoch, stopper.stalled_epochs),
+            "best": (stopper.best, stopper.last_counted),
+            "weights": stopper.weights and _as_arrays(stopper.weights),
         }
 
-    def set_state(self, net: "Network", state: dict[str, Any]) -> None:
+    def set_state(self, net: Network, state: dict[str, Any]) -> None:
+        stopper = self._stopper
         if state["watching"] == (self._name, self._sign):
-            self._epochs, self.best_epoch, self._waited = state["counts"]
-            self._best, self._last_gain = state["best"]
-            if state["weights"] is not None:
-                self._weights = Weights(net.layers)
-                self._weights.replace_contents(*state["weights"])
+            self._epochs, self.best_epoch, stopper.stalled_epochs = state["counts"]
+            stopper.best, stopper.last_counted = state["best"]
+            stopper.weights = state["weights"] and _from_arrays(net, *state["weights"])
 
 
-class Checkpoint(Callback):
+def _as_arrays(weights: Weights) -> tuple[list[Any], list[dict[str, Any]]]:
+    """Without any batch that a user's layer was holding."""
+    undeclared = [without_scratch(layer, values) for layer, values in weights.undeclared.saved]
+    return list(map(to_host, weights.declared.values())), undeclared
+
+
+def _from_arrays(net: Network, declared: list[Any], undeclared: list[dict[str, Any]]) -> Weights:
+    weights = net._copy_weights()
+    weights.declared = dict(zip(weights.declared, declared, strict=True))
+    weights.undeclared.saved = [
+        (layer, with_arrays_on(values, device_of(next(iter(own.values()), None))))
+        for (layer, own), values in zip(weights.undeclared.saved, undeclared, strict=True)
+    ]
+    return weights
+
+
+class Checkpoint(Saver):
     """Save the whole training state to `path`, atomically, after each epoch and at the end.
 
     With `every_steps` or `every_seconds` it saves that often instead, inside an epoch too. While
@@ -143,20 +109,31 @@ class Checkpoint(Callback):
             None if every_seconds is None else positive("every_seconds", every_seconds)
         )
 
-    def on_train_begin(self, net: "Network", history: History) -> None:
-        require_writable(self.path)
-        net._serialise()  # a layer that cannot be saved is found now, too
+    def on_train_begin(self, net: Network, history: History) -> None:
+        if net._writes_checkpoints:
+            require_writable(self.path)
+            net._serialise()  # a layer that cannot be saved is found now, too
         self._target = os.path.abspath(os.path.expanduser(self.path))
         self._saved_at = net.steps_done, time.monotonic()
         self._is_held = False
 
-    def on_epoch_end(self, net: "Network", history: History) -> None:
-        if not (self.every_steps or self.every_seconds) or self.is_due(net.steps_done):
-            self.save(net)
+    def on_epoch_end(self, net: Network, history: History) -> None:
+        if not (self.every_steps or self.every_seconds) or self._is_due_now(net):
+            self._save_now(net)
 
-    def on_train_end(self, net: "Network", history: History) -> None:
+    def on_train_end(self, net: Network, history: History) -> None:
         self._is_held = False  # the last save is worth another wait, and another warning
-        self.save(net)
+        self._save_now(net)
+
+    def _is_due_now(self, net: Network) -> bool:
+        """Where ranks train together, they all go by the first one's watch."""
+        is_due = self.is_due(net.steps_done)
+        return net._as_on_first_rank(is_due) if self.every_seconds else is_due
+
+    def _save_now(self, net: Network) -> None:
+        if net._writes_checkpoints:
+            self.save(net)
+        self._saved_at = net.steps_done, time.monotonic()
 
     def is_due(self, steps: int) -> bool:
         """Whether enough steps or seconds have passed."""
@@ -170,8 +147,10 @@ class Checkpoint(Callback):
         """How many more steps may be taken before the next save."""
         return self.every_steps - steps % self.every_steps if self.every_steps else sys.maxsize
 
-    def save(self, net: "Network") -> None:
+    def save(self, net: Network) -> None:
         """Each checkpoint is written by this."""
+        if not net._writes_checkpoints:
+            return
         parts, pending = net._serialise(with_run=True), f"{self._target}.pending"
         try:
             write_atomically(self._target, *parts, wait=not self._is_held)

@@ -13,7 +13,6 @@ from numpy.typing import DTypeLike
 
 from xpnn.backend.arrays import Shape
 from xpnn.backend.devices import cpu_rounds, is_usable, resolve_device, working_on
-from xpnn.callbacks import Callback, EpochFunction, resolve_callback
 from xpnn.checks import is_built_in, named, require_setting, whole_number
 from xpnn.data.columns import Columns
 from xpnn.data.feeds import Feed
@@ -27,16 +26,17 @@ from xpnn.metrics import MetricFunction, resolve_metric
 from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
 from xpnn.parameter import DTYPES
 from xpnn.runtime import forks, ownership, reading
-from xpnn.runtime.calls import Calls
+from xpnn.runtime.calls import Calls, finite_loss
 from xpnn.runtime.model import Model, calls_python
 from xpnn.runtime.runner import Runner
 from xpnn.runtime.state import Stream, TrainingState, move
 from xpnn.stored import Stored
 from xpnn.summary import summarise
 from xpnn.tracing.tape import active, refusal
-from xpnn.training import resume
+from xpnn.training.callback import Callback, EpochFunction, resolve_callbacks
 from xpnn.training.history import History
 from xpnn.training.loop import Fit
+from xpnn.training.snapshots import Weights
 
 _EPOCHS = 10
 _PRECISIONS = {name: name for name in ("full", "tf32", "bfloat16")}
@@ -202,11 +202,19 @@ class Network(Stored):
             self.loss = None if self.loss is None else resolve_loss(self.loss)
             model = Model(self.layers, self.loss, self._dtype, self._device, self._precision)
             runner = Runner(model, self._state, self._compiled, self._was_loaded)
-            calls = self._calls = Calls(runner, self._state)
+            calls = self._calls = Calls(runner)
         return calls
 
     def _current_runner(self) -> Runner:
         return self._current_calls().runner
+
+    def _copy_weights(self) -> Weights:
+        return Weights(self._current_runner().model)
+
+    _writes_checkpoints = True
+
+    def _as_on_first_rank(self, value: Any) -> Any:
+        return value
 
     def _hold_out(
         self, model: Model, columns: Columns, data: Feed, validation: Any
@@ -249,9 +257,7 @@ class Network(Stored):
         measures = dict(map(resolve_metric, [metrics] if isinstance(metrics, str) else metrics))
         if "loss" in measures:
             raise ValueError("a metric cannot be named 'loss'")
-        if isinstance(callbacks, Callback) or callable(callbacks):
-            callbacks = [callbacks]
-        hooks = [resolve_callback(callback) for callback in callbacks or ()]
+        hooks = resolve_callbacks(callbacks)
         model = self._current_runner().model
         device, columns = model.device, replace(self.columns)
         with working_on(device):
@@ -265,8 +271,8 @@ class Network(Stored):
                 raise RuntimeError("this network is already being trained by another call to fit")
             try:
                 self._state.optimizer, self.columns = chosen, columns
-                settings = epochs, batch_size, shuffle, measures, hooks, verbose, device
-                self._fit = Fit(self, self._state, data, held_out, *settings, until_epoch)
+                settings = epochs, until_epoch, batch_size, shuffle, measures, hooks, verbose
+                self._fit = Fit(self, self._current_runner, data, held_out, *settings)
                 return self._fit.run()
             finally:
                 self._fit = None
@@ -291,12 +297,12 @@ class Network(Stored):
             state, calls = self._state, self._calls
             if optimizer is not None and optimizer is not state.optimizer:
                 state.optimizer = resolve_optimizer(optimizer)
-            loss = None if calls is None else calls.stepper.answer(x, y, self.layers, self.loss)
+            loss = None if calls is None else calls.shortcuts.step(x, y, self.layers, self.loss)
             if loss is None:
                 resolve_optimizer(state.optimizer)  # which checks any edits to it
                 columns = replace(self.columns)
                 loss, self.columns = self._current_calls().step(columns.learning, x, y), columns
-            return loss
+            return finite_loss(loss)
         finally:
             self._fitting.release()
 
@@ -328,7 +334,7 @@ class Network(Stored):
                 raise refusal("predict(training=True) cannot be traced", "call its layers instead")
             return self(x)
         calls = None if training else self._calls
-        if calls is not None and (output := calls.server.answer(x, self.layers)) is not None:
+        if calls is not None and (output := calls.shortcuts.predict(x, self.layers)) is not None:
             return output
         return self._current_calls().predict(self.columns.matched, x, training)
 
@@ -347,7 +353,7 @@ class Network(Stored):
                 raise ValueError(f"sample_weight applies to the loss only, not to {name}")
             return self._current_calls().measure(self.columns.matched, x, y, function)
         calls = self._calls if sample_weight is None else None
-        loss = None if calls is None else calls.scorer.answer(x, y, self.layers, self.loss)
+        loss = None if calls is None else calls.shortcuts.loss(x, y, self.layers, self.loss)
         if loss is None:
             return self._current_calls().mean_loss(self.columns.matched, x, y, sample_weight)
         return loss
@@ -366,7 +372,7 @@ class Network(Stored):
     def _serialise(self, training_state: bool = True, with_run: bool = False) -> list[Bytes]:
         self._require_rest()
         fit = self._fit
-        run = resume.record(fit) if fit is not None and with_run else self._state.run
+        run = fit.record() if fit is not None and with_run else self._state.run
         require_few_layers(self.layers)
         if self.layers:
             self._current_runner()  # gives any new layer its weights

@@ -171,7 +171,7 @@ def test_a_dropped_step_is_freed_without_the_cycle_collector():
     try:
         fit(net, *regression(64, 400, 5), 1, 64)
         net.predict(regression(64, 400, 5)[0])
-        steps = net._current_runner()._steps
+        steps = net._current_runner().cache
         arenas = [weakref.ref(step.plan.arena.base) for step in steps.values()]
         steps.clear()
         assert [arena() is None for arena in arenas] == [True, True]

@@ -27,6 +27,6 @@ def test_a_workloads_step_has_the_operations_that_it_was_tuned_to(name, monkeypa
     monkeypatch.setattr("xpnn.backend.plan.widen", list)  # which depends on the processor
     trainer = XpnnTrainer(make_problem(replace(WORKLOADS[name], steps_per_epoch=1)), "cpu")
     trainer.train(1)
-    (step,) = trainer.network._current_runner()._steps.values()
+    (step,) = trainer.network._current_runner().cache.values()
     counts = Counter(type(operation).__name__ for operation in step.plan.operations)
     assert (*(counts[kind] for kind in KINDS), counts.total()) == COUNTS[name]

@@ -46,7 +46,7 @@ def operations_of(name):
 
     no_vectors = mock.Mock(lanes=lambda _: 0)  # so that it records as it does for a GPU
     with (
-        mock.patch("xpnn.runtime.step._plan", stop),
+        mock.patch("xpnn.runtime.compiled._plan", stop),
         mock.patch("xpnn.runtime.model.host", return_value=no_vectors),
         pytest.raises(Recorded) as caught,
     ):

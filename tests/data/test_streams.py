@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from tests.support import assert_close, assert_same_weights, fit, mlp, regression
-from xpnn.runtime.step import Step
+from xpnn.runtime.compiled import CompiledCall
 
 X, Y = regression(700)
 BATCHES = [(X[start : start + 8], Y[start : start + 8]) for start in range(0, 700, 8)]
@@ -58,8 +58,8 @@ def test_two_batches_as_validation_are_not_taken_for_x_and_y():
 
 
 def test_batches_share_a_compiled_run(monkeypatch):
-    runs, run = [], Step.run
-    monkeypatch.setattr(Step, "run", lambda step, count: (runs.append(count), run(step, count)))
+    runs, run = [], CompiledCall.run
+    monkeypatch.setattr(CompiledCall, "run", lambda *given: (runs.append(given[1]), run(*given)))
     fit(mlp(), Source(), epochs=1)
     assert runs == [64, 23, 1]
 

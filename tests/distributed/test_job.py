@@ -122,7 +122,7 @@ def test_a_run_of_steps_stays_compiled_with_one_all_reduce_and_a_share_of_the_co
         fit(net, X, Y, callbacks=[lambda *_: inside.append(thread_limit())])
         assert max(inside) == max(1, min(before, joblib.cpu_count() // 2))
         assert thread_limit() == before
-        for step in net._current_runner()._steps.values():
+        for step in net._current_runner().cache.values():
             assert len(step.plan._segments) == 1
             assert sum(isinstance(op, AllReduce) for op in step.plan.operations) == 1
     """)

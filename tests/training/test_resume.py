@@ -184,6 +184,6 @@ def test_saving_in_fit_works_from_a_callback_and_is_refused_elsewhere(tmp_path):
 
 def test_checkpoints_do_not_make_steps_be_recorded_again(tmp_path):
     seen = []
-    note = lambda net, history: seen.append(set(net._current_runner()._steps.values()))  # noqa: E731
+    note = lambda net, history: seen.append(set(net._current_runner().cache.values()))  # noqa: E731
     fit(mlp(), X, Y, 3, callbacks=[Checkpoint(tmp_path / "net"), note])
     assert seen[0] == seen[2]

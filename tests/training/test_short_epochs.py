@@ -77,7 +77,9 @@ def test_ctrl_c_at_any_line_of_an_epoch_loses_no_history():
             if event == "line" and next(lines) == line:
                 raise KeyboardInterrupt
             return (
-                trace if frame.f_code.co_name in ("_epochs", "_epoch", "_joined_epochs") else None
+                trace
+                if frame.f_code.co_name in ("_all_epochs", "_advance", "_train_joined")
+                else None
             )
 
         before = sys.gettrace()

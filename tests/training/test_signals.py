@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 import xpnn
 from tests.support import ROOT, Spy, assert_same_weights, fit, in_parts, mlp, regression
 from xpnn import Adam, BatchNorm, Checkpoint, CosineDecay, EarlyStopping
-from xpnn.training import loop
+from xpnn.training import snapshots
 
 PATIENCE = 120
 """Seconds after which a process counts as hung. Kernels may have to be compiled."""
@@ -148,7 +148,7 @@ def test_ctrl_c_ends_a_long_epoch_and_a_long_prediction(layer, tmp_path):
                 print("training", flush=True)
             return 1e-3
 
-        loop._SECONDS_BETWEEN_SNAPSHOTS, loop._SHARE_FOR_SNAPSHOTS = 0, 1
+        snapshots._SECONDS_BETWEEN_SNAPSHOTS, snapshots._TIME_FOR_SNAPSHOTS = 0, 1
         hear_ctrl_c()
         try:
             fit(net, x, y, 1, 64, shuffle=False, optimizer=Adam(rate))
@@ -185,7 +185,8 @@ def interrupt_at(countdown):
     """Python hears a signal as a function starts, or as a built-in one returns. Fail the nth."""
 
     def profile(frame, event, argument):
-        files = ("loop.py", "runner.py", "step.py", "plan.py", "state.py", "program.py")
+        files = ("loop.py", "runner.py", "compiled.py", "plan.py", "state.py", "program.py")
+        files += "snapshots.py", "update.py"
         if event in ("call", "c_return") and frame.f_code.co_filename.endswith(files):
             is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # which may be closing
             countdown[0] -= not is_generator
@@ -197,8 +198,8 @@ def interrupt_at(countdown):
 
 @pytest.mark.parametrize("compiled", [True, False])
 def test_ctrl_c_at_any_moment_leaves_a_network_that_goes_on_to_the_same_bits(compiled, monkeypatch):
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SNAPSHOTS", 0)
-    monkeypatch.setattr(loop, "_SHARE_FOR_SNAPSHOTS", np.inf)
+    monkeypatch.setattr(snapshots, "_SECONDS_BETWEEN_SNAPSHOTS", 0)
+    monkeypatch.setattr(snapshots, "_TIME_FOR_SNAPSHOTS", np.inf)
     (x, y), net, seen = regression(24), network(compiled=compiled), set()
     fit(net, x, y, 1)
     for number in range(1, 10_000, 2 if compiled else 7):

@@ -49,6 +49,14 @@ class Feed(ABC):
         """Raise if there can be only one pass."""
         return None
 
+    @property
+    def can_reread(self) -> bool:
+        try:
+            self.require_rereading("")
+        except ValueError:
+            return False
+        return True
+
     def own_pieces(self) -> Iterator[Piece]:
         """The rows that this process scores, in order. Other ranks may take the rest."""
         return self.pieces(1, None)
@@ -111,6 +119,8 @@ class Reader:
     match: Match
     may_lack_y: bool = False
     """A traced loss can do without."""
+    defers_x: bool = False
+    """Whether the compiled call will see that an array x is finite, which spares a pass over it."""
 
     def fields(self, item: Any) -> tuple[Any, Any]:
         is_tuple = isinstance(item, tuple | list)

@@ -4,8 +4,8 @@ from __future__ import annotations  # or they would import numpy.random
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,10 +14,28 @@ from xpnn.data.fields import shape_of
 from xpnn.data.validation import require_between, require_finite
 from xpnn_kernels.waiting import interruptibly
 
-if TYPE_CHECKING:
-    from xpnn.distributed.reduction import Portion
-
 _QUICK_SHUFFLE_ROWS = 2_000_000
+
+
+class Portion(Protocol):
+    """Where ranks train together, this one's part of a batch."""
+
+    @property
+    def rows(self) -> slice: ...
+
+    def recorder(self, xp: Any, dtype: np.dtype, steps: int) -> Any:
+        """One that can also add up the gradients of all the ranks."""
+
+
+class Form(NamedTuple):
+    """All that a recording depends on, of the data."""
+
+    x_shape: Shape
+    matrices: tuple[tuple[np.dtype, int, bool], ...]
+    """The dtype, width and sparseness of x, then of y and the weights where there are any."""
+    y: tuple[Shape, str] | None
+    """One sample's shape, and the kind of dtype that it was given in."""
+    is_unchecked: bool
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,12 @@ class Samples:
     @property
     def matrices(self) -> list[Array]:
         return [matrix for matrix in (self.x, self.y, self.weights) if matrix is not None]
+
+    @cached_property
+    def form(self) -> Form:
+        matrices = tuple([(m.dtype, m.shape[1], is_sparse(m)) for m in self.matrices])
+        y = None if self.y is None else (self.y_shape, self.y_kind)
+        return Form(self.x_shape, matrices, y, self.is_unchecked)
 
     @property
     def touches_gpu(self) -> bool:
@@ -90,14 +114,15 @@ def require_rows(array: Array, name: str, count: int | None = None) -> None:
 
 
 def _matrix(
-    value: Any, name: str, dtype: np.dtype, count: int | None = None
+    value: Any, name: str, dtype: np.dtype, count: int | None = None, checks: bool = True
 ) -> tuple[Array, Shape]:
     if isinstance(value, Mapping):
         return _packed(value, name, dtype, count)
     array = as_real_array(value, name)
     require_rows(array, name, count)
     matrix = array.reshape(len(array), -1)
-    require_finite(matrix, name, dtype)
+    if checks:
+        require_finite(matrix, name, dtype)
     return matrix, array.shape[1:]
 
 
@@ -162,11 +187,15 @@ def checked_weights(sample_weight: Any, count: int) -> Array:
     return with_mean_one(to_host(weights).astype(np.float64), slice(None))
 
 
-def checked_samples(x: Any, y: Any, sample_weight: Any, dtype: np.dtype) -> Samples:
-    x, x_shape = (
-        (_compressed_rows(x, dtype), x.shape[1:]) if is_sparse(x) else _matrix(x, "x", dtype)
-    )
+def checked_samples(
+    x: Any, y: Any, sample_weight: Any, dtype: np.dtype, defers_x: bool = False
+) -> Samples:
+    is_unchecked = defers_x and type(x) is np.ndarray and x.dtype.kind == "f"
+    if is_sparse(x):
+        x, x_shape = _compressed_rows(x, dtype), x.shape[1:]
+    else:
+        x, x_shape = _matrix(x, "x", dtype, checks=not is_unchecked)
     y, y_shape = (None, ()) if y is None else _matrix(y, "y", dtype, x.shape[0])
     weights = None if sample_weight is None else checked_weights(sample_weight, x.shape[0])
     y_kind = "f" if y is None else y.dtype.kind.replace("u", "i")
-    return Samples(x, x_shape, y, y_shape, weights, y_kind=y_kind)
+    return Samples(x, x_shape, y, y_shape, weights, is_unchecked=is_unchecked, y_kind=y_kind)

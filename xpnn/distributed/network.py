@@ -17,13 +17,14 @@ from xpnn.data.columns import Columns
 from xpnn.data.feeds import Feed
 from xpnn.data.streams import is_list_of_batches
 from xpnn.distributed import feeds
-from xpnn.distributed.callbacks import Agreement, for_ranks
+from xpnn.distributed.callbacks import require_same_answers
 from xpnn.distributed.job import job, place, require_rank
 from xpnn.errors import DivergenceError
 from xpnn.io.atomic import PathLike
 from xpnn.layers.base import BaseLayer
 from xpnn.optimizers import Optimizer, resolve_optimizer
 from xpnn.runtime.model import Model
+from xpnn.training.callback import resolve_callbacks
 from xpnn.training.history import History
 
 _FIT = inspect.signature(xpnn.Network.fit)
@@ -100,7 +101,7 @@ class Network(xpnn.Network):
         try:
             metrics = given["metrics"]
             given["metrics"] = [metrics] if isinstance(metrics, str) else list(metrics)
-            given["callbacks"] = [*map(for_ranks, given["callbacks"] or ()), Agreement()]
+            given["callbacks"] = [*resolve_callbacks(given["callbacks"]), require_same_answers]
             self._settings = _compared(given, self.optimizer)
             if self.sharded and (given["sample_weight"] is not None or _has_weights(given)):
                 raise ValueError("sample weights need the same data on each rank, not sharded=True")
@@ -115,6 +116,13 @@ class Network(xpnn.Network):
             elif self._is_training and not isinstance(error, DivergenceError):
                 job().abort(error)
             raise
+
+    @property
+    def _writes_checkpoints(self) -> bool:  # type: ignore[override]
+        return not self._is_training or job().rank == 0
+
+    def _as_on_first_rank(self, value: Any) -> Any:
+        return job().gather(value)[0] if self._is_training else value
 
     def _shared_arrays(self, model: Model) -> list[Array]:
         slots = (array for arrays in self._state.slots.values() for array in arrays)

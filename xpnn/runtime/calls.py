@@ -1,62 +1,48 @@
-"""Predicting, scoring and single steps, for one model.
+"""Predicting, scoring and single steps, on whatever data the user has passed."""
 
-Each takes any data by a general path, which notes the shapes that it sees. A small shape that comes
-often gets a call of its own, which `server`, `scorer` or `stepper` makes with almost no Python.
-"""
-
+import math
 from typing import Any
+
+import numpy as np
 
 from xpnn.backend.arrays import device_of, is_torch_tensor
 from xpnn.backend.devices import working_on
-from xpnn.data.feeds import ArrayFeed, Feed, Match
+from xpnn.data.feeds import ArrayFeed, Match
+from xpnn.errors import DivergenceError
 from xpnn.metrics import MetricFunction
 from xpnn.runtime import inference, reading
 from xpnn.runtime.runner import Runner
-from xpnn.runtime.scoring import Scorer
-from xpnn.runtime.serving import Server
-from xpnn.runtime.state import TrainingState
-from xpnn.runtime.stepping import Stepper, take_step
+from xpnn.runtime.shortcuts import Shortcuts
 
 
 class Calls:
-    def __init__(self, runner: Runner, state: TrainingState) -> None:
-        self.runner, self._model, self._state = runner, runner.model, state
-        self.server = Server(runner.model)
-        self.scorer, self.stepper = Scorer(runner), Stepper(runner, state)
+    """The general path. It tells `shortcuts` of each batch of arrays that it has answered."""
 
-    @property
-    def _can_repeat(self) -> bool:
-        """Whether a call is compiled from end to end, and needs no look at its data."""
-        model = self._model
-        is_compiled = model.device == "cpu" and self.runner.is_compiled
-        return is_compiled and not (model.calls_python or model.checks_input)
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.shortcuts, self._model = runner, Shortcuts(runner), runner.model
 
     def predict(self, match: Match, x: Any, is_noisy: bool) -> Any:
         model, runner = self._model, self.runner
         with working_on(model.device):
-            feed = inference.unchecked_feed(runner, x) or reading.for_outputs(model, match, x)
-            destination = self._destination(x, feed)
-            output = inference.predict(
-                runner, reading.on_device(model, feed), destination, is_noisy
-            )
-        if self._can_repeat and not is_noisy:
-            self.server.learn(x, output)
+            feed = reading.for_outputs(model, match, x, defers_x=runner.is_self_contained)
+            destination = device_of(x)
+            # A network on the CPU answers a CUDA tensor with NumPy, since it may have no CuPy.
+            if model.device != "cpu" and is_torch_tensor(x) and isinstance(feed, ArrayFeed):
+                destination = device_of(feed.samples.x)
+            placed = reading.on_device(model, feed)
+            output = inference.predict(runner, placed, destination, is_noisy)
+        if isinstance(feed, ArrayFeed) and not is_noisy:
+            self.shortcuts.note_prediction(x, feed.samples)
         return output
 
-    def _destination(self, x: Any, feed: Feed) -> str:
-        """A network on the CPU answers a CUDA tensor with NumPy, since it may have no CuPy."""
-        if self._model.device != "cpu" and is_torch_tensor(x) and isinstance(feed, ArrayFeed):
-            return device_of(feed.samples.x)
-        return device_of(x)
-
     def mean_loss(self, match: Match, x: Any, y: Any, weights: Any) -> float:
-        model = self._model
+        model, runner = self._model, self.runner
         with working_on(model.device):
-            feed = reading.on_device(model, reading.for_loss(model, match, x, y, weights))
-            loss = inference.score(self.runner, feed, {}, with_loss=True)["loss"]
-        if self._can_repeat and not model.traced and weights is None:
-            self.scorer.learn(x, y)
-        return loss
+            feed = reading.for_loss(model, match, x, y, weights, runner.is_self_contained)
+            scores = inference.score(runner, reading.on_device(model, feed), {}, with_loss=True)
+        if isinstance(feed, ArrayFeed) and weights is None:
+            self.shortcuts.note_loss(x, y, feed.samples)
+        return scores["loss"]
 
     def measure(self, match: Match, x: Any, y: Any, metric: MetricFunction) -> float:
         model = self._model
@@ -64,11 +50,30 @@ class Calls:
             feed = reading.on_device(model, reading.for_outputs(model, match, x, y, needs_y=True))
             return inference.score(self.runner, feed, {"": metric}, with_loss=False)[""]
 
+    @np.errstate(all="ignore")
     def step(self, match: Match, x: Any, y: Any) -> float:
-        model = self._model
+        """It counts as a step, but as no part of an epoch."""
+        model, runner, clock = self._model, self.runner, self.runner.state.clock
         with working_on(model.device):
             feed = reading.for_loss(model, match, x, y)
-            loss = take_step(self.runner, self._state, reading.on_device(model, feed))
-        if self._can_repeat and isinstance(feed, ArrayFeed):
-            self.stepper.learn(x, y, feed.samples)
+            if not isinstance(feed, ArrayFeed):
+                raise TypeError("step takes one batch, as arrays; for a source of batches call fit")
+            runner.follow_optimizer()
+            rows, batches, so_far, clock.loss = len(feed.samples), clock.batches, clock.loss, 0.0
+            try:
+                for piece in reading.on_device(model, feed).pieces(rows, None):
+                    runner.train(piece, lambda: 1, lambda count: None, is_guarded=True)
+                loss = float(clock.loss) / rows
+            finally:
+                clock.batches, clock.loss = batches, so_far
+        self.shortcuts.note_step(x, y, feed.samples)
         return loss
+
+
+def finite_loss(loss: float) -> float:
+    if not math.isfinite(loss):
+        raise DivergenceError(
+            "the loss of this step is NaN or infinite, and the weights have taken its update. "
+            "Start again with a lower learning rate or a clip_norm; fit would have undone it."
+        )
+    return loss

@@ -4,13 +4,10 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
 from xpnn.backend.arrays import Array, Shape, get_array_module, to_device, to_host
 from xpnn.backend.devices import array_module
-from xpnn.data.feeds import ArrayFeed, Feed, Piece
+from xpnn.data.feeds import Feed, Piece
 from xpnn.data.fields import Packed, unpacked
-from xpnn.data.samples import Samples
 from xpnn.losses import LOSSES
 from xpnn.metrics import METRICS, MetricFunction, accuracy, label_accuracy
 from xpnn.runtime.model import Model
@@ -24,23 +21,6 @@ def _empty_outputs(model: Model, piece: Piece) -> Array:
 
 def _joined(arrays: list[Array]) -> Array:
     return arrays[0] if len(arrays) == 1 else get_array_module(arrays[0]).concatenate(arrays)
-
-
-def unchecked_feed(runner: Runner, x: Any) -> Feed | None:
-    """For a plain table of floats, a feed that spares it a pass to look for NaN. Else None."""
-    model = runner.model
-    if (
-        type(x) is not np.ndarray
-        or x.dtype not in (np.float32, np.float64)
-        or not (x.ndim > 1 and x.size and x.flags.c_contiguous)
-        or not (model.device == "cpu" and runner.is_compiled)
-        or model.calls_python
-        or model.checks_input
-    ):
-        return None
-    samples = Samples(x.reshape(len(x), -1), x.shape[1:], is_unchecked=True)
-    model.check_inputs(samples)
-    return ArrayFeed(samples)
 
 
 def predict(runner: Runner, feed: Feed, destination: str = "cpu", is_noisy: bool = False) -> Any:

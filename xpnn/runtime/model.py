@@ -1,5 +1,6 @@
 """A network's layers and loss, as they stood when its steps were recorded."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,9 +10,8 @@ from xpnn import revision
 from xpnn.backend.arrays import Array, Shape, to_device
 from xpnn.backend.devices import array_module, cpu_rounds
 from xpnn.backend.recorder import Recorder
-from xpnn.backend.views import Value, as_matrix
+from xpnn.backend.views import Value
 from xpnn.data.fields import Packed
-from xpnn.data.samples import Samples
 from xpnn.errors import TracingError
 from xpnn.layers.base import Backward, BaseLayer, FusedLayer, record_chain
 from xpnn.layers.dense import FCLayer
@@ -22,10 +22,11 @@ from xpnn.layers.tree import frozen_in, is_frozen, parameters_of, rate_scales, r
 from xpnn.losses import CustomLoss, Loss, TracedLoss
 from xpnn.runtime.ending import Ending
 from xpnn_kernels.cpu.target import host
-from xpnn_kernels.formulas import arithmetic
 
 if TYPE_CHECKING:
     from xpnn.runtime.trace import Trace
+
+_MOST_OUTLINES = 1024
 
 
 def calls_python(layers: Sequence[BaseLayer], loss: object) -> bool:
@@ -44,9 +45,15 @@ def _count_traced(layers: Sequence[BaseLayer], loss: Loss | None) -> int:
     return len(layers) if count and is_plain else count
 
 
-class _Survey(NamedTuple):
+class Outline(NamedTuple):
+    """What a trial recording tells of predicting one sample of some shape."""
+
     shapes: list[Shape]
+    """Of the input, and of each layer's output."""
+    activations: int
+    """How many numbers those hold in all."""
     work: int
+    """In multiply-adds, roughly."""
     operations: int
     trace: "Trace | None"
 
@@ -64,6 +71,7 @@ class Model:
         self.layers, self.loss, self.dtype = list(layers), loss, dtype
         self.parameters = parameters_of(layers)
         self.calls_python = calls_python(layers, loss)
+        self.users_layers = [layer for layer in reachable(layers) if layer.is_users]
         self.traced = _count_traced(layers, loss)
         """How many of the first layers are traced."""
         self.runs_users_code = self.calls_python or self.traced > 0
@@ -78,7 +86,8 @@ class Model:
         self.checks_input = first.takes_tokens or (
             isinstance(first, FusedLayer) and first.checks_input
         )
-        self._surveys: dict[Shape, _Survey] = {}
+        self.outlines: dict[Shape, Outline] = {}
+        """For each shape of sample, the latest last."""
         self._revision = revision.current
         self._blocks = [
             (layer, layer.fixed_settings()) for layer in walk(layers) if isinstance(layer, Residual)
@@ -116,9 +125,9 @@ class Model:
         if self._snapshot(layers) != self._recorded_from:
             return False
         self._revision = mark
-        for given, survey in list(self._surveys.items()):
-            if survey.trace is not None and not survey.trace.refresh():
-                self._surveys.pop(given, None)
+        for given, outline in list(self.outlines.items()):
+            if outline.trace is not None and not outline.trace.refresh():
+                self.outlines.pop(given, None)
         return True
 
     def still_has(self, trace: "Trace | None") -> bool:
@@ -129,7 +138,7 @@ class Model:
 
     def gives_probabilities(self, outputs: Array, given: Shape) -> bool:
         """Whether these predictions, for samples of that shape, have had the loss's activation."""
-        if (trace := self._survey(given).trace) and trace.gives_probabilities:
+        if (trace := self.outline(given).trace) and trace.gives_probabilities:
             return True
         return self.ending.gives_probabilities(to_device(outputs, self.device), self.shapes(given))
 
@@ -186,29 +195,20 @@ class Model:
             return record_chain(ops, self.layers, x)
         return record_chain(ops, self.layers[self.traced :], trace.output(), self.traced)
 
-    def record_faults(self, ops: Recorder, x: Value, values: list[Value]) -> Array:
-        """A table that is all zeros if x is finite. `values` are `forward`'s.
-
-        NaN or infinity in a row spoils every output of a dense layer, so one of those can tell.
-        """
-        is_dense = type(self.layers[0]) is FCLayer and not self.traced
-        witness = as_matrix(values[1])[:, :1] if is_dense else x.reshape(x.shape[0], -1)
-        table, faults = ops.results((witness.shape[0], 1))
-        ops.map(arithmetic.nan_unless_finite, witness, out=[faults])
-        return table
-
-    def _survey(self, given: Shape, all_rows: int = 0) -> _Survey:
-        if (survey := self._surveys.get(given)) is None:
+    def outline(self, given: Shape, all_rows: int = 0) -> Outline:
+        if (outline := self.outlines.get(given)) is None:
             try:
-                survey = self._surveyed(given, 2 if self.traced else 1)
+                outline = self._outline(given, 2 if self.traced else 1)
             except (ValueError, IndexError, TracingError):
                 if not (self.traced and all_rows):
                     raise
             # A graph's layers may work only on all of its nodes at once.
-            survey = self._surveys[given] = survey or self._surveyed(given, all_rows)
-        return survey
+            outline = self.outlines[given] = outline or self._outline(given, all_rows)
+            for old in list(self.outlines)[:-_MOST_OUTLINES]:
+                self.outlines.pop(old, None)
+        return outline
 
-    def _surveyed(self, given: Shape, rows: int) -> _Survey:
+    def _outline(self, given: Shape, rows: int) -> Outline:
         ops = Recorder(array_module(self.device), self.dtype, training=False)
         self.prepare(ops, compiled=False)
         shapes, trace = [self.input_shape(given)], self.trace(rows, given)
@@ -219,55 +219,14 @@ class Model:
         if trace is None or trace.has_output:
             shapes += (value.shape[1:] for value in self.forward(ops, x, trace)[0][1:])
         work = sum(operation.work for operation in ops.operations) // rows
-        return _Survey(shapes, work, len(ops.operations), trace)
+        return Outline(shapes, sum(map(math.prod, shapes)), work, len(ops.operations), trace)
 
     def needs_all_rows(self, given: Shape) -> bool:
         """Whether predicting a part of the rows would fail, or give other results."""
-        if (trace := self._survey(given).trace) is None:
+        if (trace := self.outline(given).trace) is None:
             return False
         return trace.call.rows != 2 or trace.mixes_rows
 
     def shapes(self, given: Shape) -> list[Shape]:
         """The shape of one sample of the input, and of each layer's output."""
-        return self._survey(given).shapes
-
-    def work(self, given: Shape) -> int:
-        """About how many multiply-adds it takes to predict one sample."""
-        return self._survey(given).work
-
-    def operations(self, given: Shape) -> int:
-        """How many a prediction is made of."""
-        return self._survey(given).operations
-
-    def check_inputs(self, samples: Samples) -> None:
-        dense = self.first_dense if samples.x_shape == () else None
-        if dense is not None and dense.in_size == len(samples) > 1:
-            raise ValueError(
-                f"x has shape ({len(samples)},), which is {len(samples)} samples of one input, but "
-                f"layer {self.layers.index(dense)}, {dense!r}, expected {dense.in_size} inputs a "
-                "sample; for one sample, pass x[None]"
-            )
-        self._survey(samples.x_shape, len(samples))
-        if self.checks_input and isinstance(first := self.layers[0], FusedLayer):
-            try:
-                first.check_input(samples.x)
-            except ValueError as error:
-                shape = (len(samples), *samples.x_shape)
-                raise ValueError(
-                    f"layer 0, {first!r}, cannot take x of shape {shape}: {error}"
-                ) from None
-
-    def check_inputs_and_targets(self, samples: Samples) -> None:
-        self.check_inputs(samples)
-        self.ending.check(self.shapes(samples.x_shape))
-        self.check_targets(samples)
-
-    def check_targets(self, samples: Samples) -> None:
-        assert self.loss is not None
-        output = self.shapes(samples.x_shape)[-1]
-        if Packed in (type(output), type(samples.y_shape)) and type(self.loss) is not TracedLoss:
-            raise ValueError(
-                f"{self.loss.name} takes one array of outputs and one of targets; for several, "
-                "write loss(y, outputs) in NumPy"
-            )
-        self.loss.check_targets(samples.y, samples.y_shape, output)
+        return self.outline(given).shapes

@@ -1,8 +1,7 @@
-"""What training carries from one `fit` to the next, and copies of it to go back to."""
+"""What training carries from one `fit` to the next."""
 
 from __future__ import annotations  # or they would import numpy.random
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -10,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, beside, device_of, get_array_module, to_host, with_arrays_on
-from xpnn.io.scratch import without_scratch
+from xpnn.backend.arrays import Array, beside, with_arrays_on
 from xpnn.layers.base import BaseLayer
-from xpnn.layers.tree import members, own_values, parameters_of, reachable
+from xpnn.layers.tree import parameters_of, reachable
 from xpnn.optimizers import Adam, Optimizer, Rule
 from xpnn.parameter import Parameter, stored_on
 from xpnn.schedules import Schedule, is_same_schedule
@@ -42,7 +40,7 @@ class Clock:
     batches: int = 0
     """How many of an unfinished epoch are done."""
     loss: Array = 0.0
-    """Summed over their rows, as `Step.loss` gives it."""
+    """Summed over their rows, as `CompiledCall.loss` gives it."""
     course: tuple[int | None, int, bool] | None = None
     """That epoch's count of batches, their size, and whether they are shuffled."""
 
@@ -151,72 +149,3 @@ def move(layers: Sequence[BaseLayer], state: TrainingState, device: str) -> None
     state.slots = slots
     for layer, attributes in own:
         vars(layer).update(attributes)
-
-
-class Weights:
-    """A copy of the layers' weights."""
-
-    def __init__(self, layers: Sequence[BaseLayer]) -> None:
-        self._declared = [(p, p.value.copy()) for p in parameters_of(layers)]
-        self._undeclared = [
-            (layer, copy.deepcopy(own_values(layer)))
-            for layer in reachable(layers)
-            if layer.is_users
-        ]
-
-    def restore(self) -> None:
-        for parameter, saved in self._declared:
-            parameter.value[...] = beside(saved, parameter.value)
-        for layer, values in self._undeclared:
-            vars(layer).update(copy.deepcopy(values))
-
-    def contents(self) -> tuple[list[Array], list[dict[str, Array]]]:
-        """As plain arrays, without any batch that a user's layer was holding."""
-        return [to_host(saved) for _, saved in self._declared], [
-            without_scratch(layer, values) for layer, values in self._undeclared
-        ]
-
-    def replace_contents(self, declared: list[Array], undeclared: list[dict[str, Array]]) -> None:
-        self._declared = [(p, a) for (p, _), a in zip(self._declared, declared, strict=True)]
-        self._undeclared = [
-            (layer, with_arrays_on(values, device_of(next(iter(own.values()), None))))
-            for (layer, own), values in zip(self._undeclared, undeclared, strict=True)
-        ]
-
-    def was_finite(self) -> bool:
-        return all(_is_finite(saved) for _, saved in self._declared)
-
-    def have_stayed_finite(self) -> bool:
-        """A user's layer may hold infinities on purpose, such as a mask: only new ones count."""
-        return all(_is_finite(parameter.value) for parameter, _ in self._declared) and all(
-            _is_finite(now) or not _is_finite(before[name])
-            for layer, before in self._undeclared
-            for name, now in own_values(layer).items()
-            if name in before
-        )
-
-
-def _is_finite(value: Array) -> bool:
-    if type(value) is np.ndarray:  # half the overhead of `all`, which tells in a short epoch
-        return np.count_nonzero(np.isfinite(value)) == value.size
-    if isinstance(value, list | tuple | dict):
-        return all(map(_is_finite, members(value)))
-    return bool(get_array_module(value).isfinite(value).all())
-
-
-class Snapshot(Weights):
-    """A copy of the weights and the training state."""
-
-    def __init__(self, layers: Sequence[BaseLayer], state: TrainingState) -> None:
-        super().__init__(layers)
-        self._state, self._fields = state, vars(state) | {"clock": Clock(**vars(state.clock))}
-        self._slots = [(a, a.copy()) for arrays in state.slots.values() for a in arrays]
-
-    def restore(self) -> None:
-        super().restore()
-        vars(self._state).update(self._fields)
-        for array, saved in self._slots:
-            array[...] = saved
-
-    def have_stayed_finite(self) -> bool:
-        return super().have_stayed_finite() and all(map(_is_finite, self._state.slots.values()))

@@ -65,7 +65,7 @@ def _implied_shape(layers: Sequence[BaseLayer]) -> OpenShape:
 
 def _default_shape(model: Model) -> OpenShape:
     """That of the data which the network has seen, with any length, height and width left free."""
-    seen = next(reversed(model._surveys), None)
+    seen = next(reversed(model.outlines), None)
     if seen is None:
         return _implied_shape(model.layers)
     if model.input_shape(seen) != seen or any(isinstance(la, Flatten) for la in walk(model.layers)):
@@ -84,8 +84,8 @@ def _has_traced_layer(model: Model) -> bool:
 
 
 def _traced_shape(model: Model) -> OpenShape:
-    if model._surveys:
-        return next(reversed(model._surveys))
+    if model.outlines:
+        return next(reversed(model.outlines))
     if (dense := model.first_dense) is not None and not dense.is_traced:
         return (dense.in_size,)
     raise ValueError(

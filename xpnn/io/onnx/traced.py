@@ -34,7 +34,7 @@ def fixed_rows(model: Model, shape: Any) -> int | None:
         raise ValueError(
             "a traced layer is exported for one shape of sample, so input_shape cannot hold None"
         )
-    trace = model._survey(shape).trace
+    trace = model.outline(shape).trace
     return trace.call.rows if trace and trace.call.rows != 2 else None
 
 

@@ -1,0 +1,264 @@
+"""Small calls that come often, where checking and binding the data would be most of the cost.
+
+A shortcut is a compiled call that stays bound to arrays of its own, and copies a batch into them.
+It answers None to anything unusual, which the general path in `calls.py` then deals with.
+"""
+
+import math
+import sys
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xpnn.backend.threads import thread_limit
+from xpnn.data.fields import Packed
+from xpnn.data.samples import Samples
+from xpnn.optimizers import resolve_optimizer
+from xpnn.runtime.compiled import CompiledCall, Signature
+from xpnn.runtime.runner import Runner
+
+_CALLS_BEFORE_RECORDING = 3
+_SHAPES_COUNTED = 32
+_MOST_WORK = 2_000_000  # multiply-adds in a prediction; more is worth a second thread
+_MOST_COPIED = 1 << 15  # elements; a step reads a larger x where it lies
+_EXACT_SQUARES = 2.0**48  # whole numbers up to its root are exact in float32
+
+
+def _key(value: Any) -> Hashable:
+    """It equals no other, unless the value is an array of numbers, a dict of those, or None."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value.shape, value.dtype
+    if type(value) is dict:
+        return tuple([(name, _key(part)) for name, part in value.items()])
+    return None if value is None else object()
+
+
+class _Prediction(CompiledCall):
+    def __init__(self, runner: Runner, samples: Samples) -> None:
+        model, rows = runner.model, len(samples)
+        self._samples = samples = replace(samples, x=np.zeros(samples.x.shape, samples.x.dtype))
+        signature = Signature(rows, samples.form, keeps_outputs=True)
+        super().__init__(model, signature, runner.state, capacity=1)
+        self.indices[0, :, 0] = np.arange(rows)
+        self.bind(samples, threads=1)
+        self.parts = (
+            samples.x.reshape(rows, *samples.x_shape),
+            self.plan.first_step(),
+            () if self.faults is None else self.faults.reshape(-1).data,
+            self.results.reshape(rows, *model.output_shape(samples.x_shape)),
+        )
+
+    @staticmethod
+    def suits(runner: Runner, samples: Samples) -> bool:
+        outline = runner.model.outline(samples.x_shape)
+        is_plain = Packed not in (type(samples.x_shape), type(outline.shapes[-1]))
+        return is_plain and len(samples) * outline.work <= _MOST_WORK
+
+    @property
+    def needs_more(self) -> bool:
+        """Whether each call must be given keys for its noise, or have its indices looked at."""
+        return bool(self.key_tables or self.checks)
+
+
+class _WithTargets(CompiledCall):
+    """It copies x and y into one array of the model's dtype, so that one product checks both."""
+
+    _samples: Samples
+
+    def _make_arrays(self, runner: Runner, samples: Samples, copies_x: bool = True) -> Samples:
+        model, rows, size = runner.model, len(samples), samples.x.size * copies_x
+        assert model.loss is not None
+        assert samples.y is not None
+        self._flat = np.zeros(size + samples.y.size, model.dtype)
+        x, y = (part.reshape(rows, -1) for part in np.split(self._flat, [size]))
+        self._x_places = _places(x, samples.x_shape) if copies_x else []
+        self._y_places, self._targets = _places(y, samples.y_shape), y.reshape(-1)
+        shapes = samples.x_shape, samples.y_shape
+        kinds = [field.kind for s in shapes if isinstance(s, Packed) for field in s.fields]
+        self._bound_on_squares = _EXACT_SQUARES if "i" in kinds else math.inf
+        self._output_shape = model.shapes(samples.x_shape)[-1]
+        self._limits = model.loss.target_limits(samples.y_kind, samples.y_shape, self._output_shape)
+        if copies_x:
+            return replace(samples, x=x, y=y, is_unchecked=False)
+        no_rows = np.empty((0, samples.x.shape[1]), samples.x.dtype)
+        return replace(samples, x=no_rows, y=y, is_unchecked=no_rows.dtype.kind == "f")
+
+    def _take(self, x: Any, y: Any) -> bool:
+        """Copy a batch in. False if the general path should look at it."""
+        for name, place in self._x_places:
+            place[...] = x if name is None else x[name]
+        for name, place in self._y_places:
+            place[...] = y if name is None else y[name]
+        if not self._flat.dot(self._flat) < self._bound_on_squares:
+            return False
+        if self._limits is not None:
+            (low, high), y = self._limits, self._targets
+            return low == -math.inf or low <= y[y.argmin()] <= y[y.argmax()] <= high
+        try:
+            assert self.model.loss is not None
+            self.model.loss.check_targets(
+                self._samples.y, self._samples.y_shape, self._output_shape
+            )
+        except ValueError:
+            return False
+        return True
+
+
+def _places(matrix: np.ndarray, shape: Any) -> list[tuple[Any, np.ndarray]]:
+    """Where each of the caller's arrays is copied to, by name."""
+    if isinstance(shape, Packed):
+        return list(zip((field.name for field in shape.fields), shape.views(matrix), strict=True))
+    return [(None, matrix.reshape(len(matrix), *shape))]
+
+
+class _Loss(_WithTargets):
+    def __init__(self, runner: Runner, samples: Samples) -> None:
+        self._samples = samples = self._make_arrays(runner, samples)
+        signature = Signature(runner.padded(len(samples), samples.x_shape), samples.form)
+        super().__init__(runner.model, signature, runner.state, capacity=1)
+        self.indices[0, : len(samples), 0] = np.arange(len(samples))
+        self.needs_more = bool(self.key_tables)
+
+    @staticmethod
+    def suits(runner: Runner, samples: Samples) -> bool:
+        is_one_batch = runner.padded(len(samples), samples.x_shape) >= len(samples)
+        return is_one_batch and sum(matrix.size for matrix in samples.matrices) <= _MOST_COPIED
+
+    @np.errstate(all="ignore")
+    def answer(self, x: Any, y: Any) -> float | None:
+        if not self._take(x, y):
+            return None
+        self.bind(self._samples)
+        self.run(1)
+        rows = len(self._samples)
+        return self.signature.rows * self.loss(1, rows=rows) / rows
+
+
+class _Step(_WithTargets):
+    needs_more = False
+
+    def __init__(self, runner: Runner, samples: Samples) -> None:
+        self._state, self._rows = runner.state, len(samples)
+        self._copies_x = samples.x.size <= _MOST_COPIED
+        self._samples = self._make_arrays(runner, samples, self._copies_x)
+        signature = runner.step_signature(self._samples, self._rows, is_guarded=True)
+        super().__init__(runner.model, signature, runner.state)
+        self.indices[:, :, 0] = np.arange(self._rows)
+        self._losses = self.losses.reshape(self.capacity, -1)
+        self._ones = np.ones(self._losses.shape[1], self.model.dtype)
+
+    @staticmethod
+    def suits(runner: Runner, samples: Samples) -> bool:
+        """A large x is checked by the step itself, too late to spare a running statistic."""
+        assert samples.y is not None
+        has_statistics = not all(parameter.trainable for parameter in runner.model.changing)
+        can_read_x = not has_statistics and not isinstance(samples.x_shape, Packed)
+        return samples.y.size <= _MOST_COPIED and (samples.x.size <= _MOST_COPIED or can_read_x)
+
+    def is_current(self, runner: Runner) -> bool:
+        """Whether it still suits the optimizer. If so, its tables are filled."""
+        assert self.update is not None
+        resolve_optimizer(self._state.optimizer)  # which checks any edits to it
+        runner.follow_optimizer()
+        signature = runner.step_signature(self._samples, self._rows, is_guarded=True)
+        if signature != self.signature or not self.update.has_current_slots:
+            return False
+        self._threads = thread_limit()
+        self.bind(self._samples, self._threads)
+        return True
+
+    @np.errstate(all="ignore")
+    def answer(self, x: Any, y: Any, row: int) -> float | None:
+        if not self._take(x, y):
+            return None
+        if self._copies_x:
+            self.run(1, row)
+        else:
+            matrices = x.reshape(self._rows, -1), self._samples.y
+            try:
+                self.plan.prepare(dict(zip(self._sources, matrices, strict=True)), self._threads)
+                self.run(1, row)
+            finally:
+                self.plan.release()
+            if self.faults is not None and self.faults[row, 0, 0]:
+                return None
+        self._state.clock.steps += 1
+        return float(self._losses[row].dot(self._ones))
+
+
+class Shortcuts:
+    """They lie in the runner's cache, by the shapes and dtypes of the caller's arguments."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._model, self._cache = runner, runner.model, runner.cache
+        self._counts: tuple[dict[Hashable, int], ...] = {}, {}
+        """Of recent shapes with several rows, and with one, which those must not crowd out."""
+
+    def predict(self, x: Any, layers: list[Any]) -> Any:
+        if type(x) is not np.ndarray or not self._model.is_untouched(layers):
+            return None
+        call = self._cache.pop(key := (x.shape, x.dtype), None)
+        if call is None or (call.trace is not None and not self._model.still_has(call.trace)):
+            return None
+        given, run, faults, output = call.parts
+        given[...] = x
+        run()
+        result = None if any(faults) else output.copy()
+        self._cache[key] = call
+        return result
+
+    def _take_out(self, key: Hashable, layers: list[Any], loss: object) -> Any:
+        model = self._model
+        if loss is not model.loss or not model.is_untouched(layers):
+            return None
+        call = self._cache.pop(key, None)
+        return call if call is None or call.trace is None or model.still_has(call.trace) else None
+
+    def loss(self, x: Any, y: Any, layers: list[Any], loss: object) -> float | None:
+        if (call := self._take_out(key := (_Loss, _key(x), _key(y)), layers, loss)) is None:
+            return None
+        result = call.answer(x, y)
+        self._cache[key] = call
+        return result
+
+    def step(self, x: Any, y: Any, layers: list[Any], loss: object) -> float | None:
+        if (call := self._take_out(key := (_Step, _key(x), _key(y)), layers, loss)) is None:
+            return None
+        if (row := call.update.filled_row(1)) is None:
+            if not call.is_current(self._runner):
+                return None
+            row = call.update.fill(1, call.signature.rows)
+        result = call.answer(x, y, row)
+        self._cache[key] = call
+        return result
+
+    def note_prediction(self, x: Any, samples: Samples) -> None:
+        if type(x) is np.ndarray and _key(x) == _key(x):
+            self._note(_Prediction, _key(x), samples)
+
+    def note_loss(self, x: Any, y: Any, samples: Samples) -> None:
+        if (key := (_Loss, _key(x), _key(y))) == (_Loss, _key(x), _key(y)):
+            self._note(_Loss, key, samples)
+
+    def note_step(self, x: Any, y: Any, samples: Samples) -> None:
+        if (key := (_Step, _key(x), _key(y))) == (_Step, _key(x), _key(y)):
+            self._note(_Step, key, samples)
+
+    def _note(self, kind: Any, key: Hashable, samples: Samples) -> None:
+        """Count a call that the general path has answered, and record it once it comes often."""
+        runner, counts = self._runner, self._counts[len(samples) == 1]
+        if not runner.is_self_contained or key in self._cache:
+            return
+        counts[key] = count = counts.pop(key, 0) + 1
+        for old in list(counts)[:-_SHAPES_COUNTED]:
+            counts.pop(old, None)
+        if count < _CALLS_BEFORE_RECORDING:
+            return
+        counts[key] = -sys.maxsize  # if it will not do, it is not tried again while it keeps coming
+        if kind.suits(runner, samples):
+            call = self._cache.record(partial(kind, runner, samples))
+            if not call.needs_more:
+                counts[key], self._cache[key] = 0, call

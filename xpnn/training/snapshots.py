@@ -1,0 +1,148 @@
+"""Copies of the weights and the optimizer's state, and going back to them."""
+
+import contextlib
+import copy
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xpnn.backend.arrays import Array, beside, get_array_module
+from xpnn.layers.tree import members, own_values
+from xpnn.runtime.model import Model
+from xpnn.runtime.state import TrainingState
+
+_SMALL = 1 << 13  # elements; a NumPy call on fewer is mostly overhead
+
+# Ctrl-C can land in the middle of a step, so it goes back to a snapshot too. Inside a long epoch
+# one is taken for it this often, unless they would then take more than this part of the time.
+_SECONDS_BETWEEN_SNAPSHOTS = 0.1
+_TIME_FOR_SNAPSHOTS = 0.005
+
+
+def is_finite(value: Any) -> bool:
+    if type(value) is np.ndarray:  # half the overhead of `all`, which tells in a short epoch
+        return np.count_nonzero(np.isfinite(value)) == value.size
+    if isinstance(value, list | tuple | dict):
+        return all(map(is_finite, members(value)))
+    return bool(get_array_module(value).isfinite(value).all())
+
+
+class _Arrays:
+    """Contiguous arrays on one device. The small ones are copied and checked as one."""
+
+    def __init__(self, arrays: Iterable[Array]) -> None:
+        flat = [array.reshape(-1) for array in arrays]
+        small = [array for array in flat if array.size <= _SMALL]
+        self._groups = [[array] for array in flat if array.size > _SMALL] + [small] * bool(small)
+        self._join = get_array_module(flat[0]).concatenate if flat else np.concatenate
+
+    def copies(self) -> list[Array]:
+        return [self._join(group) for group in self._groups]
+
+    def restore(self, copies: list[Array]) -> None:
+        for group, rest in zip(self._groups, copies, strict=True):
+            for array in group:
+                array[...], rest = rest[: array.size], rest[array.size :]
+
+    def are_finite(self) -> bool:
+        return all(is_finite(self._join(one) if one[1:] else one[0]) for one in self._groups)
+
+
+class Undeclared:
+    """A copy of what users' layers may be training without having declared it."""
+
+    def __init__(self, layers: Sequence[Any]) -> None:
+        self.saved = [(layer, copy.deepcopy(own_values(layer))) for layer in layers]
+
+    def restore(self) -> None:
+        for layer, values in self.saved:
+            vars(layer).update(copy.deepcopy(values))
+
+    def have_stayed_finite(self) -> bool:
+        """A layer may hold infinities on purpose, such as a mask: only new ones count."""
+        return not self.saved or all(
+            is_finite(now) or not is_finite(before[name])
+            for layer, before in self.saved
+            for name, now in own_values(layer).items()
+            if name in before
+        )
+
+
+class Weights:
+    """A copy of a model's weights, which outlasts a change of their arrays or their device."""
+
+    def __init__(self, model: Model) -> None:
+        self.declared = {parameter: parameter.value.copy() for parameter in model.parameters}
+        self.undeclared = Undeclared(model.users_layers)
+
+    def restore(self) -> None:
+        for parameter, saved in self.declared.items():
+            parameter.value[...] = beside(saved, parameter.value)
+        self.undeclared.restore()
+
+
+class _Snapshot:
+    def __init__(self, model: Model, state: TrainingState, arrays: _Arrays) -> None:
+        self._state, self._fields, self._clock = state, vars(state).copy(), vars(state.clock).copy()
+        self._arrays, self._copies = arrays, arrays.copies()
+        self.undeclared = Undeclared(model.users_layers)
+
+    def restore(self) -> None:
+        self._arrays.restore(self._copies)
+        self.undeclared.restore()
+        vars(self._state).update(self._fields)
+        vars(self._state.clock).update(self._clock)
+
+
+class Rollback:
+    """Makes a stretch of training all or nothing: `begin`, then `commit` or `undo`."""
+
+    def __init__(self, state: TrainingState) -> None:
+        self._state = state
+        self._start: _Snapshot | None = None
+        self._gathered_from: tuple[object, object] = None, None
+
+    def _arrays(self) -> _Arrays:
+        model, slots = self._model, self._state.slots
+        if self._gathered_from[0] is not model or self._gathered_from[1] is not slots:
+            kept = (array for arrays in slots.values() for array in arrays)
+            self._gathered = _Arrays([*(one.value for one in model.parameters), *kept])
+            self._gathered_from = model, slots
+        return self._gathered
+
+    def _take_snapshot(self) -> _Snapshot:
+        start = time.monotonic()
+        self._recent = _Snapshot(self._model, self._state, self._arrays())
+        wait = max(_SECONDS_BETWEEN_SNAPSHOTS, (time.monotonic() - start) / _TIME_FOR_SNAPSHOTS)
+        self._next_snapshot = start + wait
+        return self._recent
+
+    def begin(self, model: Model) -> None:
+        """Nothing happens if a stretch has begun already."""
+        self._model = model
+        if self._start is None:
+            self.first_epoch, self.first_step = self._state.clock.epochs, self._state.clock.steps
+            self._start = self._take_snapshot()
+
+    def between_steps(self) -> None:
+        if time.monotonic() > self._next_snapshot:
+            self._take_snapshot()
+
+    def is_finite(self) -> bool:
+        assert self._start is not None
+        return self._arrays().are_finite() and self._start.undeclared.have_stayed_finite()
+
+    def commit(self) -> None:
+        self._start = None
+
+    def undo(self, keeps_recent: bool = False) -> None:
+        """Go back to the start, or only to the most recent snapshot if that one is finite."""
+        while self._start is not None:
+            with contextlib.suppress(KeyboardInterrupt):  # a second one must not leave it half done
+                if keeps_recent:
+                    self._recent.restore()
+                if not (keeps_recent and self.is_finite()):
+                    self._start.restore()
+                self._start = None
