@@ -18,7 +18,7 @@ from xpnn.backend.arrays import (
     squeezed,
 )
 from xpnn.backend.ops import Ops
-from xpnn.backend.views import Value, as_matrix
+from xpnn.backend.views import Value
 from xpnn.checks import named, whole_number
 from xpnn.data.validation import require, require_between, require_indices
 from xpnn.layers.adapter import shaped
@@ -96,16 +96,27 @@ class Loss:
     def apply(
         self, ops: Ops, output: Value, y: Value, weights: Value | None, losses: Value
     ) -> Value:
-        """Write each sample's share of the batch's loss to `losses`; return the output's gradient.
+        """Write each sample's part of the batch's loss to `losses`; return the output's gradient.
 
         `y` and `weights` have a row a sample.
         """
-        share = ops.scalar(1 / output.size)
-        if weights is not None:
-            share = ops.map(arithmetic.multiply, weights, per_row=[share])
-        flat = output.reshape(*y.shape)
-        _, gradient = ops.map(self.formula, flat, y, per_row=[share], out=[losses])
+        rows, terms = losses.size, self.terms_in_mean(output.shape)
+        flat, y = output.reshape(rows, -1), y.reshape(rows, -1)
+        if y.size != output.size:  # class numbers
+            y = ops.map(formulas.one_hot, ops.constant(np.arange(flat.shape[1])), per_row=[y])
+        if weights is None:
+            factor = ops.scalar(1 / terms)
+        else:
+            factors = ops.constant(np.full(losses.shape[1], 1 / terms))
+            factor = ops.map(arithmetic.multiply, factors, per_row=[weights]).reshape(rows, 1)
+        _, gradient = ops.map(
+            self.formula, flat, y, per_row=[factor], out=[losses.reshape(rows, 1)]
+        )
         return gradient.reshape(*output.shape)
+
+    def terms_in_mean(self, batch_shape: Shape) -> int:
+        """What the sum over a batch of outputs is divided by."""
+        return math.prod(batch_shape)
 
     def terms_a_sample(self, output_shape: Shape) -> int:
         """How many columns `losses` has."""
@@ -144,26 +155,8 @@ class CrossEntropy(Loss):
                 f"{(len(y), *output_shape[:-1])} or one-hot rows of {(len(y), *output_shape)}"
             )
 
-    def apply(
-        self, ops: Ops, output: Value, y: Value, weights: Value | None, losses: Value
-    ) -> Value:
-        logits = as_matrix(output)
-        rows, classes = logits.shape
-        if y.size == rows:
-            numbers = ops.constant(np.arange(classes))
-            y = ops.map(formulas.one_hot, numbers, per_row=[y.reshape(rows, 1)])
-        share = ops.scalar(1 / rows)
-        if weights is not None:
-            shares = ops.constant(np.full(losses.shape[1], 1 / rows))
-            share = ops.map(arithmetic.multiply, shares, per_row=[weights]).reshape(rows, 1)
-        _, gradient = ops.map(
-            self.formula,
-            logits,
-            y.reshape(rows, classes),
-            per_row=[share],
-            out=[losses.reshape(rows, 1)],
-        )
-        return gradient.reshape(*output.shape)
+    def terms_in_mean(self, batch_shape: Shape) -> int:
+        return math.prod(batch_shape[:-1])
 
     def terms_a_sample(self, output_shape: Shape) -> int:
         return math.prod(output_shape[:-1])
@@ -186,21 +179,21 @@ class CustomLoss(Loss):
         def evaluate(prediction: Array, label: Array, weight: Array = None) -> tuple[Array, Array]:
             label = label.reshape(shape)
             if weight is None:
-                shares, weight = mean(label, prediction), 1
+                parts, weight = mean(label, prediction), 1
             else:
                 each = [[mean(label[i : i + 1], prediction[i : i + 1])] for i in range(count)]
-                shares = weight * get_array_module(weight).asarray(each)
+                parts = weight * get_array_module(weight).asarray(each)
             if not training:
-                return shares / count, 0
+                return parts / count, 0
             gradient = shaped(
                 self.derivative(label, prediction), shape, f"{self.name}'s derivative"
             )
             gradient = beside(gradient, prediction).reshape(count, -1)
-            return shares / count, (gradient * weight).reshape(shape)
+            return parts / count, (gradient * weight).reshape(shape)
 
         inputs = (output, y) if weights is None else (output, y, weights)
-        shares, gradient = ops.call(evaluate, *inputs, shapes=[losses.shape, shape])
-        ops.map(arithmetic.copy, shares, out=[losses])
+        parts, gradient = ops.call(evaluate, *inputs, shapes=[losses.shape, shape])
+        ops.map(arithmetic.copy, parts, out=[losses])
         return gradient
 
 
@@ -213,7 +206,7 @@ class TracedLoss(Loss):
     def apply(
         self, ops: Ops, output: Value, y: Value, weights: Value | None, losses: Value
     ) -> Value:
-        """The trace has gone on through the formula, so `output` is the shares themselves."""
+        """The trace has gone on through the formula, so `output` is the parts themselves."""
         ops.copy(output, losses)
         return ops.constant(np.ones(output.shape))
 

@@ -248,7 +248,7 @@ def test_a_full_card_says_what_was_needed_and_changes_nothing(card):
     fit(net, X, Y, 1, 4)
     room, card.capacity = card.capacity, card.used_bytes + 5000
     with pytest.raises(xpnn.DeviceError, match=r"is full.*allocating [\d,]+ bytes.*batch_size"):
-        fit(net, X, Y, 1, 5)
+        fit(net, np.tile(X, (50, 1)), np.tile(Y, (50, 1)), 1, 50 * len(X))
     large = mlp(4, 500, 2, device="cpu")
     with pytest.raises(xpnn.DeviceError, match="is full"):
         large.to("cuda")

@@ -1,6 +1,6 @@
 """The compiled calls that a network keeps."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from xpnn.runtime.compiled import CompiledCall
@@ -11,7 +11,7 @@ _ROWS_SPARED = 4
 Recorded = TypeVar("Recorded", bound=CompiledCall)
 
 
-class CallCache(dict[Hashable, Any]):
+class CallCache(dict[Any, Any]):
     """A caller pops a call and puts it back after use, so the longest unused comes first.
 
     Another thread meanwhile finds none, and records its own. So the cache needs no lock.

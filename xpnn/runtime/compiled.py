@@ -130,6 +130,7 @@ class CompiledCall:
         if signature.is_noisy:  # so that no running statistic moves
             ops.frozen = {id(layer): layer for layer in reachable(model.layers)}
 
+        self.indices: np.ndarray
         self.indices, indices = ops.table((signature.rows, 1), np.int64)
         indices = indices[portion.rows] if portion else indices
         self._sources = [Source(*matrix) for matrix in form.matrices]

@@ -46,7 +46,8 @@ class Runner:
         self, model: Model, state: TrainingState, compiled: bool, was_loaded: bool = False
     ) -> None:
         self.model, self.state, self._compiled = model, state, compiled
-        self.cache, self._slots = CallCache(), state.slots
+        self.cache = CallCache()
+        self._slots: object = None
         # With no kernels on disk, a loaded model's first answers come sooner without them.
         is_cold = was_loaded and model.device == "cpu" and not are_compiled(model.dtype)
         self._work_until_compiling = _WORK_WORTH_COMPILING if is_cold else 0
@@ -168,10 +169,13 @@ class Runner:
         return float(loss) / done, sums
 
     def follow_optimizer(self) -> None:
-        self.state.follow_optimizer(self.model.changing)
-        if self._slots is not self.state.slots:
-            self._slots = self.state.slots
-            self.cache.drop_updates()
+        state, optimizer = self.state, self.state.optimizer
+        is_same = state.schedule is optimizer.lr and state.rule == optimizer.rule
+        if not (is_same and self._slots is state.slots):
+            state.follow_optimizer(self.model.changing)
+            if self._slots is not state.slots:
+                self._slots = state.slots
+                self.cache.drop_updates()
 
     def step_signature(self, samples: Samples, rows: int, is_guarded: bool = False) -> Signature:
         can_fail = samples.is_unchecked or self.model.traced > 0

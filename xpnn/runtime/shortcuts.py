@@ -28,12 +28,18 @@ _EXACT_SQUARES = 2.0**48  # whole numbers up to its root are exact in float32
 
 
 def _key(value: Any) -> Hashable:
-    """It equals no other, unless the value is an array of numbers, a dict of those, or None."""
-    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+    if type(value) is np.ndarray:
         return value.shape, value.dtype
     if type(value) is dict:
         return tuple([(name, _key(part)) for name, part in value.items()])
-    return None if value is None else object()
+    return None if value is None else type(value)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether its key tells all that the general path would ask of it, but for its values."""
+    if type(value) is dict:
+        return all(map(_is_plain, value.values()))
+    return value is None or (type(value) is np.ndarray and value.dtype.kind in "biuf")
 
 
 class _Prediction(CompiledCall):
@@ -69,7 +75,8 @@ class _WithTargets(CompiledCall):
     _samples: Samples
 
     def _make_arrays(self, runner: Runner, samples: Samples, copies_x: bool = True) -> Samples:
-        model, rows, size = runner.model, len(samples), samples.x.size * copies_x
+        model, size = runner.model, samples.x.size * copies_x
+        self._rows = rows = len(samples)
         assert model.loss is not None
         assert samples.y is not None
         self._flat = np.zeros(size + samples.y.size, model.dtype)
@@ -132,16 +139,15 @@ class _Loss(_WithTargets):
         if not self._take(x, y):
             return None
         self.bind(self._samples)
-        self.run(1)
-        rows = len(self._samples)
-        return self.signature.rows * self.loss(1, rows=rows) / rows
+        (self.run if self.checks else self.plan.run)(1)
+        return self.signature.rows * self.loss(1, 0, self._rows) / self._rows
 
 
 class _Step(_WithTargets):
     needs_more = False
 
     def __init__(self, runner: Runner, samples: Samples) -> None:
-        self._state, self._rows = runner.state, len(samples)
+        self._state = runner.state
         self._copies_x = samples.x.size <= _MOST_COPIED
         self._samples = self._make_arrays(runner, samples, self._copies_x)
         signature = runner.step_signature(self._samples, self._rows, is_guarded=True)
@@ -175,7 +181,7 @@ class _Step(_WithTargets):
         if not self._take(x, y):
             return None
         if self._copies_x:
-            self.run(1, row)
+            (self.run if self.checks else self.plan.run)(1, row)
         else:
             matrices = x.reshape(self._rows, -1), self._samples.y
             try:
@@ -236,16 +242,16 @@ class Shortcuts:
         return result
 
     def note_prediction(self, x: Any, samples: Samples) -> None:
-        if type(x) is np.ndarray and _key(x) == _key(x):
+        if type(x) is np.ndarray and _is_plain(x):
             self._note(_Prediction, _key(x), samples)
 
     def note_loss(self, x: Any, y: Any, samples: Samples) -> None:
-        if (key := (_Loss, _key(x), _key(y))) == (_Loss, _key(x), _key(y)):
-            self._note(_Loss, key, samples)
+        if _is_plain(x) and _is_plain(y):
+            self._note(_Loss, (_Loss, _key(x), _key(y)), samples)
 
     def note_step(self, x: Any, y: Any, samples: Samples) -> None:
-        if (key := (_Step, _key(x), _key(y))) == (_Step, _key(x), _key(y)):
-            self._note(_Step, key, samples)
+        if _is_plain(x) and _is_plain(y):
+            self._note(_Step, (_Step, _key(x), _key(y)), samples)
 
     def _note(self, kind: Any, key: Hashable, samples: Samples) -> None:
         """Count a call that the general path has answered, and record it once it comes often."""

@@ -66,6 +66,11 @@ def is_users_schedule(lr: object) -> bool:
     return callable(lr) and type(lr).__module__ != Schedule.__module__
 
 
+def _words(number: int) -> list[int]:
+    """Of 32 bits, the lowest first."""
+    return [number] if number < 1 << 32 else [number & 0xFFFFFFFF, *_words(number >> 32)]
+
+
 def _keys(entropy: list[int], first: int, count: int) -> np.ndarray:
     (base,) = np.random.SeedSequence(entropy).generate_state(1)
     return scramble(scramble(np.arange(first, first + count).astype(np.uint32)) + base)
@@ -86,7 +91,9 @@ class TrainingState:
     _predictions = (0, 0)  # a step, and how many noisy batches were predicted since
 
     def random(self, stream: Stream, count: int = 0) -> np.random.Generator:
-        return np.random.default_rng([stream, count, self.seed])
+        """It is `default_rng([stream, count, seed])`, which takes twice as long to make."""
+        words = np.array([stream, *_words(count), *_words(self.seed)], np.uint32)
+        return np.random.Generator(np.random.PCG64(words))
 
     def noise_keys(self, use: int, count: int) -> np.ndarray:
         """Keys for the next `count` steps. `use` tells a step's masks and draws apart."""

@@ -97,7 +97,7 @@ class Trace:
         self._head = self._output
         if isinstance(loss, TracedLoss):
             if call.y is not None:
-                self._head = self._shares(loss, value).node
+                self._head = self._loss_parts(loss, value).node
         elif loss is not None and loss.absorbs and is_traced(value):
             assert output is not None
             last = self._source.layers[-1]
@@ -163,7 +163,7 @@ class Trace:
             [a.reshape(rows, -1).astype(float) for a in arrays.values()], 1
         ), shape
 
-    def _shares(self, loss: TracedLoss, outputs: Any) -> Any:
+    def _loss_parts(self, loss: TracedLoss, outputs: Any) -> Any:
         """Each row's part of the batch's loss, as a column."""
         assert self.call.y is not None
         rows, y = self.call.rows, self._input(*self.call.y)
@@ -178,12 +178,12 @@ class Trace:
                 f"{site}: the loss must return one value a sample, or their mean, but for {rows} "
                 f"samples it returned shape {result.shape}; sum or average over the other axes"
             )
-        shares = np.broadcast_to(result.reshape(-1, 1) * (1 / rows), (rows, 1))
+        parts = np.broadcast_to(result.reshape(-1, 1) * (1 / rows), (rows, 1))
         if not self.call.has_weights:
-            return shares
+            return parts
         if not result.shape or result.size != rows:
             raise ValueError(f"{site}: sample_weight needs a loss that returns one value a sample")
-        return shares * self._input((1,))
+        return parts * self._input((1,))
 
     @property
     def has_output(self) -> bool:

@@ -55,6 +55,7 @@ class Fit:
         self._batching = self.data.batches(self.batch_size), self.batch_size, bool(self.shuffle)
         self._savers = [one for one in self.callbacks if isinstance(one, Saver)]
         self._rollback, self._thread = Rollback(self._state), threading.get_ident()
+        self._starts_afresh = True
         self._is_stopped = self._has_ended = self._is_in_step = self._is_saving = False
 
     @property

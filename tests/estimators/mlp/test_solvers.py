@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn import neural_network
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import QuantileRegressor
@@ -62,21 +63,19 @@ def test_the_same_steps_as_scikit_learn(task, solver, answer):
 
 @pytest.mark.parametrize("most_rows", [0, len(X)], ids=["batches", "one batch"])
 @pytest.mark.parametrize("task", TASKS)
-def test_lbfgs_takes_those_steps_on_the_engine_too(task, most_rows, monkeypatch):
-    monkeypatch.setattr(gradients, "_LITTLE_WORK", 0)
+def test_lbfgs_takes_those_steps_in_batches_too(task, most_rows, monkeypatch):
     monkeypatch.setattr(gradients, "_ROWS_IN_ONE_BATCH", most_rows)
     kind, y, options = TASKS[task]
     both(kind, y, np.linspace(0, 2, len(X)), solver="lbfgs", **options)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_lbfgs_ends_alike_with_the_engine_and_without(activation, monkeypatch):
-    x = np.vstack([X * 50 + 7, np.full_like(X[:1], 1e9)])  # to be scaled and clipped
-    options = {"solver": "lbfgs", "max_iter": 8, "random_state": 0}
-    mlp, y = MLPRegressor("huber", (7, 4), activation, **options), np.sin(x[:, 0] / 50)
-    by_arrays = mlp.fit(x, y).predict(x)
-    monkeypatch.setattr(gradients, "_LITTLE_WORK", 0)
-    assert_allclose(mlp.fit(x, y).predict(x), by_arrays, atol=1e-9)
+@pytest.mark.parametrize("hidden", [(), (7, 4)], ids=str)
+def test_lbfgs_ends_alike_on_sparse_and_dense_rows(activation, hidden):
+    x = sparse.random(1100, 150, 0.015, "csr", random_state=0)
+    options = {"solver": "lbfgs", "max_iter": 8, "random_state": 0, "scale": False}
+    mlp, y = MLPRegressor("huber", hidden, activation, **options), np.sin(x @ np.arange(150))
+    assert_allclose(mlp.fit(x, y).predict(x), mlp.fit(x.toarray(), y).predict(x), atol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -87,9 +86,7 @@ def test_lbfgs_stops_where_scikit_learn_does(rule):
     assert ours.n_iter_ < 99
 
 
-@pytest.mark.parametrize("work", [0, 1e9], ids=["engine", "arrays"])
-def test_lbfgs_goes_on_after_an_overflow(work, monkeypatch):
-    monkeypatch.setattr(gradients, "_LITTLE_WORK", work)
+def test_lbfgs_goes_on_after_an_overflow():
     x = np.linspace(0, 3000, 50)[:, None]
     mlp = MLPRegressor("poisson", (), solver="lbfgs", scale=False, alpha=0, warm_start=True)
     mlp.coefs_, mlp.intercepts_ = [np.zeros((1, 1))], [np.zeros(1)]
@@ -204,7 +201,7 @@ def test_a_change_that_cannot_take_effect_is_refused(change):
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 def test_ctrl_c_stops_a_grid_search_and_leaves_a_usable_model(solver, monkeypatch):
-    owner, name = (Network, "fit") if solver == "adam" else (Runner, "train")
+    owner, name = (Network, "fit") if solver == "adam" else (Runner, "gradients")
     run, y, calls = getattr(owner, name), X[:, 0] > 0, []
 
     def interrupted(*arguments, **options):
@@ -214,7 +211,6 @@ def test_ctrl_c_stops_a_grid_search_and_leaves_a_usable_model(solver, monkeypatc
         return calls[-1]
 
     monkeypatch.setattr(owner, name, interrupted)
-    monkeypatch.setattr(gradients, "_LITTLE_WORK", 0)
     mlp = MLPClassifier(solver=solver, max_iter=30, random_state=0)
     with pytest.raises(KeyboardInterrupt):
         GridSearchCV(mlp, {"alpha": [0.1, 1]}).fit(X, y)

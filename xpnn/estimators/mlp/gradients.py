@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -11,12 +10,9 @@ import numpy as np
 from xpnn.backend.devices import working_on
 from xpnn.estimators.mlp.model import ScaledModel, Weights
 from xpnn.estimators.mlp.objective import Rows
-from xpnn.optimizers import Optimizer, Rule
+from xpnn.layers.dense import FCLayer
+from xpnn.network import Network
 from xpnn.runtime import reading
-from xpnn.runtime.runner import Runner
-from xpnn.runtime.state import Clock, TrainingState
-from xpnn_kernels.formulas.activations import ACTIVATIONS
-from xpnn_kernels.formulas.estimators import sum_gradients
 
 Gradient: TypeAlias = Callable[[Weights], tuple[float, Weights]]
 """The loss at these weights, and if that is finite, its gradient by each."""
@@ -24,10 +20,6 @@ Gradient: TypeAlias = Callable[[Weights], tuple[float, Weights]]
 # Batches of this size stay in cache. A last, shorter one needs a recording of its own, which few
 # rows would not repay.
 _BATCH_ROWS, _ROWS_IN_ONE_BATCH = 256, 1024
-
-# With fewer multiply-adds than this, NumPy is through a few dozen iterations before recording a
-# step would pay. Each row, and each output of a layer, costs it as much as many of them.
-_LITTLE_WORK, _WORK_A_ROW, _WORK_AN_OUTPUT = 3_000_000, 1000, 60
 
 
 class Packing:
@@ -50,79 +42,46 @@ class Packing:
 
 def gradient_for(model: ScaledModel, rows: Rows) -> Gradient:
     if model.is_very_sparse(rows.x):
-        return _ByArrays(model, model.scaled_sparse(rows.x), rows.y)
-    work = _WORK_A_ROW + sum((m + _WORK_AN_OUTPUT) * n for m, n in pairwise(model.sizes))
-    if len(rows.y) * work < _LITTLE_WORK and model.net.device == "cpu":
-        return _ByArrays(model, model.scaled_dense(rows.x), rows.y)
-    return _ByEngine(model, rows)
+        return _of_sparse_rows(model, rows)
+    whole = _Network(model.net, rows.x, rows.y)
+
+    def gradient(weights: Weights) -> tuple[float, Weights]:
+        model.set_weights(weights)
+        return whole.gradients(model.dense)
+
+    return gradient
 
 
-@dataclass
-class _WholeGradient(Optimizer):
-    """An epoch of this replaces each parameter by its gradient over all the rows."""
+class _Network:
+    """Its rows are checked and placed once."""
 
-    rows: int
-    batch_size: int
-
-    @property
-    def rule(self) -> Rule:
-        return Rule(sum_gradients, ("total",), 3)
-
-    def coefficients(self, lr: Any, t: np.ndarray) -> tuple[Any, ...]:
-        left = self.rows - (t - 1) * self.batch_size
-        return 1, np.minimum(left, self.batch_size) / self.rows, left <= self.batch_size
-
-
-class _ByEngine:
-    """The steps of `fit`, but the rows are checked and placed once, and nothing is kept to undo."""
-
-    def __init__(self, model: ScaledModel, rows: Rows) -> None:
-        self._model, self._count, net = model, len(rows.y), model.net
-        self._batch_size = self._count if self._count <= _ROWS_IN_ONE_BATCH else _BATCH_ROWS
-        self._state = TrainingState(0, _WholeGradient(1.0, self._count, self._batch_size))
-        self._runner = Runner(net._current_runner().model, self._state, compiled=True)
+    def __init__(self, net: Network, x: Any, y: np.ndarray) -> None:
+        self._runner, self._device = net._current_runner(), net.device
+        self._batch_size = len(y) if len(y) <= _ROWS_IN_ONE_BATCH else _BATCH_ROWS
         with working_on(net.device):
-            self._runner.follow_optimizer()
-            feed = reading.for_loss(self._runner.model, net.columns.matched, rows.x, rows.y)
+            feed = reading.for_loss(self._runner.model, net.columns.matched, x, y)
             self._feed = reading.on_device(self._runner.model, feed, is_reused=True)
 
     @np.errstate(all="ignore")
-    def __call__(self, weights: Weights) -> tuple[float, Weights]:
-        self._model.set_weights(weights)
-        clock = self._state.clock = Clock()
-        with working_on(self._model.net.device):
-            for (total,) in self._state.slots.values():
-                total.fill(0)
-            for piece in self._feed.pieces(self._batch_size, None):
-                self._runner.train(piece, pause=lambda: self._count, on_steps=lambda count: None)
-            return float(clock.loss) / self._count, self._model.weights()
+    def gradients(self, dense: list[FCLayer], by_input: Any = None) -> tuple[float, Weights]:
+        with working_on(self._device):
+            loss, found = self._runner.gradients(self._feed, self._batch_size, by_input)
+        pairs = (layer._parameters.values() for layer in dense)
+        return loss, [(found[matrix], found[bias]) for matrix, bias in pairs]
 
 
-class _ByArrays:
-    """Backpropagation through the engine's formulas, with nothing recorded. x is already scaled."""
-
-    def __init__(self, model: ScaledModel, x: Any, y: np.ndarray) -> None:
-        self._x, self._dtype = x, model.dtype
-        self._measure = model.objective.against(y, model.sizes[-1])
-        self._activation = ACTIVATIONS[model.activation] if model.activation else None
+def _of_sparse_rows(model: ScaledModel, rows: Rows) -> Gradient:
+    """A compiled call would make them dense, so the first layer's two products are SciPy's."""
+    x = model.scaled_sparse(rows.x)
+    first, error = np.zeros((2, len(rows.y), model.sizes[1]), model.dtype)
+    rest = _Network(model.after_first_layer(), first, rows.y)
 
     @np.errstate(all="ignore")
-    def __call__(self, weights: Weights) -> tuple[float, Weights]:
-        activation, x, trail = self._activation, self._x, []
-        for index, pair in enumerate(weights):
-            matrix, bias = (array.astype(self._dtype, copy=False) for array in pair)
-            at = None
-            if index and activation:
-                before, x = x, activation.forward(x)
-                at = x if activation.backward_reads_output else before
-            trail.append((x, matrix, at))
-            x = x @ matrix
-            x += bias
-        loss, error = self._measure(x)
-        gradients: Weights = []
-        for x, matrix, at in reversed(trail):
-            gradients.append((x.T @ error, error.sum(axis=0)))
-            if x is not self._x:
-                error = error @ matrix.T
-                error = activation.backward(error, at) if activation else error
-        return loss, gradients[::-1]
+    def gradient(weights: Weights) -> tuple[float, Weights]:
+        model.set_weights(weights, first=1)
+        matrix, bias = (array.astype(model.dtype, copy=False) for array in weights[0])
+        np.add(x @ matrix, bias, out=first)
+        loss, others = rest.gradients(model.dense[1:], error)
+        return loss, [(x.T @ error, error.sum(axis=0)), *others]
+
+    return gradient

@@ -77,10 +77,10 @@ def run_lbfgs(settings: Settings, model: ScaledModel, rows: Rows) -> tuple[int, 
                 trouble = "it reached max_iter. Raise that, or tol"
             elif function.calls > settings.max_fun:
                 trouble = "it reached max_fun. Raise that, or tol"
-    finally:  # also after Ctrl-C, when the parameters may hold a gradient
+    finally:  # also after Ctrl-C, when the weights may be those of a trial
         function.write(point.x)
     if trouble:
         message = f"lbfgs failed to converge after {iterations} iterations: {trouble}."
         warnings.warn(message, ConvergenceWarning, stacklevel=5)
-    penalty, share = function.penalty(point.x), model.objective.reported_share(model.sizes[-1])
-    return iterations, (point.value - penalty) * share + penalty
+    penalty, factor = function.penalty(point.x), model.objective.reported_factor(model.sizes[-1])
+    return iterations, (point.value - penalty) * factor + penalty

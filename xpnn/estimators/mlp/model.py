@@ -31,6 +31,7 @@ from xpnn.layers.base import Backward, BaseLayer
 from xpnn.layers.dense import FCLayer, affine
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.rescale import warn_of_far_values
+from xpnn.layers.reshape import Flatten
 from xpnn.network import Network
 from xpnn.parameter import aligned_copy
 
@@ -40,9 +41,9 @@ Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 Names: TypeAlias = Callable[[int], object]
 """Gives the name of a column of the input, if a warning needs it."""
 
-# Below this share of stored values, a sparse product beats a dense one.
+# Below this fraction of stored values, a sparse product beats a dense one.
 _SPARSE_ENOUGH, _SPARSE_ENOUGH_TO_PREDICT = 0.02, 0.1
-# And below this share of scaled values that are not zero, the engine gains by skipping the zeros.
+# And below this fraction of nonzero scaled values, the engine gains by skipping the zeros.
 _THIN_ENOUGH = 0.15
 
 
@@ -55,6 +56,12 @@ class ThinFCLayer(FCLayer):
 
 def _host_copy(array: Array) -> np.ndarray:
     return np.array(to_host(array))
+
+
+def _sum_of_squares(array: Array) -> float:
+    """BLAS takes threads for a long one, which would go on spinning against the engine's."""
+    flat = to_host(array).reshape(-1)
+    return float(np.vdot(flat, flat) if len(flat) < 10_000 else np.einsum("i,i", flat, flat))
 
 
 def _resized(array: Array, shape: tuple[int, ...]) -> np.ndarray:
@@ -132,7 +139,7 @@ class ScaledModel:
         self._forget_parts()
 
     def _forget_parts(self) -> None:
-        self._tail: Network | None = None
+        self._rest: Network | None = None
         self._unflagged: Network | None = None
         self._finite_at: int | None = None
         """The step at which the first matrix was found finite, unless it was edited since."""
@@ -155,6 +162,7 @@ class ScaledModel:
             self._forget_parts()
         if objective != self.objective:
             self.objective = self.net.loss = objective
+            self._forget_parts()
         if settings.device != self._device:
             self.net.to(settings.device)
             self._device = settings.device
@@ -164,14 +172,18 @@ class ScaledModel:
     def sizes(self) -> list[int]:
         return [self.dense[0].in_size, *(layer.out_size for layer in self.dense)]
 
+    def _arrays(self) -> list[list[Array]]:
+        return [[one.value for one in layer._parameters.values()] for layer in self.dense]
+
     def weights(self) -> Weights:
         """A copy, on the host."""
-        return [(_host_copy(layer.weights), _host_copy(layer.bias)) for layer in self.dense]
+        return [(_host_copy(matrix), _host_copy(bias)) for matrix, bias in self._arrays()]
 
-    def set_weights(self, weights: Weights) -> None:
-        for layer, (matrix, bias) in zip(self.dense, weights, strict=True):
-            self._overwrite(layer.weights, matrix)
-            self._overwrite(layer.bias, bias)
+    def set_weights(self, weights: Weights, first: int = 0) -> None:
+        """Of the layers from that one on."""
+        for arrays, given in zip(self._arrays()[first:], weights[first:], strict=True):
+            for array, values in zip(arrays, given, strict=True):
+                self._overwrite(array, values)
 
     def _overwrite(self, array: Array, values: np.ndarray) -> None:
         """In place, so that the recorded steps stay good."""
@@ -186,9 +198,7 @@ class ScaledModel:
         self.set_weights(weights)
 
     def squared_norm(self) -> float:
-        # Not BLAS's dot product, whose threads would go on spinning against the engine's.
-        matrices = (to_host(layer.weights) for layer in self.dense)
-        return sum(float(np.einsum("ij,ij->", matrix, matrix)) for matrix in matrices)
+        return sum([_sum_of_squares(layer._parameters["weights"].value) for layer in self.dense])
 
     def ignore_constant_columns(self) -> None:
         """No gradient reaches such an input's weights, which would otherwise stay random."""
@@ -234,11 +244,11 @@ class ScaledModel:
         self._forget_parts()
         self.net.to(self._device)
 
-    def is_very_sparse(self, x: Any, share: float = _SPARSE_ENOUGH) -> bool:
+    def is_very_sparse(self, x: Any, density: float = _SPARSE_ENOUGH) -> bool:
         """Whether the first layer's products should be sparse. A recorded step's are dense."""
         return (
             type(x) is not np.ndarray
-            and x.nnz < share * x.shape[0] * x.shape[1]
+            and x.nnz < density * x.shape[0] * x.shape[1]
             and self.net.device == "cpu"
         )
 
@@ -309,8 +319,7 @@ class ScaledModel:
             bias = bias + of_zeros.astype(self.dtype)
         output = sparse_affine(stored, matrix, bias, self._is_first_finite())
         if len(self.dense) > 1:
-            self._tail = self._tail or self._part(self.net.layers[len(self._front) + 1 :])
-            output = self._tail.predict(output)
+            output = self.after_first_layer().predict(output)
         if may_be_far and scaling is not None:
             self.warn_of_far_values(x, names)
             if self.targets is not None:
@@ -322,8 +331,14 @@ class ScaledModel:
         if names is not None and self.scaling is not None:
             warn_of_far_values(x, self.scaling.limits, names, self.scaling.far_zeros)
 
+    def after_first_layer(self) -> Network:
+        """For sparse rows, whose first product is taken outside of any network."""
+        if self._rest is None:
+            self._rest = self._part(self.net.layers[len(self._front) + 1 :] or [Flatten()])
+        return self._rest
+
     def _part(self, layers: list[BaseLayer]) -> Network:
-        return Network(layers, device=self.net.device, dtype=self.dtype, seed=0)
+        return Network(layers, self.objective, device=self.net.device, dtype=self.dtype, seed=0)
 
     def hidden(self, x: Any, names: Names) -> list[np.ndarray]:
         layers = self._without_flags().layers

@@ -1,21 +1,17 @@
 """The loss as scikit-learn defines it: summed over a row's outputs, and averaged over rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
 
 from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.operations import Value
-from xpnn.backend.ops import Ops
+from xpnn.backend.ops import Immediate, Ops
 from xpnn.losses import Loss
-from xpnn_kernels.formulas import arithmetic
 from xpnn_kernels.formulas import losses as formulas
 from xpnn_kernels.formulas.estimators import half_squared_error
-
-Measure: TypeAlias = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,26 +30,19 @@ class Objective(Loss):
     def apply(
         self, ops: Ops, output: Value, y: Value, weights: Value | None, losses: Value
     ) -> Value:
-        rows, outputs = output.shape
-        width = y.shape[1] - 1
-        targets, weights = y[:, :width], y[:, width : width + 1]
-        if width != outputs:
-            targets = ops.map(formulas.one_hot, ops.constant(np.arange(outputs)), per_row=[targets])
-        share = ops.map(arithmetic.multiply, weights, per_row=[ops.scalar(1 / rows)])
-        return ops.map(self.formula, output, targets, per_row=[share], out=[losses])[1]
+        last = y.shape[1] - 1
+        return super().apply(ops, output, y[:, :last], y[:, last : last + 1], losses)
 
-    def against(self, y: np.ndarray, outputs: int) -> Measure:
-        """The loss and the gradient that `apply` gives, for outputs that are already known."""
-        targets, share = y[:, :-1], y[:, -1:] / len(y)
-        if targets.shape[1] != outputs:
-            targets = formulas.one_hot(np.arange(outputs, dtype=y.dtype), targets)
+    def terms_in_mean(self, batch_shape: Shape) -> int:
+        return batch_shape[0]
 
-        @np.errstate(all="ignore")
-        def measure(output: np.ndarray) -> tuple[float, np.ndarray]:
-            losses, gradient = self.formula(output, targets, share)
-            return float(losses.sum(dtype=np.float64)), gradient
-
-        return measure
+    @np.errstate(all="ignore")
+    def of_outputs(self, output: np.ndarray, y: np.ndarray) -> float:
+        """The loss, where the outputs are known already."""
+        losses = np.empty((len(y), 1), output.dtype)
+        ops = Immediate(np, output.dtype, False, np.random.default_rng)
+        self.apply(ops, output, y, None, losses)
+        return float(losses.sum(dtype=np.float64))
 
     def offset(self, y: np.ndarray) -> float:
         """The constant that makes a perfect fit's loss zero."""
@@ -62,7 +51,7 @@ class Objective(Loss):
         counts = y[:, :-1].astype(np.float64)
         return float(np.mean((xlogy(counts, counts) - counts).sum(axis=1) * y[:, -1]))
 
-    def reported_share(self, outputs: int) -> float:
+    def reported_factor(self, outputs: int) -> float:
         """scikit-learn reports the mean of a regression's outputs, though it descends their sum."""
         return 1 / outputs if self.out_activation == "identity" else 1.0
 

@@ -2,22 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from xpnn.backend.devices import working_on
 from xpnn.caller import warn
 from xpnn.errors import DivergenceError
-from xpnn.estimators.mlp.model import ScaledModel, Weights
+from xpnn.estimators.mlp.model import ScaledModel
 from xpnn.estimators.mlp.objective import Rows
 from xpnn.network import Network
 from xpnn.optimizers import Adam, Optimizer, Rule
 from xpnn.training.history import History
+from xpnn.training.stopping import EarlyStopper
 from xpnn_kernels.formulas.estimators import velocity_step
-
-if TYPE_CHECKING:
-    from xpnn.estimators.mlp.base import BaseMLP
 
 _SMALLEST_ADAPTIVE_RATE = 1e-6
 
@@ -64,17 +63,21 @@ class StochasticRun:
     """One call of `fit` or `partial_fit`. It keeps the estimator's curves up to date."""
 
     def __init__(
-        self, mlp: "BaseMLP", model: ScaledModel, pace: Pace, rows: Rows, held_out: Rows | None
+        self, mlp: Any, model: ScaledModel, pace: Pace, rows: Rows, held_out: Rows | None
     ) -> None:
         self._mlp, self._model, self._pace = mlp, model, pace
         self._rows, self._held_out = rows, held_out
         self._batch_size = _batch_size(mlp.batch_size, len(rows.y))
         self._batches = math.ceil(len(rows.y) / self._batch_size)
         self._offset = model.objective.offset(rows.y)
-        self._share = model.objective.reported_share(model.sizes[-1])
+        self._factor = model.objective.reported_factor(model.sizes[-1])
         self._norm = model.squared_norm()
-        self._best_weights: Weights = []
-        self._has_converged = self._can_go_back = False
+        best = mlp.best_validation_loss_ if mlp.early_stopping else mlp.best_loss_
+        self._stopper = EarlyStopper(
+            mlp.tol, gains_add_up=False, stalled_epochs=pace.stalled_epochs
+        )
+        self._stopper.best = math.inf if best is None else best
+        self._has_converged = False
         rate, l2 = self._rate(), mlp.alpha / rows.weight_unit
         self._optimizer = (
             _Momentum(rate, mlp.momentum, mlp.nesterovs_momentum, l2=l2)
@@ -84,8 +87,9 @@ class StochasticRun:
 
     def run(self, epochs: int) -> bool:
         """Says whether it stopped for lack of progress."""
-        mlp, (x, y, _) = self._mlp, self._rows
-        mlp.n_iter_, self._can_go_back = 0, epochs > 1
+        mlp, (x, y, _), stopper = self._mlp, self._rows, self._stopper
+        mlp.n_iter_, can_go_back = 0, epochs > 1 or mlp.early_stopping
+        self._copy_weights = self._model.net._copy_weights if can_go_back else None
         options: dict[str, Any] = {
             "optimizer": self._optimizer,
             "shuffle": mlp.shuffle,
@@ -94,7 +98,7 @@ class StochasticRun:
         try:
             self._model.net.fit(x, y, epochs, self._batch_size, callbacks=[self._epoch], **options)
         except DivergenceError:
-            if not (mlp.early_stopping and self._best_weights):
+            if not (mlp.early_stopping and stopper.weights):
                 raise
             mlp.n_iter_ += 1
             for curve in (mlp.loss_curve_, mlp.validation_loss_curve_, mlp.validation_scores_):
@@ -103,8 +107,10 @@ class StochasticRun:
             warn(message, ConvergenceWarning)
             return True
         finally:
-            if self._best_weights and (mlp.early_stopping or mlp.loss_ > _SPIKE * mlp.best_loss_):
-                self._model.set_weights(self._best_weights)
+            self._pace.stalled_epochs = stopper.stalled_epochs
+            if stopper.weights and (mlp.early_stopping or mlp.loss_ > _SPIKE * mlp.best_loss_):
+                with working_on(self._model.net.device):
+                    stopper.restore()
         if mlp.loss_ > _BLOW_UP * max(1, mlp.loss_curve_[-mlp.n_iter_]):
             warn(
                 f"Training diverged: the loss rose to {mlp.loss_:.3g} by epoch {mlp.n_iter_}, so "
@@ -131,50 +137,44 @@ class StochasticRun:
         return 0.5 * self._optimizer.l2 * norm * self._batches / len(self._rows.y)
 
     def _epoch(self, net: Network, history: History) -> bool:
-        mlp, pace = self._mlp, self._pace
+        mlp, stopper = self._mlp, self._stopper
         mlp.n_iter_ += 1
         mlp.t_ += len(self._rows.y)
-        mlp.loss_ = (history.loss[-1] + self._offset) * self._share + self._penalty()
+        mlp.loss_ = (history.loss[-1] + self._offset) * self._factor + self._penalty()
         mlp.loss_curve_.append(mlp.loss_)
         if mlp.verbose:
             print(f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}")
-        gain = -math.inf if self._held_out is None else self._validate(self._held_out)
-        if not mlp.early_stopping:
-            best = math.inf if mlp.best_loss_ is None else mlp.best_loss_
-            gain, mlp.best_loss_ = best - mlp.loss_, min(best, mlp.loss_)
-            if gain > 0 and self._can_go_back:
-                self._best_weights = self._model.weights()
-        pace.stalled_epochs = 0 if gain >= mlp.tol else pace.stalled_epochs + 1
-        if pace.stalled_epochs > mlp.n_iter_no_change:
+        if self._held_out is not None:
+            self._validate(self._held_out)
+        if mlp.early_stopping:
+            stopper.note(mlp.validation_loss_curve_[-1], self._copy_weights)
+        else:
+            stopper.note(mlp.loss_, self._copy_weights)
+            mlp.best_loss_ = stopper.best
+        if stopper.stalled_epochs > mlp.n_iter_no_change:
             self._slow_down_or_stop()
-        self._optimizer.lr = self._rate()
+        if mlp.solver == "sgd":
+            self._optimizer.lr = self._rate()
         return self._has_converged
 
-    def _validate(self, rows: Rows) -> float:
-        """Returns how far the loss is below the best before it."""
+    def _validate(self, rows: Rows) -> None:
         mlp, objective = self._mlp, self._model.objective
         output = self._model.outputs(rows.x)
-        loss, _ = objective.against(rows.y, output.shape[1])(output)
-        loss = (loss + objective.offset(rows.y)) * self._share
+        loss = (objective.of_outputs(output, rows.y) + objective.offset(rows.y)) * self._factor
         score = mlp._score_outputs(output, rows.y) if math.isfinite(loss) else math.nan
         mlp.validation_loss_curve_.append(loss)
         mlp.validation_scores_.append(score)
         mlp.best_validation_score_ = max(mlp.best_validation_score_, score)
         if mlp.verbose:
             print(f"Validation score: {score:f}, loss = {loss:.8f}")
-        gain = mlp.best_validation_loss_ - loss
-        if gain > 0:
-            mlp.best_validation_loss_ = loss
-            if mlp.early_stopping:
-                self._best_weights = self._model.weights()
-        return gain
+        mlp.best_validation_loss_ = min(mlp.best_validation_loss_, loss)
 
     def _slow_down_or_stop(self) -> None:
         mlp = self._mlp
         self._has_converged = not self._adapts or self._rate() <= _SMALLEST_ADAPTIVE_RATE
         if not self._has_converged:
             self._pace.slowdowns += 1
-            self._pace.stalled_epochs = 0
+            self._stopper.stalled_epochs = 0
         if mlp.verbose:
             print(
                 f"{'Validation' if mlp.early_stopping else 'Training'} loss did not improve more "
