@@ -33,7 +33,7 @@ def _windowed(
     options = {"kernel_shape": window.size[axes], "strides": window.stride[axes]}
     if not is_same or max(window.stride) == 1:
         after = [sum(both) for both in zip(window.padding, window.surplus, strict=True)]
-        return x, options | {"pads": [*window.padding[axes], *after[axes]]}
+        return x, options | {"pads": list(window.padding)[axes] + after[axes]}
     # The padding depends on the size. ONNX Runtime refuses auto_pad together with a dilation.
     one, two = graph.integers(1), graph.integers(2)
     last = graph.add("Sub", _sides(graph, x), one)
