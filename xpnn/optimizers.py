@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from xpnn import muon
 from xpnn.checks import (
     between,
     fraction,
@@ -21,7 +22,6 @@ from xpnn.checks import (
     switch,
     whole_number,
 )
-from xpnn.runtime import muon
 from xpnn.schedules import Schedule
 from xpnn_kernels.formulas import Formula, updates
 

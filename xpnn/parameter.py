@@ -21,10 +21,12 @@ from xpnn.backend.arrays import (
     to_host,
 )
 from xpnn.stored import Stored
-from xpnn.tracing.tape import active, refusal
 from xpnn_kernels.cpu.program import aligned_zeros
 
 DTYPES = {name: np.dtype(name) for name in ("float32", "float64")}
+
+active_tape: ContextVar[Any] = ContextVar("active_tape", default=None)
+"""The tape that is being recorded, if any. It says what a parameter is to traced code."""
 
 assigning_in_place = ContextVar("assigning_in_place", default=False)
 """True inside a step, which goes on with the arrays that it was recorded with."""
@@ -88,10 +90,8 @@ class Parameter(Stored):
 
     @property
     def value(self) -> Array:
-        if active.get() is not None:
-            from xpnn.tracing.blocks import read
-
-            return read(self)
+        if (tape := active_tape.get()) is not None:
+            return tape.read(self)
         if self._value is None:
             self._value = self._draw(np.random.default_rng(), np.dtype(np.float64))
             self._draft = self._value.copy()
@@ -99,7 +99,7 @@ class Parameter(Stored):
 
     def lend(self) -> Array:
         """The array, for a user. While nobody holds it, an assignment can copy into it."""
-        if active.get() is not None or type(array := self.value) is not np.ndarray:
+        if active_tape.get() is not None or type(array := self.value) is not np.ndarray:
             return self.value
         if self._loan is None or (lent := self._loan()) is None:
             lent = np.asarray(array.data)  # views of this keep it alive
@@ -122,8 +122,8 @@ class Parameter(Stored):
         """Take a copy of `values`. Arrays that were read earlier keep the old ones."""
         if values is None:
             raise TypeError(f"{name} must be an array of shape {self.shape}, not None")
-        if active.get() is not None:
-            raise refusal(f"traced code cannot assign to {name}", "do it in a callback")
+        if (tape := active_tape.get()) is not None:
+            raise tape.refusal_to_assign(name)
         lent = self._loan and self._loan()
         if values is not self._value and values is not lent:  # as `layer.weights -= step` does
             array = as_real_array(values, name)

@@ -248,6 +248,14 @@ class SumColumns(FormulaOperation):
         _store(sums, self.outputs, array)
 
 
+class ForeignCall(Operation):
+    """Work that the CPU leaves to a library's C function, such as MPI's all-reduce."""
+
+    @abstractmethod
+    def in_c(self) -> list[int]:
+        """The function's address, and then its arguments."""
+
+
 @dataclass(eq=False)
 class HostCall(Operation):
     """outputs = function(*inputs), in Python. The function may keep or change its arguments."""

@@ -5,7 +5,7 @@ from __future__ import annotations  # or they would import numpy.random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -23,7 +23,6 @@ from xpnn.backend.operations import (
     trace_of,
 )
 from xpnn.backend.views import Value, as_matrix, is_contiguous, memory_order, undo_transpose
-from xpnn.parameter import Parameter
 from xpnn_kernels.formulas import Formula, arithmetic, as_tuple
 
 
@@ -40,6 +39,15 @@ def _fitting(op: FormulaOperation) -> FormulaOperation:
     return op
 
 
+class Parameter(Protocol):
+    """An array that is trained."""
+
+    shape: Shape
+
+    @property
+    def value(self) -> Any: ...
+
+
 class Ops(ABC):
     """Operations on one array module and dtype. Subclasses run them, or record them."""
 
@@ -47,8 +55,8 @@ class Ops(ABC):
 
     def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool) -> None:
         self.xp, self.dtype, self.training = xp, dtype, training
-        self.gradients: dict[Parameter, Value] = {}
-        self.gradient_counts: dict[Parameter, Value] = {}
+        self.gradients: dict[Any, Value] = {}
+        self.gradient_counts: dict[Any, Value] = {}
         """For a parameter that a step may leave out: how many gradients it was given."""
         self.frozen: Mapping[int, Any] = {}
         """The layers that training must not change, by `id`."""

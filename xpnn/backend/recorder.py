@@ -7,9 +7,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from xpnn.backend.arrays import Array, Shape, get_array_module, to_host
 from xpnn.backend.operations import Gather, Operation, Source
-from xpnn.backend.ops import Ops
+from xpnn.backend.ops import Ops, Parameter
 from xpnn.backend.tensor import Tensor
-from xpnn.parameter import Parameter
 
 
 class Recorder(Ops):

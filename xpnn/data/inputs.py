@@ -8,7 +8,7 @@ import numpy as np
 from xpnn.data.feeds import ArrayFeed, Feed, Reader
 from xpnn.data.items import DatasetFeed
 from xpnn.data.mapped import MappedFeed, is_large_map
-from xpnn.data.samples import checked_samples, checked_weights
+from xpnn.data.samples import checked_samples, relative_weights
 from xpnn.data.streams import StreamFeed, is_list_of_batches, is_stream
 
 
@@ -53,5 +53,5 @@ def _feed_of_pairs(source: Any, sample_weight: Any, reader: Reader) -> Feed:
         return make_feed(*reader.fields(source.tensors), sample_weight, reader)
     if len(source) == 0:
         raise ValueError("the data set has no rows")
-    weights = None if sample_weight is None else checked_weights(sample_weight, len(source))
+    weights = relative_weights(sample_weight, len(source))
     return DatasetFeed(source, np.arange(len(source)), weights, reader)

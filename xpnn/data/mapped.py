@@ -17,7 +17,7 @@ import numpy as np
 
 from xpnn.backend.arrays import Array, as_real_array, to_host
 from xpnn.data.feeds import Feed, Piece, Reader, split_rows
-from xpnn.data.samples import checked_weights, require_rows, with_mean_one
+from xpnn.data.samples import relative_weights, require_rows, with_mean_one
 
 LARGE_BYTES = 256 << 20
 """A smaller map is an array like any other. It is fixed, so that results suit every machine."""
@@ -91,7 +91,7 @@ class MappedFeed(Feed):
         if y is not None:
             arrays.append(to_host(as_real_array(y, "y")))
             require_rows(arrays[1], "y", len(x))
-        weights = None if sample_weight is None else checked_weights(sample_weight, len(x))
+        weights = relative_weights(sample_weight, len(x))
         # Eight bytes a row go to its place in the shuffle.
         block_rows = max(1, BLOCK_BYTES // (8 + sum(array[:1].nbytes for array in arrays)))
         return cls(arrays, weights, reader, block_rows, np.arange(0, len(x), block_rows))

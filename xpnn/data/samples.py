@@ -15,6 +15,7 @@ from xpnn.data.validation import require_between, require_finite
 from xpnn_kernels.waiting import interruptibly
 
 _QUICK_SHUFFLE_ROWS = 2_000_000
+_ALL_ZERO = "sample_weight is zero for every row"
 
 
 class Portion(Protocol):
@@ -96,7 +97,7 @@ class Samples:
 def with_mean_one(weights: Array, rows: np.ndarray | slice) -> Array:
     largest = weights[rows].max()
     if largest == 0:
-        raise ValueError("sample_weight is zero for every row")
+        raise ValueError(_ALL_ZERO)
     scaled = weights / largest  # so that their sum cannot overflow
     return scaled / scaled[rows].mean()
 
@@ -179,12 +180,22 @@ def _compressed_rows(x: Any, dtype: np.dtype) -> Any:
     return x
 
 
-def checked_weights(sample_weight: Any, count: int) -> Array:
+def checked_weights(sample_weight: Any, count: int) -> np.ndarray:
+    """As a column of float64, on the host."""
     weights, shape = _matrix(sample_weight, "sample_weight", np.dtype(np.float64), count)
     if weights.shape[1] != 1:
         raise ValueError(f"sample_weight must be one number a row, not of shape {(count, *shape)}")
     require_between(weights, 0, np.inf, "sample_weight must not be negative")
-    return with_mean_one(to_host(weights).astype(np.float64), slice(None))
+    if not weights.any():
+        raise ValueError(_ALL_ZERO)
+    return to_host(weights).astype(np.float64, copy=False)
+
+
+def relative_weights(sample_weight: Any, count: int) -> np.ndarray | None:
+    """Checked, and with a mean of one."""
+    if sample_weight is None:
+        return None
+    return with_mean_one(checked_weights(sample_weight, count), slice(None))
 
 
 def checked_samples(
@@ -196,6 +207,6 @@ def checked_samples(
     else:
         x, x_shape = _matrix(x, "x", dtype, checks=not is_unchecked)
     y, y_shape = (None, ()) if y is None else _matrix(y, "y", dtype, x.shape[0])
-    weights = None if sample_weight is None else checked_weights(sample_weight, x.shape[0])
+    weights = relative_weights(sample_weight, x.shape[0])
     y_kind = "f" if y is None else y.dtype.kind.replace("u", "i")
     return Samples(x, x_shape, y, y_shape, weights, is_unchecked=is_unchecked, y_kind=y_kind)

@@ -8,15 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from xpnn.backend.arrays import Array
-from xpnn.backend.cpu import segment, work
-from xpnn.backend.operations import Operation, Resolve
+from xpnn.backend.operations import ForeignCall, Resolve
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.views import Value
 from xpnn.distributed.job import job
 from xpnn.parameter import Parameter
-from xpnn_kernels.cpu.library import kernel
-from xpnn_kernels.cpu.program import Call, Memory, aligned_zeros
+from xpnn_kernels.cpu.program import aligned_zeros
 from xpnn_kernels.formulas import arithmetic
 
 _ALIGNMENT = 64  # elements: whole cache lines, and what cuBLAS wants
@@ -39,7 +37,7 @@ class Portion(NamedTuple):
 
 
 @dataclass(eq=False)
-class AllReduce(Operation):
+class AllReduce(ForeignCall):
     """Sum `flat` over the ranks, in place. `parts` are the tensors that lie in it."""
 
     is_a_call = True
@@ -58,15 +56,8 @@ class AllReduce(Operation):
     def reference(self, array: Resolve) -> None:
         job().add_up(self.flat)
 
-
-def _call_to_mpi(op: AllReduce, parts: int, memory: Memory) -> list[work.Share]:
-    """MPI's function is a kernel like the others, so a run of steps stays in compiled code."""
-    entries = job().add_up_in_c(op.flat)
-    call = Call(kernel("foreign", "call_c", len(entries) - 1), memory.table(np.array(entries)))
-    return [work.Share(0, call, op.reads, op.writes)]
-
-
-segment.LOWERINGS[AllReduce] = _call_to_mpi
+    def in_c(self) -> list[int]:
+        return job().add_up_in_c(self.flat)
 
 
 class RankRecorder(Recorder):

@@ -27,7 +27,7 @@ _MOST_COPIED = 1 << 15  # elements; a step reads a larger x where it lies
 _EXACT_SQUARES = 2.0**48  # whole numbers up to its root are exact in float32
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value.shape, value.dtype
     if type(value) is dict:

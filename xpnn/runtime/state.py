@@ -41,7 +41,7 @@ class Clock:
     """How many of an unfinished epoch are done."""
     loss: Array = 0.0
     """Summed over their rows, as `CompiledCall.loss` gives it."""
-    course: tuple[int | None, int, bool] | None = None
+    batching: tuple[int | None, int, bool] | None = None
     """That epoch's count of batches, their size, and whether they are shuffled."""
 
 

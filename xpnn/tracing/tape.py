@@ -16,6 +16,7 @@ import numpy as np
 
 from xpnn.backend.arrays import Shape
 from xpnn.errors import TracingError
+from xpnn.parameter import Parameter, active_tape
 
 _LIBRARIES = ("xpnn.", "xpnn_kernels.", "numpy.", "contextlib", "functools")
 
@@ -113,6 +114,14 @@ class Tape:
         """Code that catches this refusal would take a way that it never takes on real arrays."""
         self._known: dict[Hashable, Node] = {}
 
+    def read(self, parameter: Parameter) -> Any:
+        from xpnn.tracing.blocks import read  # with the rest of tracing, which is slow to import
+
+        return read(parameter)
+
+    def refusal_to_assign(self, name: str) -> TracingError:
+        return refusal(f"traced code cannot assign to {name}", "do it in a callback")
+
     def add(
         self, op: str, args: Iterable[Node], shape: Shape, kind: str = "f", setting: Any = None
     ) -> Node:
@@ -177,7 +186,7 @@ class Tape:
             self.is_in_library = before
 
 
-active: ContextVar[Tape | None] = ContextVar("active", default=None)
+active: ContextVar[Tape | None] = active_tape
 
 
 @contextlib.contextmanager

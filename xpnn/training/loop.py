@@ -145,8 +145,8 @@ class Fit:
     def _train(self, progress: Progress) -> float:
         """The rest of the epoch, if part of it was done on such data, and else all of it."""
         clock = self._state.clock
-        if clock.course != self._batching or (clock.batches and not self.data.can_reread):
-            clock.course, clock.batches, clock.loss = self._batching, 0, 0.0
+        if clock.batching != self._batching or (clock.batches and not self.data.can_reread):
+            clock.batching, clock.batches, clock.loss = self._batching, 0, 0.0
         to_skip, rows = clock.batches, 0
         for piece in self.data.pieces(self.batch_size, self._shuffler(clock.epochs)):
             rows += len(piece.order)
@@ -158,7 +158,7 @@ class Fit:
             if is_lost(clock.loss):
                 break
         if to_skip:  # a loader of unknown length turned out to be another one
-            clock.course = None
+            clock.batching = None
             return self._train(progress)
         return float(clock.loss) / rows
 
@@ -184,7 +184,7 @@ class Fit:
         orders = (samples.order(self._shuffler(number)) for number in numbers)
         losses = self._runner.train_epochs(samples, orders, size)
         progress.on_steps(clock.batches)
-        clock.course, self._may_join = self._batching, bool(losses)
+        clock.batching, self._may_join = self._batching, bool(losses)
         return losses
 
     def _shuffler(self, epoch: int) -> "np.random.Generator | None":

@@ -28,6 +28,7 @@ from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.fusion import FusedMatmul, is_deep, product_of
 from xpnn.backend.operations import (
     Copy,
+    ForeignCall,
     Gather,
     HostCall,
     Lookup,
@@ -41,7 +42,8 @@ from xpnn.backend.operations import (
 from xpnn.backend.spatial import FoldMatmul, Pool, Reframe, Unpool
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.winograd import Winograd, WinogradGradient
-from xpnn_kernels.cpu.program import MAX_PARTS, Memory, Program, address_of
+from xpnn_kernels.cpu.library import kernel
+from xpnn_kernels.cpu.program import MAX_PARTS, Call, Memory, Program, address_of
 from xpnn_kernels.cpu.records import MATRIX, SPARSE
 
 # With fewer multiply-adds than this in a step, a second thread costs more than it saves.
@@ -208,6 +210,10 @@ class CompiledSegment:
             ]
         if isinstance(op, Product | FusedMatmul):
             return self._product_shares(op)
+        if isinstance(op, ForeignCall):
+            entries = np.array(op.in_c())
+            call = Call(kernel("foreign", "call_c", len(entries) - 1), memory.table(entries))
+            return [Share(0, call, op.reads, op.writes)]
         return LOWERINGS[type(op)](op, parts, memory)
 
     def rebind(self) -> None:

@@ -22,6 +22,7 @@ from xpnn.backend.arrays import (
 )
 from xpnn.backend.dataframes import column_names, is_frame, library_of, to_numpy
 from xpnn.backend.devices import array_module, resolve_device, working_on
+from xpnn.data.samples import checked_weights
 from xpnn.errors import DivergenceError
 from xpnn.estimators.classical.columns import has_text_labels, note_columns, require_columns
 
@@ -34,7 +35,7 @@ _MOST_STEPS_PER_CALL = 1 << 15
 
 @contextmanager
 def arrays_on(device: str) -> Iterator[ModuleType]:
-    """The device's array module. Overflow is silent here: `require_finite` reports it once."""
+    """The device's array module. Overflow is silent here: `require_no_divergence` reports it."""
     device = resolve_device(device)
     with working_on(device), np.errstate(all="ignore"):
         yield array_module(device)
@@ -91,24 +92,15 @@ def read_weights(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> n
     )
 
 
-def checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+def sample_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+    """As scikit-learn takes them, which may be one number for all the rows."""
     if sample_weight is None:
         return None
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(rows, sample_weight)
-    weights = check_array(
-        on_host(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
-    )
-    if weights.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows")
-    if weights.min() < 0:
-        raise ValueError("sample_weight must not be negative")
-    if not weights.any():
-        raise ValueError("sample_weight must hold at least one non-zero number")
-    return weights
+    given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    return checked_weights(given, rows)[:, 0]
 
 
-def require_finite(weights: Array, cause: str) -> None:
+def require_no_divergence(weights: Array, cause: str) -> None:
     if not get_array_module(weights).isfinite(weights).all():
         raise DivergenceError(f"the weights became NaN or infinite: {cause}")
 

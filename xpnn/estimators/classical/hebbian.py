@@ -144,7 +144,7 @@ class HebbianLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stored, 
             for order, done in common.visits(len(X), epochs, random, start.size):
                 rates = self._rates(done, steps, is_stream)
                 run_rule(_RULES[self.rule], weights, *scratch, samples, order, rates)
-                common.require_finite(weights, cause)
+                common.require_no_divergence(weights, cause)
             self.components_ = common.on_host(weights)
         self._steps += steps
 

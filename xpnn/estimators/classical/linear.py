@@ -79,7 +79,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, Stored, BaseEstimator):
                 weights, y_mean = weights[:-1], weights[-1]
             else:
                 weights = self._descend(x, targets, xp.asarray(start))
-            common.require_finite(weights, "scale X and y to about unit size")
+            common.require_no_divergence(weights, "scale X and y to about unit size")
             intercept = common.on_host(y_mean - x_mean @ weights)
             self.coef_ = common.on_host(weights).T.reshape(shape).astype(X.dtype)
         self.intercept_ = intercept.astype(X.dtype).reshape(y.shape[1:])[()]
@@ -88,7 +88,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, Stored, BaseEstimator):
     def _descend(self, x: Array, targets: Array, start: Array) -> Array:
         xp = get_array_module(x)
         gram, moments = x.T @ x / len(x), targets.T @ x / len(x)
-        common.require_finite(gram, "scale X to about unit size")
+        common.require_no_divergence(gram, "scale X to about unit size")
         scales = xp.ones(len(gram))
         if self.learning_rate == "auto":
             scales = xp.where(gram.diagonal() > 0, xp.sqrt(gram.diagonal()), 1)
@@ -134,7 +134,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, Stored, BaseEstimator):
 
 
 def _shares(sample_weight: Any, X: np.ndarray) -> np.ndarray:
-    weights = common.checked_weights(sample_weight, len(X))
+    weights = common.sample_weights(sample_weight, len(X))
     return np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum()
 
 

@@ -146,7 +146,7 @@ class Perceptron(ClassifierMixin, Stored, BaseEstimator):
                     curve.append(sum(unit.mistakes for unit in progress))
                 coef[active], intercept[active] = common.on_host(weights), common.on_host(bias)
                 active = [unit for unit in active if not progress[unit].has_ended]
-        common.require_finite(coef, "scale X to about unit size")
+        common.require_no_divergence(coef, "scale X to about unit size")
         self.coef_, self.intercept_, self.n_iter_ = coef, intercept, len(curve)
         self.mistakes_ += curve
         self.converged_ = curve[-1] == 0

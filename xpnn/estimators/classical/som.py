@@ -100,7 +100,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Store
             ):
                 sigmas = 1 / ((1 - done) / first_sigma + done / last_sigma)
                 run_rule(rules.kohonen, *arrays, order, self.learning_rate * (1 - done), sigmas)
-                common.require_finite(distances[:count], "scale X to about unit size")
+                common.require_no_divergence(distances[:count], "scale X to about unit size")
             self.weights_ = common.on_host(weights)[:, :count].T.copy().reshape(shape)
         return self
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn.caller import warn
 from xpnn.data.validation import require_finite
 from xpnn.errors import DivergenceError
-from xpnn.estimators.classical.common import checked_weights, on_host
+from xpnn.estimators.classical.common import on_host, sample_weights
 from xpnn.estimators.mlp import storage
 from xpnn.estimators.mlp.following import follow_rows
 from xpnn.estimators.mlp.inputs import first_features, is_as_encoded, later_features, more_features
@@ -406,7 +406,7 @@ def _checked(x: Any, y: np.ndarray, weights: Any) -> Data:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: {[x.shape[0], len(y)]}"
         )
-    return Data(x, y, checked_weights(weights, len(y)))
+    return Data(x, y, sample_weights(weights, len(y)))
 
 
 def _rows(

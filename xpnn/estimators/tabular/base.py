@@ -15,7 +15,7 @@ from xpnn.backend.dataframes import is_frame
 from xpnn.backend.devices import resolve_device
 from xpnn.checks import named
 from xpnn.estimators.classical.columns import has_text_labels
-from xpnn.estimators.classical.common import checked_weights, generator
+from xpnn.estimators.classical.common import generator, sample_weights
 from xpnn.estimators.mlp.inputs import _array as checked_array
 from xpnn.estimators.tabular import cores
 from xpnn.estimators.tabular.cells import Scaling
@@ -192,7 +192,7 @@ class BaseTabular(Stored, BaseEstimator, ABC):
             raise ValueError(
                 f"Found input variables with inconsistent numbers of samples: {counts}"
             )
-        weights = checked_weights(weights, len(y))
+        weights = sample_weights(weights, len(y))
         return Rows(x, y, np.ones(len(y)) if weights is None else weights)
 
     def _cells(self, X: Any) -> np.ndarray:

@@ -12,6 +12,8 @@ def upgraded(description: dict[str, Any], layers: Sequence[BaseLayer]) -> dict[s
     if description["version"] > 1:
         return description
     training = description["training"]
+    if training is not None:
+        training = training | {"clock": upgraded_clock(training["clock"])}
     if training is not None and training["slot_names"] is not None:
         known = _parameters_in_version_1(layers)
         slots = (training["slots"] or []) if training["slot_names"] else [[] for _ in known]
@@ -20,6 +22,10 @@ def upgraded(description: dict[str, Any], layers: Sequence[BaseLayer]) -> dict[s
         by_parameter = dict(zip(known, slots, strict=True))
         training = training | {"slots": [by_parameter.get(p) for p in parameters_of(layers)]}
     return description | {"columns": {"x": None, "y": None}, "training": training}
+
+
+def upgraded_clock(fields: dict[str, Any]) -> dict[str, Any]:
+    return {"batching" if name == "course" else name: value for name, value in fields.items()}
 
 
 def _parameters_in_version_1(layers: Sequence[BaseLayer]) -> list[Any]:

@@ -7,9 +7,11 @@ class now has their name. So they are read only as records, through `vars`.
 from typing import Any
 
 from xpnn.io import model_file
+from xpnn.io.migration.files import upgraded_clock
 from xpnn.network import Network
 from xpnn.parameter import Parameter
 from xpnn.runtime import ownership
+from xpnn.runtime.state import Clock
 from xpnn.stored import FORM
 
 
@@ -40,6 +42,7 @@ def _network(state: dict[str, Any]) -> dict[str, Any]:
     place = {name: state.pop(f"_{name}") for name in ("device", "device_is_auto")}
     for name in ("_was_loaded", "_settings", "_is_training"):
         state.pop(name, None)
+    training.clock = Clock(**upgraded_clock(vars(training.clock)))
     ownership.set_to_predict(layers)
     contents = model_file.Contents(layers, loss, training, **settings)
     return model_file.pickled_form(contents) | place | {"is_seeded": False}
