@@ -61,7 +61,7 @@ def test_softmax_and_its_gradient_as_a_stacks_epilogue(dtype, stack, length, wid
             sequences.attend_backward,
             scores(),
             stage.input(*shape),
-            per_row=per_row[1:],
+            per_row=[stage.input(*shape[:-1], 1), per_row[1]],
             out=[stage.output(*shape)],
         )
         assert [type(operation) for operation in fuse(ops.operations)] == [FusedMatmul] * 2

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from types import ModuleType
 from typing import Protocol
 
@@ -13,7 +14,6 @@ from xpnn.backend.tensor import Buffer, Tensor
 from xpnn_kernels.cpu.program import aligned_zeros
 from xpnn_kernels.cpu.records import CACHE_LINE
 
-_GPU_ALIGNMENT = 256  # what cuBLAS wants for its fastest kernels
 # Smaller ones stay in cache anyway, and sharing them could only add waits between threads.
 _LEAST_REUSED_BYTES = 64 * 1024
 
@@ -42,11 +42,19 @@ def _can_replace(operation: Work, old: Buffer, new: Buffer) -> bool:
 def _homes(operations: Sequence[Work], reuses: bool) -> dict[Buffer, Buffer]:
     """For each temporary, the first one to use its memory.
 
-    A new one takes over from the last of its size to fall idle, which is likeliest to be in cache.
+    A new one takes over the smallest idle memory that holds it. Of those, the last to fall idle is
+    the likeliest to be in cache.
     """
     last_use = {v.buffer: op for op in operations for v in op.reads + op.writes}
     homes: dict[Buffer, Buffer] = {}
-    idle: dict[tuple[int, np.dtype], list[Buffer]] = defaultdict(list)
+    idle: dict[np.dtype, list[Buffer]] = defaultdict(list)
+
+    def vacant(new: Buffer) -> Buffer:
+        fitting = [home for home in reversed(idle[new.dtype]) if home.size >= new.size]
+        if not fitting or _bytes(new) < _LEAST_REUSED_BYTES:
+            return new
+        idle[new.dtype].remove(home := min(fitting, key=_bytes))
+        return home
 
     def ending(operation: Work, values: tuple[Tensor, ...]) -> list[Buffer]:
         buffers = dict.fromkeys(value.buffer for value in values)
@@ -63,9 +71,9 @@ def _homes(operations: Sequence[Work], reuses: bool) -> dict[Buffer, Buffer]:
                     spent.remove(old)
                     homes[new] = homes[old]
                 else:
-                    homes[new] = idle[kind].pop() if idle[kind] else new
+                    homes[new] = vacant(new)
         for buffer in dict.fromkeys(ending(operation, operation.writes) + spent):
-            idle[buffer.size, buffer.dtype].append(homes[buffer])
+            idle[buffer.dtype].append(homes[buffer])
     return homes
 
 
@@ -76,8 +84,7 @@ def allocate(operations: Sequence[Work], xp: ModuleType = np, reuses: bool = Fal
     """
     homes = _homes(operations, reuses)
     buffers = dict.fromkeys(homes.values())
-    line = CACHE_LINE if xp is np else _GPU_ALIGNMENT
-    starts = np.cumsum([0, *(size + -size % line for size in map(_bytes, buffers))]).tolist()
+    starts = [0, *accumulate(size + -size % CACHE_LINE for size in map(_bytes, buffers))]
     arena = aligned_zeros(starts[-1], np.uint8) if xp is np else xp.zeros(starts[-1], np.uint8)
     for buffer, start in zip(buffers, starts, strict=False):
         buffer.storage = arena[start : start + _bytes(buffer)].view(buffer.dtype)

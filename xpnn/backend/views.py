@@ -37,6 +37,11 @@ def restrided(value: Value, shape: Shape, strides: Shape) -> Value:
     return get_array_module(value).lib.stride_tricks.as_strided(value, shape, strides)
 
 
+def broadcast(value: Value, shape: Shape) -> Value:
+    own = [step if size > 1 else 0 for size, step in zip(value.shape, value.strides, strict=True)]
+    return restrided(value, shape, (*[0] * (len(shape) - value.ndim), *own))
+
+
 class Window(NamedTuple):
     """A rectangle that slides over an image. Each field is (down, across)."""
 

@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from xpnn.backend.attention import Attention
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value
 from xpnn.checks import whole_number
@@ -11,17 +10,12 @@ from xpnn.layers.base import Backward, FusedLayer
 from xpnn.layers.dense import affine
 from xpnn.layers.embedding import require_sequences
 from xpnn.parameter import Parameter
-from xpnn_kernels.formulas import sequences as formulas
 
 
 def _by_head(sequences: Value, heads: int, groups: int) -> list[Value]:
     """View (n, length, groups * width) as `groups` stacks of (n, heads, length, width / heads)."""
     parts = sequences.reshape(*sequences.shape[:2], groups, heads, -1).transpose(2, 0, 3, 1, 4)
     return [parts[group] for group in range(groups)]
-
-
-def _transposed(stack: Value) -> Value:
-    return stack.transpose(0, 1, 3, 2)
 
 
 class MultiHeadAttention(FusedLayer):
@@ -52,32 +46,16 @@ class MultiHeadAttention(FusedLayer):
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         own, heads = self._parameters, self.heads
         require_sequences(x, own["out_bias"].shape[0])
-        count, length, width = x.shape
         qkv, qkv_backward = affine(ops, x, own["qkv_weights"], own["qkv_bias"])
-        queries, keys, values = _by_head(qkv, heads, 3)
-
-        steps = np.arange(length)
-        last_seen = np.tile(steps, count * heads)[:, None] if self.causal else [[length]]
-        scale = ops.scalar(1 / math.sqrt(width // heads))
-        scores = ops.batched_matmul(queries, _transposed(keys))
-        attention = ops.map(
-            formulas.attend, scores, ops.constant(steps), per_row=[ops.constant(last_seen), scale]
-        )
+        attention = Attention(ops, _by_head(qkv, heads, 3), 0 if self.causal else None)
         mixed = ops.empty(x.shape)
-        ops.batched_matmul(attention, values, *_by_head(mixed, heads, 1))
+        attention.forward(*_by_head(mixed, heads, 1))
         y, out_backward = affine(ops, mixed, own["out_weights"], own["out_bias"])
 
         def backward(error: Value) -> Value:
             (mixed_error,) = _by_head(out_backward(error), heads, 1)
             qkv_error = ops.empty(qkv.shape)
-            query_error, key_error, value_error = _by_head(qkv_error, heads, 3)
-            ops.batched_matmul(_transposed(attention), mixed_error, value_error)
-            attention_error = ops.batched_matmul(mixed_error, _transposed(values))
-            score_error = ops.map(
-                formulas.attend_backward, attention_error, attention, per_row=[scale]
-            )
-            ops.batched_matmul(score_error, keys, query_error)
-            ops.batched_matmul(_transposed(score_error), queries, key_error)
+            attention.backward(mixed_error, _by_head(qkv_error, heads, 3))
             return qkv_backward(qkv_error)
 
         return y, backward

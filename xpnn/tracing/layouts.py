@@ -28,11 +28,6 @@ def viewed(tensor: Tensor, shape: Shape) -> Tensor | None:
     return replace(tensor, shape=tuple(shape), strides=tuple(strides[::-1]))
 
 
-def broadcast(tensor: Tensor, shape: Shape) -> Tensor:
-    own = [s if size > 1 else 0 for size, s in zip(tensor.shape, tensor.strides, strict=True)]
-    return replace(tensor, shape=shape, strides=(*[0] * (len(shape) - tensor.ndim), *own))
-
-
 def _lines(tensor: Tensor, axis: int) -> bool:
     """Whether its matrices are contiguous along that axis, -1 or -2, and no two lines overlap."""
     shape, strides, other = tensor.shape, tensor.strides, -3 - axis

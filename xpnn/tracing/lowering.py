@@ -11,7 +11,7 @@ from xpnn.backend.arrays import Array, Shape
 from xpnn.backend.operations import Copy, Lookup, ScatterAdd
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.tensor import Tensor
-from xpnn.backend.views import undo_transpose
+from xpnn.backend.views import broadcast, undo_transpose
 from xpnn.tracing import layouts
 from xpnn.tracing.fusion import Fuser, Group, is_fusible, simplified
 from xpnn.tracing.tape import Node, Tape
@@ -116,7 +116,7 @@ class Lowering:
             shape[part] if math.prod(tensor.shape[part]) > 1 else tensor.shape[part]
             for part in (slice(cut), slice(cut, None))
         )
-        whole = layouts.broadcast(tensor, rows + cols)
+        whole = broadcast(tensor, rows + cols)
         return layouts.copied(self._ops, whole, (math.prod(rows), math.prod(cols)))
 
     def _constant(self, node: Node) -> Tensor:
@@ -144,7 +144,7 @@ class Lowering:
         return x.transpose(*node.setting)
 
     def _broadcast(self, node: Node, x: Tensor) -> Tensor:
-        return layouts.broadcast(x, node.shape)
+        return broadcast(x, node.shape)
 
     def _slice(self, node: Node, x: Tensor) -> Tensor:
         return x[_slices(node.setting)]

@@ -8,19 +8,41 @@ from xpnn_kernels.formulas import Values
 from xpnn_kernels.formulas.activations import (
     sigmoid,
     sigmoid_backward,
-    softmax,
-    softmax_backward,
     tanh_backward,
 )
 
 
-def attend(scores: Values, step: Values, last_seen: Values, scale: Values) -> Values:
+def _seen(scores: Values, step: Values, last_seen: Values, scale: Values) -> Values:
     """`step` is the row 0, 1, 2, ...; those after `last_seen` get no weight."""
-    return softmax(np.where(step <= last_seen, scores * scale, -math.inf))
+    return np.where(step <= last_seen, scores * scale, -math.inf)
 
 
-def attend_backward(error: Values, attention: Values, scale: Values) -> Values:
-    return scale * softmax_backward(error, attention)
+def attend(*values: Values) -> tuple[Values, Values, Values]:
+    """The softmax of the scores that are seen, and two numbers a row for `attend_again`."""
+    logits = _seen(*values)
+    largest = np.max(logits, axis=-1, keepdims=True)
+    powers = np.exp(logits - largest)
+    inverse_sum = 1 / np.sum(powers, axis=-1, keepdims=True)
+    return powers * inverse_sum, largest, inverse_sum
+
+
+def attend_again(*values: Values) -> Values:
+    *of_scores, largest, inverse_sum = values
+    return np.exp(_seen(*of_scores) - largest) * inverse_sum
+
+
+def mask_keys(scores: Values, counts: Values) -> Values:
+    """A key that does not count is far below the rest, but finite: a query may see no other."""
+    return np.where(counts > 0, scores, -1e30)
+
+
+def row_dot(x: Values, y: Values) -> Values:
+    return np.sum(x * y, axis=-1, keepdims=True)
+
+
+def attend_backward(error: Values, weights: Values, mean_error: Values, scale: Values) -> Values:
+    """`mean_error` is the row's `error`, averaged by its weights."""
+    return scale * weights * (error - mean_error)
 
 
 def lstm(*values: Values) -> tuple[Values, ...]:

@@ -167,9 +167,8 @@ def blocks(
     is_in_runs = depth > LONGEST_CHAIN and "depth" not in whole
     block_depth = PRODUCT_RUN if is_in_runs else depth + -depth % unit
     depth_bytes = block_depth // group * size
-    block_cols = _even_block(
-        cols, cols + panel if "cols" in whole else B_BLOCK_BYTES // depth_bytes, panel
-    )
+    most_cols = B_BLOCK_BYTES // max(depth_bytes, 2 * BLOCK_ROWS * size)
+    block_cols = _even_block(cols, cols + panel if "cols" in whole else most_cols, panel)
     fields = {"block_cols": block_cols, "block_depth": block_depth}
     if is_in_runs:
         fields["totals"] = memory.totals(part, len(a.rows) * min(block_cols, cols))
