@@ -1,9 +1,12 @@
 import importlib
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
+
+from xpnn.backend.arena import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -14,6 +17,20 @@ def pytest_configure(config):
     """Only `pytest -m gpu` sees a GPU, so that elsewhere "auto" is the CPU on every machine."""
     if "not gpu" in config.option.markexpr:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def arenas_start_as_nan():
+    """Plans share their working memory, so none may count on finding zeros there."""
+    take = Workspace.__call__
+
+    def spoilt(workspace, size):
+        arena = take(workspace, size)
+        arena.fill(255)
+        return arena
+
+    with mock.patch.object(Workspace, "__call__", spoilt):
+        yield
 
 
 def unavailable(reason):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.support import fit, mlp, normal, regression
+from tests.support import assert_close, fit, mlp, normal, regression
+from xpnn import MultiHeadAttention, Network
 from xpnn.runtime import cache, calls, compiled, runner
 from xpnn.runtime.state import Stream, TrainingState
 
@@ -63,3 +64,14 @@ def test_rows_that_overflow_are_looked_at_once(monkeypatch):
 def test_a_seed_gives_numpys_own_stream(seed):
     ours = TrainingState(seed).random(Stream.SHUFFLE, 3)
     assert ours.random() == np.random.default_rng([1, 3, seed]).random()
+
+
+def test_all_shapes_share_one_working_memory():
+    net, x = Network([MultiHeadAttention(8, 2, causal=True)], "mse", seed=0), normal(1, 600, 8)
+    expected = Network([MultiHeadAttention(8, 2, causal=True)], seed=0, compiled=False).predict(x)
+    for length in (600, 599, 598, 300, 599):
+        for call in kept_by(net).values():
+            call.plan.arena.fill(255)  # NaN: a step may count on nothing that another left
+        assert_close(net.predict(x[:, :length]), expected[:, :length], "float32", roundings=100)
+    first, *others = (call.plan.arena for call in kept_by(net).values())
+    assert [np.shares_memory(first, other) for other in others] == [True] * 3

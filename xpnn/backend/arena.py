@@ -1,9 +1,9 @@
 """Memory for a step's temporaries."""
 
+import weakref
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
-from types import ModuleType
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from xpnn.backend.arrays import Array
 from xpnn.backend.operations import Map
 from xpnn.backend.tensor import Buffer, Tensor
-from xpnn_kernels.cpu.program import aligned_zeros
+from xpnn_kernels.cpu.program import address_of
 from xpnn_kernels.cpu.records import CACHE_LINE
 
 # Smaller ones stay in cache anyway, and sharing them could only add waits between threads.
@@ -77,15 +77,37 @@ def _homes(operations: Sequence[Work], reuses: bool) -> dict[Buffer, Buffer]:
     return homes
 
 
-def allocate(operations: Sequence[Work], xp: ModuleType = np, reuses: bool = False) -> Array:
+class Workspace:
+    """Memory for the arenas of plans that never run at once, so that a new shape costs no more.
+
+    Kernels know their arena by its address, so it cannot grow in place. It is replaced by one twice
+    as large, and goes when its last plan does.
+    """
+
+    def __init__(self) -> None:
+        self._memory: Callable[[], np.ndarray | None] = lambda: None
+
+    def __call__(self, size: int) -> np.ndarray:
+        memory = self._memory()
+        if memory is None or memory.size < size + CACHE_LINE:
+            room = size + CACHE_LINE if memory is None else max(size + CACHE_LINE, 2 * memory.size)
+            self._memory = weakref.ref(memory := np.zeros(room, np.uint8))
+        start = -address_of(memory) % CACHE_LINE
+        return memory[start : start + size]
+
+
+def allocate(
+    operations: Sequence[Work], take: Callable[[int], Array], reuses: bool = False
+) -> Array:
     """Give the temporaries their storage in one arena, each starting on a cache line.
 
-    With `reuses`, those whose lives do not overlap may get the very same storage array.
+    `take` gives so many bytes. With `reuses`, temporaries whose lives do not overlap may get the
+    very same storage array.
     """
     homes = _homes(operations, reuses)
     buffers = dict.fromkeys(homes.values())
     starts = [0, *accumulate(size + -size % CACHE_LINE for size in map(_bytes, buffers))]
-    arena = aligned_zeros(starts[-1], np.uint8) if xp is np else xp.zeros(starts[-1], np.uint8)
+    arena = take(starts[-1])
     for buffer, start in zip(buffers, starts, strict=False):
         buffer.storage = arena[start : start + _bytes(buffer)].view(buffer.dtype)
     for buffer, home in homes.items():

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import groupby
 from typing import Protocol
 
-from xpnn.backend.arena import allocate
+from xpnn.backend.arena import Workspace, allocate
 from xpnn.backend.arrays import Array
 from xpnn.backend.cpu.segment import CompiledSegment, has_kernel, useful_threads
 from xpnn.backend.cpu.widening import widen
@@ -46,6 +46,11 @@ class BasePlan:
         self._sources = [op.source for op in operations if isinstance(op, Gather)]
         self._segments: list[Segment] = []
 
+    @property
+    def nbytes(self) -> int:
+        """Of the memory that would be freed with it."""
+        return self.arena.nbytes
+
     def prepare(self, data: dict[Source, Array], thread_limit: int) -> None:
         """Bind each source to its data, until `release`."""
         for source in self._sources:
@@ -80,14 +85,23 @@ class BasePlan:
 class Plan(BasePlan):
     """The CPU's."""
 
-    def __init__(self, operations: list[Operation], compiled: bool) -> None:
+    def __init__(
+        self, operations: list[Operation], compiled: bool, workspace: Workspace | None = None
+    ) -> None:
         operations = drop_unused(regroup_lookups(operations) if compiled else operations)
         self.operations = widen(fuse(operations)) if compiled else operations
-        super().__init__(operations, allocate(self.operations, reuses=compiled))
+        arena = allocate(self.operations, workspace or Workspace(), reuses=compiled)
+        super().__init__(operations, arena)
+        self._shares_arena = workspace is not None
         self._useful_threads = useful_threads(operations) if compiled else 1
         self.can_use_threads = self._useful_threads > 1
         self._compiled = compiled
         self._threads = 0
+
+    @property
+    def nbytes(self) -> int:
+        kernels = sum(one.nbytes for one in self._segments if isinstance(one, CompiledSegment))
+        return kernels + (0 if self._shares_arena else self.arena.nbytes)
 
     def prepare(self, data: dict[Source, Array], thread_limit: int) -> None:
         threads = min(thread_limit, self._useful_threads)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from xpnn.runtime.compiled import CompiledCall
 
-MOST_CALLS, MOST_BYTES = 64, 1 << 30
+MOST_CALLS, MOST_BYTES = 64, 1 << 28
 _ROWS_SPARED = 4
 
 Recorded = TypeVar("Recorded", bound=CompiledCall)

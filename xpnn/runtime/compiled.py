@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpnn.backend.arena import Workspace
 from xpnn.backend.arrays import Array
 from xpnn.backend.cpu.segment import has_kernel
 from xpnn.backend.devices import array_module
@@ -54,9 +55,11 @@ class Signature(NamedTuple):
     keeps_input_gradients: bool = False
 
 
-def _plan(model: Model, operations: list[Operation], compiled: bool) -> BasePlan:
+def _plan(
+    model: Model, operations: list[Operation], compiled: bool, workspace: Workspace | None
+) -> BasePlan:
     if model.device == "cpu":
-        return Plan(operations, compiled)
+        return Plan(operations, compiled, workspace)
     from xpnn.backend.cuda.plan import make_plan
 
     return make_plan(operations, model.dtype, model.precision, compiled)
@@ -98,6 +101,7 @@ class CompiledCall:
         state: TrainingState,
         compiled: bool = True,
         capacity: int | None = None,
+        workspace: Workspace | None = None,
     ) -> None:
         self.model, self.signature = model, signature
         self.update = signature.update and Update(model, signature.update, state)
@@ -109,8 +113,7 @@ class CompiledCall:
         """A table of the outputs, or of the input's gradients."""
         ops = self._record(compiled)
         self.key_tables, self._upload = ops.key_tables, ops.upload
-        self.plan = plan = _plan(model, ops.operations, compiled)
-        self.nbytes = plan.arena.nbytes + (0 if self.results is None else self.results.nbytes)
+        self.plan = plan = _plan(model, ops.operations, compiled, workspace)
         # Kernels know the data by its address. Python needs the arrays, and threads a new limit.
         self._stays_bound = (
             isinstance(plan, Plan)
@@ -119,6 +122,10 @@ class CompiledCall:
             and all(map(has_kernel, plan.operations))
         )
         self._bound: weakref.ref[Samples] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.plan.nbytes + (0 if self.results is None else self.results.nbytes)
 
     def _record(self, compiled: bool) -> Recorder:
         model, signature, update = self.model, self.signature, self.update

@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 
+from xpnn.backend.arena import Workspace
 from xpnn.backend.arrays import Array, Shape, to_host
 from xpnn.backend.cpu.multiply import are_compiled
 from xpnn.data.feeds import Feed, Piece
@@ -47,6 +48,8 @@ class Runner:
     ) -> None:
         self.model, self.state, self._compiled = model, state, compiled
         self.cache = CallCache()
+        self._workspaces: list[Workspace] = []
+        """One serves every shape. There are more only if threads have called at the same time."""
         self._slots: object = None
         # With no kernels on disk, a loaded model's first answers come sooner without them.
         is_cold = was_loaded and model.device == "cpu" and not are_compiled(model.dtype)
@@ -77,18 +80,25 @@ class Runner:
     @contextlib.contextmanager
     def _call(self, signature: Signature, samples: Samples) -> Iterator[CompiledCall]:
         with self._turn:
-            call = self.cache.pop(signature, None)
-            if call is None or (call.trace is not None and not call.trace.refresh()):
-                call = self.cache.record(partial(self._new_call, signature, samples))
             try:
-                call.bind(samples)
-                yield call
+                workspace = self._workspaces.pop()
+            except IndexError:
+                workspace = Workspace()
+            try:
+                call = self.cache.pop((signature, workspace), None)
+                if call is None or (call.trace is not None and not call.trace.refresh()):
+                    call = self.cache.record(partial(self._new_call, signature, samples, workspace))
+                try:
+                    call.bind(samples)
+                    yield call
+                finally:
+                    call.plan.release()
+                self.cache[signature, workspace] = call
             finally:
-                call.plan.release()
-            self.cache[signature] = call
+                self._workspaces.append(workspace)
 
-    def _new_call(self, signature: Signature, samples: Samples) -> CompiledCall:
-        call = CompiledCall(self.model, signature, self.state, self.is_compiled)
+    def _new_call(self, signature: Signature, samples: Samples, space: Workspace) -> CompiledCall:
+        call = CompiledCall(self.model, signature, self.state, self.is_compiled, workspace=space)
         call.bind(samples)  # which allocates too
         return call
 

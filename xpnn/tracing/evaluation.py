@@ -25,7 +25,7 @@ def evaluate(tape: Tape, inputs: dict[Node, Array], root: Node, seed: int | None
         table[...] = random.integers(2**32)
     ops.upload(1)
     operations = drop_unused(ops.operations)
-    allocate(operations, xp)
+    allocate(operations, lambda size: xp.zeros(size, np.uint8))
     ReferenceSegment(operations).run(1, 0)
     for check in lowering.checks:
         check.require(1)

@@ -52,6 +52,10 @@ class Memory:
         self._kept: dict[Hashable, int] = {}
         self._tables: dict[bytes, int] = {}
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays) + sum(map(len, self._tables))
+
     def allocate(self, count: int, dtype: DTypeLike) -> np.ndarray:
         self._arrays.append(aligned_zeros(count, dtype))
         return self._arrays[-1]

@@ -95,7 +95,7 @@ class CompiledSegment:
         self.program = Program(
             self.phases, self._memory, sum(op.work for op in operations) >= _WORK_SURE_TO_GAIN
         )
-        self.run = self.program.run
+        self.run, self.nbytes = self.program.run, self._memory.nbytes
 
     def _stages(self) -> Iterator[list[Share]]:
         ready = self._input_stages() if self._is_whole_step else {}
