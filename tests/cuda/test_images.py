@@ -16,6 +16,7 @@ def layers():
         xpnn.RandomFlip(vertical=True),
         xpnn.RandomCrop(2, padding=(0, 1)),
         xpnn.Conv2D(2, 4, (1, 2), padding=(0, 1), dilation=2, groups=2),
+        xpnn.AvgPool2D(2, 1, "same"),
         xpnn.MaxPool2D(2, padding=(1, 0)),
         xpnn.Upsample2D((2, 1), "bilinear"),
     ]

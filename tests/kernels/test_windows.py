@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from tests.kernels.fenced import Stage, check_kernel, few, sizes
 from tests.support import both_dtypes
-from xpnn.backend.convolution import _by_neighbours, _by_patches
+from xpnn.backend.convolution import _by_channels, _by_neighbours, _by_patches
 from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Unpool
 from xpnn.backend.views import Window
 from xpnn_kernels.formulas import activations
@@ -20,13 +20,14 @@ def pairs(least, most):
     return st.tuples(st.integers(least, most), st.integers(least, most))
 
 
-windows = st.builds(Window, pairs(1, 5), pairs(1, 3), st.just((0, 0)))
+windows = st.builds(lambda size, stride: Window(size, stride), pairs(1, 5), pairs(1, 3))
 spares = pairs(0, 9)
 # A first layer's few channels; patches of several blocks; a gradient deep enough to split.
 LARGE = [
     (7, 1, 6, Window((5, 5), (1, 1)), (23, 23)),
     (2, 130, 70, Window((3, 4), (1, 2)), (5, 6)),
     (3, 3, 300, Window((2, 2), (1, 1)), (9, 9)),
+    (2, 130, 5, Window((3, 4), (1, 2), dilation=(2, 3)), (5, 6)),
     (9, 16, 16, Window((3, 3), (1, 1)), (13, 13)),
 ]
 
@@ -38,7 +39,7 @@ def with_large_cases(test):
 
 
 def image_shape(count, channels, window, spare):
-    return count, window.size[0] + spare[0], window.size[1] + spare[1], channels
+    return count, window.span[0] + spare[0], window.span[1] + spare[1], channels
 
 
 @both_dtypes
@@ -77,10 +78,20 @@ def test_fold(dtype, padding, case):
 
 @both_dtypes
 @pytest.mark.parametrize("takes_max", [True, False], ids=["max", "mean"])
-@given(count=few, channels=sizes, window=windows, spare=spares, tiles=st.booleans())
-def test_pool_and_unpool(dtype, takes_max, count, channels, window, spare, tiles):
+@given(
+    count=few,
+    channels=sizes,
+    window=windows,
+    spare=spares,
+    tiles=st.booleans(),
+    padding=pairs(0, 2),
+)
+def test_pool_and_unpool(dtype, takes_max, count, channels, window, spare, tiles, padding):
     """With so few different values, most maxima are tied."""
     window = window._replace(stride=window.size) if tiles else window
+    window = window._replace(
+        padding=tuple(np.minimum(padding, np.array(window.size) // 2).tolist())
+    )
     shape = image_shape(count, channels, window, spare)
     pooled = count, *window.places(*shape[1:3]), channels
 
@@ -123,3 +134,19 @@ def test_outputs_computed_with_their_neighbours_are_the_same(dtype, case):
         return np.hstack(stage.results)
 
     assert_array_equal(results(partial(_by_neighbours, count=group)), results(_by_patches))
+
+
+@given(case=st.tuples(few, sizes, windows, spares, pairs(0, 6), pairs(1, 3)))
+def test_a_depthwise_convolution_and_its_gradients(case):
+    count, channels, window, spare, padding, dilation = case
+    window = window._replace(padding=padding, dilation=dilation)
+    shape = image_shape(count, channels, window, spare)
+
+    def record(stage):
+        images, kernels = stage.input(*shape), stage.input(*window.size, 1, channels)
+        out = stage.output(count, *window.places(*shape[1:3]), channels)
+        backward = _by_channels(stage.ops, images, kernels, stage.input(1, channels), window, out)
+        for gradient in backward(stage.input(*out.shape)):
+            stage.ops.copy(gradient, stage.output(*gradient.shape))
+
+    check_kernel("float32", record)

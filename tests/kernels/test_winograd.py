@@ -16,23 +16,23 @@ sides = st.tuples(st.integers(3, 14), st.integers(3, 14))
 paddings = st.tuples(st.integers(0, 4), st.integers(0, 4))
 
 
-def results(ops, way, given, images, kernels, bias, padding):
-    window = Window((3, 3), (1, 1), padding)
+def results(ops, way, given, images, kernels, bias, padding, dilation=(1, 1)):
+    window = Window((3, 3), (1, 1), padding, dilation)
     out = ops.empty((len(images), *window.places(*images.shape[1:3]), kernels.shape[-1]))
     backward = way(ops, given(images), given(kernels), given(bias), window, out)
     return out, *backward(given(normal(*out.shape, seed=3)))
 
 
 def by_tiles_and_exactly(dtype, case, parts=1, compiled=True, way=convolution._by_tiles):
-    count, side, channels, filters, padding = case
+    count, side, channels, filters, *window = case
     shapes = (count, *side, channels), (3, 3, channels, filters), (1, filters)
     arrays = [normal(*shape, seed=seed).astype(dtype) for seed, shape in enumerate(shapes)]
     stage = Stage(dtype)
-    for value in results(stage.ops, way, stage.given, *arrays, padding):
+    for value in results(stage.ops, way, stage.given, *arrays, *window):
         stage.ops.copy(value, stage.output(*value.shape))
     stage.rig.run(parts, compiled)
     plain = Immediate(np, np.dtype(float), True, None)
-    exact = results(plain, convolution._by_patches, plain.constant, *arrays, padding)
+    exact = results(plain, convolution._by_patches, plain.constant, *arrays, *window)
     return zip(stage.results, (array.reshape(1, -1) for array in exact), strict=True)
 
 
@@ -40,6 +40,7 @@ def by_tiles_and_exactly(dtype, case, parts=1, compiled=True, way=convolution._b
 @pytest.mark.parametrize(("parts", "compiled"), [(1, True), (3, True), (1, False)])
 @example(case=(9, (28, 27), 16, 16, (1, 1)))
 @example(case=(5, (9, 13), 128, 70, (1, 0)))
+@example(case=(2, (17, 9), 3, 17, (5, 0), (2, 3)))
 @given(case=st.tuples(few, sides, sizes, sizes, paddings))
 def test_the_output_and_both_gradients(dtype, parts, compiled, case):
     for actual, expected in by_tiles_and_exactly(dtype, case, parts, compiled):

@@ -48,19 +48,25 @@ def upsampling(random):
 
 
 def large_groups(random):
-    """Large enough for each group to go by tiles, or with its neighbours."""
-    groups, width, kernel = random.choice([(2, 8, 3), (5, 4, 3), (3, 2, (2, 4))])
+    """Large enough for wide groups to go by tiles."""
+    groups, width, kernel = random.choice([(2, 16, 3), (5, 4, 3), (3, 2, (2, 4))])
     layer = Conv2D(groups * width, groups * width, kernel, padding="same", groups=groups)
-    return layer, (groups * width, 32, 36)
+    return layer, (groups * width, 23, 24)
 
 
+def dilated_tiles(random):
+    layer = Conv2D(8, 9, 3, 1, random.choice(["same", pair(random, 0, 7)]), pair(random, 2, 3))
+    return layer, (8, *pair(random, 27, 30))
+
+
+LARGE = {"large groups": large_groups, "dilated tiles": dilated_tiles}
 KINDS = {
     "dilated": lambda random: convolution(random, 1, *random.choices(WIDTHS, k=2)),
     "grouped": lambda random: convolution(
         random, random.choice([2, 3, 11]), *random.choices(WIDTHS[:5], k=2)
     ),
     "depthwise": lambda random: convolution(random, random.choice(WIDTHS[1:]), 1, 1),
-    "large groups": large_groups,
+    **LARGE,
     "sequences": sequence_convolution,
     "pools": pool,
     "upsampling": upsampling,
@@ -78,7 +84,7 @@ def cases(kind, count):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_outputs_and_gradients(torch, kind):
-    for number, (layer, x) in enumerate(cases(kind, 5 if kind == "large groups" else 12)):
+    for number, (layer, x) in enumerate(cases(kind, 4 if kind in LARGE else 12)):
         check_alone(torch, layer, x)
         dtype = "float64" if number % 5 == 4 else "float32"
         check_compiled(torch, [layer], x, dtype, parts=1 + number % 3)

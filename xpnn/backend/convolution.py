@@ -9,13 +9,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-import numpy as np
-
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.ops import Ops
 from xpnn.backend.spatial import FoldMatmul, PatchMatmul
 from xpnn.backend.tensor import Tensor
-from xpnn.backend.views import Value, Window, as_matrix, restrided
+from xpnn.backend.views import Value, Window, as_matrix, is_contiguous, memory_order, restrided
 from xpnn.backend.winograd import Winograd, WinogradGradient, tile_grid
 from xpnn_kernels.formulas.winograd import KERNELS, PLANES, along_both_axes
 
@@ -25,9 +23,11 @@ Gradients: TypeAlias = Callable[[Value], tuple[Value, Value]]
 _LEAST_CHANNELS = 8
 _LEAST_TILES = 32
 _LEAST_PIXELS_A_TILE = 8
+_MANY_CHANNELS, _LEAST_PIXELS_A_TILE_OF_MANY = 64, 6
 # Shifting the kernels about has to be repaid.
 _LEAST_PIXELS_TO_SHIFT = 1024
 _SHIFTING_OVERHEAD = 1.15
+_LEAST_CHANNELS_TO_COPY = 16
 _BUNDLE_WITHOUT_VECTORS = 64  # filters; there each product costs a launch, or a call from Python
 
 
@@ -46,12 +46,14 @@ def _best_way(
     channels, filters = kernels.shape[2:]
     if channels < images.shape[-1]:
         return _by_channels if (channels, filters) == (1, images.shape[-1]) else _by_groups
-    tiles = out.shape[0] * math.prod(tile_grid(out))
+    tiles = out.shape[0] * math.prod(tile_grid(out, window.dilation))
+    has_many = min(channels, filters) >= _MANY_CHANNELS
+    least_pixels = _LEAST_PIXELS_A_TILE_OF_MANY if has_many else _LEAST_PIXELS_A_TILE
     suits_tiles = (
-        (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+        (window.size, window.stride) == ((3, 3), (1, 1))
         and min(channels, filters) >= _LEAST_CHANNELS
         and tiles >= _LEAST_TILES
-        and math.prod(out.shape[:3]) >= _LEAST_PIXELS_A_TILE * tiles
+        and math.prod(out.shape[:3]) >= least_pixels * tiles
     )
     if lanes and suits_tiles:
         return _by_tiles
@@ -60,24 +62,33 @@ def _best_way(
     return _by_patches
 
 
-def padded(ops: Ops, images: Value, window: Window, fill: float = 0) -> Value:
-    """Contiguous, with the window's padding round them."""
+def _padded(ops: Ops, images: Value, window: Window) -> Value:
     if (shape := window.padded_shape(images.shape)) == images.shape:
-        return ops.contiguous(images)
-    out = ops.constant(np.broadcast_to(fill, shape)) if fill else ops.zeros(shape)
-    ops.copy(images, window.inside(out))
-    return out
+        return images if memory_order(images) == (0, 1, 2, 3) else ops.contiguous(images)
+    padded = ops.zeros(shape)
+    ops.copy(images, window.inside(padded))
+    return padded
+
+
+def _pixel_rows(images: Value) -> Value:
+    """As a matrix. They may be some of the channels of contiguous images."""
+    if is_contiguous(images):
+        return as_matrix(images)
+    shape = math.prod(images.shape[:3]), images.shape[3]
+    # An axis of length one may have any stride.
+    pixel = min(images.strides[axis] for axis in range(3) if images.shape[axis] > 1)
+    return restrided(images, shape, (pixel, images.strides[3]))
 
 
 def _by_patches(
     ops: Ops, images: Value, kernels: Value, bias: Value, window: Window, out: Value
 ) -> Gradients:
     """With a patch as a row, this is a dense layer, and has the same three products."""
-    patches, matrix = window.patches(padded(ops, images, window)), ops.rows(kernels)
-    ops.emit(PatchMatmul(patches, matrix, bias, as_matrix(out)))
+    patches, matrix = window.patches(_padded(ops, images, window)), ops.rows(kernels)
+    ops.emit(PatchMatmul(patches, matrix, bias, _pixel_rows(out)))
 
     def backward(error: Value) -> tuple[Value, Value]:
-        error, gradient = as_matrix(error), ops.empty(kernels.shape)
+        error, gradient = _pixel_rows(error), ops.empty(kernels.shape)
         input_error = ops.empty(images.shape)
         ops.emit(PatchMatmul(patches.transpose(3, 4, 5, 0, 1, 2), error, None, as_matrix(gradient)))
         ops.emit(FoldMatmul(error, matrix.T, window, input_error))
@@ -140,19 +151,33 @@ def _by_tiles(
         planes = ops.matmul(ops.constant(change[:, ::-1] if turned else change), taps)
         return planes.reshape(PLANES, *kernels.shape[2:])
 
-    ops.emit(Winograd(images, changed(kernels), bias, window.padding, out))
+    ops.emit(Winograd(images, changed(kernels), bias, window.padding, out, window.dilation))
 
     def backward(error: Value) -> tuple[Value, Value]:
         planes, input_error = ops.empty((PLANES, *kernels.shape[2:])), ops.empty(images.shape)
-        ops.emit(WinogradGradient(images, error, window.padding, planes))
+        ops.emit(WinogradGradient(images, error, window.padding, planes, window.dilation))
         # The images' gradient is the error convolved with the kernels turned round.
         turned = changed(kernels.transpose(0, 1, 3, 2), turned=True)
-        padding = 2 - window.padding[0], 2 - window.padding[1]
-        ops.emit(Winograd(error, turned, None, padding, input_error))
+        top, left = (
+            span - 1 - edge for span, edge in zip(window.span, window.padding, strict=True)
+        )
+        ops.emit(Winograd(error, turned, None, (top, left), input_error, window.dilation))
         gradient = ops.matmul(ops.constant(change.T), planes.reshape(PLANES, -1))
         return gradient.reshape(*kernels.shape), input_error
 
     return backward
+
+
+def _in_a_slice(
+    ops: Ops, images: Value, kernels: Value, bias: Value, window: Window, out: Value
+) -> Gradients:
+    """For some channels of larger images. Only the way by patches can use them where they lie."""
+    way = _best_way(ops.lanes, images, kernels, window, out)
+    if way is _by_patches or min(kernels.shape[2:]) < _LEAST_CHANNELS_TO_COPY:
+        return _by_patches(ops, images, kernels, bias, window, out)
+    gradients = way(ops, images, kernels, bias, window, part := ops.empty(out.shape))
+    ops.copy(part, out)
+    return lambda error: gradients(ops.contiguous(error))
 
 
 def _by_groups(
@@ -180,14 +205,13 @@ def _by_groups(
         taken, given = (slice(first * n, (first + count) * n) for n in (channels, filters))
         bundle = ops.zeros((tall, wide, count * channels, count * filters))
         ops.copy(blocks(kernels[:, :, :, given]), blocks(bundle, is_diagonal=True))
-        part, gradients = convolve(ops, images[:, :, :, taken], bundle, bias[:, given], window)
-        ops.copy(part, out[:, :, :, given])
-        bundles.append((taken, given, gradients))
+        operands = images[:, :, :, taken], bundle, bias[:, given], window, out[:, :, :, given]
+        bundles.append((taken, given, _in_a_slice(ops, *operands)))
 
     def backward(error: Value) -> tuple[Value, Value]:
         gradient, input_error, by_bundles = ops.empty(kernels.shape), ops.empty(images.shape), []
         for taken, given, gradients in bundles:
-            by_bundle, part = gradients(ops.contiguous(error[:, :, :, given]))
+            by_bundle, part = gradients(error[:, :, :, given])
             ops.copy(part, input_error[:, :, :, taken])
             by_bundles.append((given, by_bundle))
         for given, by_bundle in by_bundles:  # last, so that threads wait only once to add them up

@@ -8,16 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, get_array_module
+from xpnn.backend.arrays import get_array_module
 from xpnn.backend.operations import Operation, Resolve
-from xpnn.backend.spatial import padded_zeros
+from xpnn.backend.spatial import padded_patches, padded_zeros
 from xpnn.backend.views import Value, Window
-
-
-def _patches(window: Window, images: Array) -> Array:
-    padded, inside = padded_zeros(window, images)
-    inside[...] = images
-    return window.patches(padded)
 
 
 @dataclass(eq=False)
@@ -52,7 +46,7 @@ class Depthwise(Operation):
             for row, col in np.ndindex(self.window.size):
                 patches[:, :, :, row, col] += source * kernels[row, col]
         else:
-            patches = _patches(self.window, source)
+            patches = padded_patches(self.window, source)
             totals = get_array_module(out).zeros(out.shape, np.float64)
             for row, col in np.ndindex(self.window.size):
                 totals += patches[:, :, :, row, col] * kernels[row, col]
@@ -77,6 +71,7 @@ class DepthwiseGradient(Operation):
         return 4 * self.error.size * math.prod(self.window.size)
 
     def reference(self, array: Resolve) -> None:
-        patches, error = _patches(self.window, array(self.images)), array(self.error)
+        patches, error = padded_patches(self.window, array(self.images)), array(self.error)
         for row, col in np.ndindex(self.window.size):
-            array(self.out)[:, row, col] = (patches[:, :, :, row, col] * error).sum(axis=(1, 2))
+            terms = patches[:, :, :, row, col] * error
+            array(self.out)[:, row, col] = terms.sum(axis=(1, 2), dtype=np.float64)

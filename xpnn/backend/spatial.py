@@ -32,6 +32,15 @@ def padded_zeros(window: Window, images: Array) -> tuple[Array, Array]:
     return padded, window.inside(padded)
 
 
+def padded_patches(window: Window, images: Array, fill: float = 0) -> Array:
+    """As `Window.patches`, of images that are not yet padded."""
+    if (shape := window.padded_shape(images.shape)) == images.shape:
+        return window.patches(images)
+    padded = get_array_module(images).full(shape, fill, images.dtype)
+    window.inside(padded)[...] = images
+    return window.patches(padded)
+
+
 def _add_patches(window: Window, patches: Array, out: Array) -> None:
     """Set each pixel to the sum of its places in the patches."""
     padded, inside = padded_zeros(window, out)
@@ -71,7 +80,10 @@ class FoldMatmul(Operation):
 
 @dataclass(eq=False)
 class Pool(Operation):
-    """The largest value, or else the mean, of each channel in each window. There is no padding."""
+    """The largest value, or else the mean, of each channel in each window.
+
+    Padding is never the largest, and counts as zeros in a mean. Every window must hold a pixel.
+    """
 
     images: Value
     window: Window
@@ -82,8 +94,11 @@ class Pool(Operation):
     def reads(self) -> tuple[Value, ...]:
         return (self.images,)
 
+    def patches(self, array: Resolve) -> Array:
+        return padded_patches(self.window, array(self.images), -np.inf if self.takes_max else 0)
+
     def reference(self, array: Resolve) -> None:
-        patches = self.window.patches(array(self.images))
+        patches = self.patches(array)
         if self.takes_max:
             array(self.out)[...] = patches.max(axis=(3, 4))
         else:
@@ -108,7 +123,7 @@ class Unpool(Operation):
         xp, area = get_array_module(error), math.prod(window.size)
         shape = (*error.shape[:3], *window.size, error.shape[-1])
         if self.pool.takes_max:
-            patches = window.patches(array(self.pool.images)).reshape(*shape[:3], area, -1)
+            patches = self.pool.patches(array).reshape(*shape[:3], area, -1)
             winner = patches.argmax(axis=3)[:, :, :, None]
             spread = xp.where(winner == xp.arange(area)[:, None], error, 0).reshape(shape)
         else:

@@ -4,9 +4,6 @@ In memory an image has its channels last, which makes a patch a few contiguous r
 return transposed views, so that the next one finds its input already in that order.
 """
 
-import math
-
-from xpnn.backend.convolution import padded
 from xpnn.backend.ops import Ops
 from xpnn.backend.spatial import Pool, Unpool
 from xpnn.backend.views import Value, Window
@@ -91,14 +88,13 @@ def _pool(ops: Ops, images: Value, window: Window, takes_max: bool) -> tuple[Val
     """Channels are last in the images, the result and both gradients."""
     require_room(window, images)
     out = ops.empty((images.shape[0], *window.places(*images.shape[1:3]), images.shape[3]))
-    images = padded(ops, images, window, fill=-math.inf if takes_max else 0)
-    pool = Pool(images, Window(window.size, window.stride), takes_max, out)
+    pool = Pool(ops.contiguous(images), window, takes_max, out)
     ops.emit(pool)
 
     def backward(error: Value) -> Value:
         input_error = ops.empty(images.shape)
         ops.emit(Unpool(pool, error, input_error))
-        return ops.contiguous(window.inside(input_error))
+        return input_error
 
     return out, backward
 

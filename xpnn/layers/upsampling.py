@@ -58,13 +58,15 @@ class Upsample2D(ImageLayer):
         no_bias, images = ops.zeros((1, channels)), channels_last(ops, x)
         y = ops.empty((count, height * down, width * across, channels))
         ops.emit(Depthwise(images, kernels, no_bias, window, y, is_transposed=True))
-        gains = []
+        gains = None
         if any(window.padding):
             coverage = np.outer(_coverage(height, down), _coverage(width, across))
-            gains = [ops.constant(np.tile(1 / coverage.reshape(-1, 1), (count, 1)))]
+            gains = ops.constant((1 / coverage).repeat(channels)[None])
 
         def evened(values: Value) -> Value:
-            return ops.map(arithmetic.multiply, values, per_row=gains) if gains else values
+            if gains is None:
+                return values
+            return ops.map(arithmetic.multiply, values.reshape(count, -1), gains).reshape(*y.shape)
 
         def backward(error: Value) -> Value:
             input_error = ops.empty(images.shape)

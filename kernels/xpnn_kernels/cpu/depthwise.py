@@ -6,19 +6,21 @@ and the same code serves every stride and dilation, and the transposed convoluti
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from xpnn_kernels.cpu.machine import instruction, record_reader
-from xpnn_kernels.cpu.records import DEPTHWISE, STRIP
+from xpnn_kernels.cpu.compiler import helper
+from xpnn_kernels.cpu.machine import instruction, prefetch, record_reader
+from xpnn_kernels.cpu.records import CACHE_LINE, DEPTHWISE, STRIP
 from xpnn_kernels.cpu.runs import run_carrier, run_clearer
 from xpnn_kernels.cpu.vectors import I64, Vectors
 
 depthwise_at, strip_at = record_reader(DEPTHWISE), record_reader(STRIP)
 STRIP_BYTES = STRIP.itemsize
-# Pixels side by side share each load of a tap. More would crowd the cache when channels are many.
-_PIXELS = 4
+_PIXELS = 8  # side by side: they share each load of a tap, and hide each other's latency
+_BYTES_AHEAD = 4096
 _PIXELS_A_RUN = 128  # of a gradient's sum, before it is carried to float64
 
 
@@ -80,6 +82,7 @@ def depthwise(dtype: np.dtype, is_gradient: bool) -> Callable[[int, int], None]:
                 places = side_by_side(vectors.offset(out, channel, size), out_step)
                 for total, place in zip(sums, places, strict=True):
                     vectors.store(builder.load(total), place, mask)
+                    vectors.prefetch(vectors.offset(place, _PIXELS, out_step), to_write=True)
 
             def gradient(channel: ir.Value, mask: ir.Value | None) -> None:
                 places = side_by_side(vectors.offset(out, channel, size), out_step)
@@ -94,35 +97,69 @@ def depthwise(dtype: np.dtype, is_gradient: bool) -> Callable[[int, int], None]:
 
         vectors.switch(count, range(1, _PIXELS + 1), emit)
 
+    @helper
+    def fetch_ahead(args: Any, reach: int) -> None:
+        """The taps hop about too much for the processor to see that the source is read in order."""
+        fetched = args.fetched
+        while fetched < reach + _BYTES_AHEAD:
+            prefetch(fetched)
+            fetched += CACHE_LINE
+        args.fetched = fetched
+
+    @helper
+    def visit(
+        args: Any, row: Any, strip: Any, count: int, source: int, out: int, course: Any
+    ) -> None:
+        """`count` outputs in a line, along the axis whose `course` is given."""
+        if is_gradient:
+            if args.pending >= _PIXELS_A_RUN:
+                carry(args.kernel_elements, args.taps, args.totals, args.has_carried)
+                clear(args.kernel_elements, args.taps)
+                args.pending, args.has_carried = 0, 1
+            args.pending += count
+        convolve_pixels(
+            count, args.channels, row.taps, strip.taps,
+            source, course.source_step, args.down.source_tap_step, args.across.source_tap_step,
+            args.taps + row.tap + strip.tap, args.down.tap_step, args.across.tap_step,
+            args.bias, out, course.out_step,
+        )  # fmt: skip
+
+    @helper
+    def visit_band(args: Any, row: Any, rows: int, source: int, out: int) -> None:
+        """A few rows of outputs. Near the left and right edges their lines run down."""
+        down, across = args.down, args.across
+        lowest_tap = (row.taps - 1) * max(down.source_tap_step, 0)
+        for j in range(across.count):
+            strip = strip_at(across.strips + j * STRIP_BYTES)
+            is_narrow = strip.count < rows
+            outer, inner = (across, down) if is_narrow else (down, across)
+            lines, length = (strip.count, rows) if is_narrow else (rows, strip.count)
+            for line in range(lines):
+                here = source + strip.source + line * outer.source_step
+                there = out + strip.out + line * outer.out_step
+                for done in range(0, length, _PIXELS):
+                    count = min(length - done, _PIXELS)
+                    if not is_narrow:
+                        fetch_ahead(args, here + count * inner.source_step + lowest_tap)
+                    visit(args, row, strip, count, here, there, inner)
+                    here, there = here + count * inner.source_step, there + count * inner.out_step
+
     def run(record: int, step: int) -> None:
         args = depthwise_at(record)
-        down, across, kernels = args.down, args.across, args.kernels
+        down, args.taps, args.fetched = args.down, args.kernels, args.source
         for image in range(args.count):
-            pending = carried = 0
             if is_gradient:
-                kernels = args.kernels + image * args.kernel_elements * size
-                clear(args.kernel_elements, kernels)
+                args.taps = args.kernels + image * args.kernel_elements * size
+                args.pending = args.has_carried = 0
+                clear(args.kernel_elements, args.taps)
             for i in range(down.count):
                 row = strip_at(down.strips + i * STRIP_BYTES)
-                for j in range(across.count):
-                    strip = strip_at(across.strips + j * STRIP_BYTES)
-                    source = args.source + image * args.source_stride + row.source + strip.source
-                    out = args.out + image * args.out_stride + row.out + strip.out
-                    for done in range(0, strip.count, _PIXELS):
-                        if is_gradient and pending >= _PIXELS_A_RUN:
-                            carry(args.kernel_elements, kernels, args.totals, carried)
-                            clear(args.kernel_elements, kernels)
-                            pending, carried = 0, 1
-                        count = min(strip.count - done, _PIXELS)
-                        pending += count
-                        convolve_pixels(
-                            count, args.channels, row.taps, strip.taps,
-                            source + done * across.source_step, across.source_step,
-                            down.source_tap_step, across.source_tap_step,
-                            kernels + row.tap + strip.tap, down.tap_step, across.tap_step,
-                            args.bias, out + done * across.out_step, across.out_step,
-                        )  # fmt: skip
-            if is_gradient and carried:
-                carry(args.kernel_elements, kernels, args.totals, carried)
+                source = args.source + image * args.source_stride + row.source
+                out = args.out + image * args.out_stride + row.out
+                for done in range(0, row.count, _PIXELS):
+                    here, there = source + done * down.source_step, out + done * down.out_step
+                    visit_band(args, row, min(row.count - done, _PIXELS), here, there)
+            if is_gradient and args.has_carried:
+                carry(args.kernel_elements, args.taps, args.totals, 1)
 
     return run

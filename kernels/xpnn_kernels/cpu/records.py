@@ -144,6 +144,8 @@ POOL = _record(
     "totals",
     # A table of the offsets of a window's pixels.
     "pixels",
+    # Scratch memory for another such table, of a window that is partly on the padding.
+    "edge_pixels",
     geometry=GEOMETRY,
 )
 
@@ -178,6 +180,12 @@ DEPTHWISE = _record(
     # For a gradient: its size for one image, and scratch memory with as many float64s.
     "kernel_elements",
     "totals",
+    # The kernel keeps its place in these: the current image's kernels, the pixels in a gradient's
+    # latest run, whether `totals` holds earlier runs, and how far the source has been prefetched.
+    "taps",
+    "pending",
+    "has_carried",
+    "fetched",
     down=COURSE,
     across=COURSE,
 )
@@ -200,6 +208,8 @@ WINOGRAD = _record(
     # The tiles of one image.
     "down",
     "across",
+    "dilation_down",
+    "dilation_across",
     # Each has a place for every channel. Pixels outside an image are read from `zeros`, and
     # written to `spare`.
     "bias",

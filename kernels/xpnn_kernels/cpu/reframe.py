@@ -17,10 +17,10 @@ reframe_at = record_reader(REFRAME)
 
 
 @helper
-def _inside(start: int, step: int, length: int, count: int) -> range:
-    """Those i, of `count`, for which start + step * i is one of `length` pixels."""
+def _inside(start: int, step: int, length: int, count: int) -> tuple[int, int]:
+    """The range of i, below `count`, for which start + step * i is one of `length` pixels."""
     first = -start if step > 0 else start - length + 1
-    return range(max(first, 0), min(first + length, count))
+    return max(first, 0), min(first + length, count)
 
 
 def reframe(dtype: np.dtype) -> Callable[[int, int], None]:
@@ -45,16 +45,16 @@ def reframe(dtype: np.dtype) -> Callable[[int, int], None]:
             frame = args.out + image * args.out_height * args.out_width * pixel
             clear(args.out_height * args.out_width * channels, frame)
             stride = across_step * args.images.col_stride
-            for y in rows:
+            for y in range(rows[0], rows[1]):
                 source = element(args.images, image, top + down_step * y, left)
                 out = frame + y * args.out_width * pixel
                 if channel_stride == size and channels >= lanes:
-                    for x in cols:
+                    for x in range(cols[0], cols[1]):
                         copy_run(channels, source + x * stride, out + x * pixel)
                 else:
                     for channel in range(channels):
                         here, there = source + channel * channel_stride, out + channel * size
-                        for x in cols:
+                        for x in range(cols[0], cols[1]):
                             copy_element(here + x * stride, there + x * pixel)
 
     return run

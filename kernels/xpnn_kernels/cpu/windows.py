@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from xpnn_kernels.cpu.compiler import helper
-from xpnn_kernels.cpu.machine import instruction, record_reader
+from xpnn_kernels.cpu.machine import instruction, record_reader, write_integer
 from xpnn_kernels.cpu.records import FOLD, POOL
 from xpnn_kernels.cpu.runs import run_clearer, run_mover
 from xpnn_kernels.cpu.vectors import FLOAT64, I1, I64, Vectors, scalar_type
@@ -69,7 +69,10 @@ def fold(dtype: np.dtype) -> Callable[[int, int], None]:
 
 
 def _each_window(dtype: np.dtype, start_image: Any, visit: Any) -> Callable[[int, int], None]:
-    """Calls `visit` with the offsets of each window's image, corner in it, and pooled pixel."""
+    """Calls `visit` with the offsets of each window's image, corner in it, and pooled pixel.
+
+    It is also given a table of the window's pixels and their count, which leave out the padding.
+    """
     size = dtype.itemsize
 
     def run(record: int, step: int) -> None:
@@ -77,15 +80,23 @@ def _each_window(dtype: np.dtype, start_image: Any, visit: Any) -> Callable[[int
         shape, pooled = args.geometry, 0
         pixel = shape.channels * size
         line, area = shape.width * pixel, shape.tall * shape.wide
-        overlaps = shape.stride_down < shape.tall or shape.stride_across < shape.wide
         for number in range(args.count):
             image = number * shape.height * line
             start_image(args, image)
             for down in range(shape.down):
-                corner = down * shape.stride_down * line
+                y, x = down * shape.stride_down - shape.top, -shape.left
+                top = max(y, 0)
+                tall = min(y + shape.tall, shape.height) - top
                 for _ in range(shape.across):
-                    visit(args, image, corner, pooled, area, overlaps)
-                    corner += shape.stride_across * pixel
+                    left, pixels = max(x, 0), args.pixels
+                    wide = min(x + shape.wide, shape.width) - left
+                    if tall * wide < area:
+                        pixels = args.edge_pixels
+                        for i in range(tall):
+                            for j in range(wide):
+                                write_integer(pixels + 8 * (i * wide + j), i * line + j * pixel)
+                    visit(args, image, top * line + left * pixel, pooled, pixels, tall * wide)
+                    x += shape.stride_across
                     pooled += pixel
 
     return run
@@ -104,6 +115,7 @@ def pool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
         builder: ir.IRBuilder,
         channels: ir.Value,
         area: ir.Value,
+        count: ir.Value,
         pixels: ir.Value,
         corner: ir.Value,
         out: ir.Value,
@@ -114,7 +126,9 @@ def pool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
             start = vectors.offset(corner, channel, dtype.itemsize)
             total = vectors.variable(vectors.constant(-np.inf if takes_max else 0))
             combine = vectors.maximum if takes_max else builder.fadd
-            with vectors.loop(area) if takes_max else vectors.summing_loop(area, [total]) as index:
+            with (
+                vectors.loop(count) if takes_max else vectors.summing_loop(count, [total]) as index
+            ):
                 value = vectors.load(builder.add(start, vectors.entry(pixels, index)), mask)
                 builder.store(combine(builder.load(total), value), total)
             result = (
@@ -129,9 +143,9 @@ def pool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
         pass
 
     @helper
-    def visit(args: Any, image: int, corner: int, pooled: int, area: int, overlaps: bool) -> None:
-        start = args.images + image + corner
-        reduce_window(args.geometry.channels, area, args.pixels, start, args.pooled + pooled)
+    def visit(args: Any, image: int, corner: int, pooled: int, pixels: int, count: int) -> None:
+        shape, start, out = args.geometry, args.images + image + corner, args.pooled + pooled
+        reduce_window(shape.channels, shape.tall * shape.wide, count, pixels, start, out)
 
     return _each_window(dtype, start_image, visit)
 
@@ -145,6 +159,7 @@ def unpool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
         builder: ir.IRBuilder,
         channels: ir.Value,
         area: ir.Value,
+        count: ir.Value,
         pixels: ir.Value,
         overlaps: ir.Value,
         corner: ir.Value,
@@ -163,7 +178,7 @@ def unpool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
             whole = vectors.load(at(error), mask)
             best = vectors.load(at(pooled), mask) if takes_max else None
             left = vectors.variable(whole if takes_max else _divided(vectors, whole, area))
-            with vectors.loop(area) as index:
+            with vectors.loop(count) as index:
                 pixel, share = vectors.entry(pixels, index), builder.load(left)
                 if takes_max:
                     value = vectors.load(builder.add(at(corner), pixel), mask)
@@ -191,22 +206,26 @@ def unpool(dtype: np.dtype, takes_max: bool) -> Callable[[int, int], None]:
     @helper
     def start_image(args: Any, image: int) -> None:
         shape = args.geometry
-        tiles_down = shape.stride_down == shape.tall and shape.down * shape.tall == shape.height
-        tiles_across = (
-            shape.stride_across == shape.wide and shape.across * shape.wide == shape.width
+        is_tiled = (
+            shape.stride_down == shape.tall
+            and shape.stride_across == shape.wide
+            and shape.down * shape.tall - shape.top >= shape.height
+            and shape.across * shape.wide - shape.left >= shape.width
         )
-        if not (tiles_down and tiles_across):
+        if not is_tiled:
             clear(shape.height * shape.width * shape.channels, args.image_error + image)
         if args.totals:
             clear_totals(shape.height * shape.width * shape.channels, args.totals)
 
     @helper
-    def visit(args: Any, image: int, corner: int, pooled: int, area: int, overlaps: bool) -> None:
+    def visit(args: Any, image: int, corner: int, pooled: int, pixels: int, count: int) -> None:
+        shape = args.geometry
         spread(
-            args.geometry.channels,
-            area,
-            args.pixels,
-            int(overlaps),
+            shape.channels,
+            shape.tall * shape.wide,
+            count,
+            pixels,
+            int(shape.stride_down < shape.tall or shape.stride_across < shape.wide),
             args.images + image + corner,
             args.pooled + pooled,
             args.pooled_error + pooled,

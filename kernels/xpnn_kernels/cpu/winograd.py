@@ -42,6 +42,12 @@ def _changed(
     return line
 
 
+@helper
+def _start(tile: int, dilation: int) -> int:
+    """A dilated tile's pixels lie apart, and the next tiles take the pixels between them."""
+    return STEP * tile if dilation == 1 else STEP * tile - (STEP - 1) * (tile % dilation)
+
+
 def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
     """Makes a function that moves a run of tiles between a `TILED` and its planes."""
     size, side = dtype.itemsize, change.shape[1] if into_planes else len(change)
@@ -55,6 +61,8 @@ def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
         x: ir.Value,
         height: ir.Value,
         width: ir.Value,
+        gap_down: ir.Value,
+        gap_across: ir.Value,
         outside: ir.Value,
         planes: ir.Value,
         plane_stride: ir.Value,
@@ -62,13 +70,15 @@ def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
     ) -> None:
         vectors = Vectors(builder, dtype)
         pixel_bytes = builder.mul(channels, I64(size))
+        down = builder.mul(builder.mul(gap_down, width), pixel_bytes)
+        across = builder.mul(gap_across, pixel_bytes)
 
         def pixels(i: int) -> Iterator[ir.Value]:
-            has_row = builder.icmp_unsigned("<", builder.add(y, I64(i)), height)
-            address = vectors.offset(corner, builder.mul(I64(i), width), pixel_bytes)
+            has_row = builder.icmp_unsigned("<", vectors.offset(y, i, gap_down), height)
+            address = vectors.offset(corner, i, down)
             for j in range(side):
-                address = vectors.opaque(builder.add(address, pixel_bytes) if j else address)
-                has_col = builder.icmp_unsigned("<", builder.add(x, I64(j)), width)
+                address = vectors.opaque(builder.add(address, across) if j else address)
+                has_col = builder.icmp_unsigned("<", vectors.offset(x, j, gap_across), width)
                 yield builder.select(builder.and_(has_row, has_col), address, outside)
 
         def rows(j: int) -> Iterator[ir.Value]:
@@ -106,10 +116,12 @@ def _tile_mover(dtype: np.dtype, change: np.ndarray, into_planes: bool) -> Any:
         image, place = divmod(first, args.down * args.across)
         down, across = divmod(place, args.across)
         for index in range(count):
-            y, x = STEP * down - tiled.top, STEP * across - tiled.left
+            y = _start(down, args.dilation_down) - tiled.top
+            x = _start(across, args.dilation_across) - tiled.left
             corner = tiled.images + ((image * height + y) * width + x) * channels * size
             move_tile(
-                channels, corner, y, x, height, width, args.zeros if into_planes else args.spare,
+                channels, corner, y, x, height, width, args.dilation_down, args.dilation_across,
+                args.zeros if into_planes else args.spare,
                 tiled.planes + index * tiled.tile_stride, tiled.plane_stride, args.bias,
             )  # fmt: skip
             across += 1
@@ -142,14 +154,16 @@ def _blank_restorer(dtype: np.dtype) -> Any:
         vectors.along_row(count, piece)
 
     @helper
-    def is_blank(tiled: Any, image: int, y: int, x: int) -> bool:
-        first = max(x, 0)
-        length = (min(x + 3, tiled.width) - first) * tiled.channels
-        for row in range(max(y, 0), min(y + 3, tiled.height)):
-            start = ((image * tiled.height + row) * tiled.width + first) * tiled.channels
-            for k in range(0, length, MASK_BITS):
-                if nonzero_bits(tiled.images + (start + k) * size, length - k):
-                    return False
+    def is_blank(args: Any, image: int, y: int, x: int) -> bool:
+        tiled = args.inputs
+        for i in range(3):
+            for j in range(3):
+                row, col = y + i * args.dilation_down, x + j * args.dilation_across
+                if 0 <= row < tiled.height and 0 <= col < tiled.width:
+                    start = ((image * tiled.height + row) * tiled.width + col) * tiled.channels
+                    for k in range(0, tiled.channels, MASK_BITS):
+                        if nonzero_bits(tiled.images + (start + k) * size, tiled.channels - k):
+                            return False
         return True
 
     @helper
@@ -161,7 +175,7 @@ def _blank_restorer(dtype: np.dtype) -> Any:
         for image in range(args.tiles // (args.down * args.across) if zeros else 0):
             for y in range(outputs.height):
                 for x in range(outputs.width):
-                    if is_blank(inputs, image, y - inputs.top, x - inputs.left):
+                    if is_blank(args, image, y - inputs.top, x - inputs.left):
                         restore(outputs.channels, args.bias, pixel)
                     pixel += outputs.channels * size
 

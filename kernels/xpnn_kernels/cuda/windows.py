@@ -4,6 +4,7 @@ Each matrix has a row an image, laid out as (height, width, channels). A `Slide`
 course along one axis of the image: (length, places, size, stride, padding, dilation).
 """
 
+import math
 from typing import Any, TypeAlias
 
 from xpnn_kernels.cuda.blocks import (
@@ -46,9 +47,11 @@ def tap_over(pixel: int, place: int, slide: Slide) -> tuple[int, bool]:
 
 
 @routine
-def _pixel(i: int, j: int, y: int, x: int, down: Slide, across: Slide) -> int:
-    """Which of the image's pixels lies at (y, x) in the patch at (i, j), with no padding."""
-    return (i * down[3] + y) * across[0] + j * across[3] + x
+def _under(place: int, slide: Slide) -> range:
+    """The pixels in an undilated patch, which leaves out the padding."""
+    length, _, size, stride, padding, _ = slide
+    first = place * stride - padding
+    return range(max(first, 0), min(first + size, length))
 
 
 @routine
@@ -66,13 +69,11 @@ def pool(
     """The largest value, or else the mean, of each channel in each patch."""
     for col in own_cols(window):
         i, j, channel = position(col, across[1], channels)
-        corner = _pixel(i, j, 0, 0, down, across) * channels + channel
         for row in own_rows(window):
-            result = load(images, row, corner) if takes_max else real(0)
-            excess = real(0)
-            for y in range(down[2]):
-                for x in range(across[2]):
-                    value = load(images, row, corner + (y * across[0] + x) * channels)
+            result, excess = real(-math.inf) if takes_max else real(0), real(0)
+            for y in _under(i, down):
+                for x in _under(j, across):
+                    value = load(images, row, (y * across[0] + x) * channels + channel)
                     if takes_max:
                         result = maximum(result, value)
                     else:
@@ -131,11 +132,12 @@ def unpool_max(
                 for j in covering(x, across):
                     patch = (i * across[1] + j) * channels + channel
                     wins = _is_same(value, load(pooled, row, patch))
-                    before = (y - i * down[3]) * across[2] + x - j * across[3]
-                    for earlier in range(before if wins else 0):
-                        rival_y, rival_x = divided(earlier, across[2])
-                        rival = _pixel(i, j, rival_y, rival_x, down, across) * channels + channel
-                        wins &= not _is_same(value, load(images, row, rival))
+                    if wins:
+                        for rival_y in _under(i, down):
+                            for rival_x in _under(j, across):
+                                rival = (rival_y * across[0] + rival_x) * channels + channel
+                                if rival < col:
+                                    wins &= not _is_same(value, load(images, row, rival))
                     if wins:
                         total, excess = add(real, total, excess, load(error, row, patch))
             store(out, row, col, total)

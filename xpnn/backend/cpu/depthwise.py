@@ -17,7 +17,7 @@ from xpnn_kernels.cpu.records import DEPTHWISE
 def _course(
     window: Window, axis: int, source: Tensor, out: Tensor, is_transposed: bool, memory: Memory
 ) -> tuple[int, ...]:
-    """As a `COURSE` record. Axis 0 is down, where each strip is one row, and 1 is across."""
+    """As a `COURSE` record. Axis 0 is down, and 1 is across."""
     stride, dilation = window.stride[axis], window.dilation[axis]
     outputs = np.arange(out.shape[1 + axis])
     reaches = np.arange(window.size[axis]) * dilation - window.padding[axis]
@@ -34,7 +34,7 @@ def _course(
     is_inside = (sources >= 0) & (sources < source.shape[1 + axis])
     first, taps = is_inside.argmax(axis=1), is_inside.sum(axis=1)
     goes_on = (np.diff(outputs) == out_step) & (np.diff(first) == 0) & (np.diff(taps) == 0)
-    starts = np.flatnonzero(np.r_[True, ~goes_on | (axis == 0)])
+    starts = np.flatnonzero(np.r_[True, ~goes_on])
 
     def in_bytes(line: int) -> int:
         return (line if axis == 0 else 1) * out.shape[3] * out.dtype.itemsize

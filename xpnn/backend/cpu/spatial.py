@@ -78,6 +78,7 @@ def pool_shares(op: Pool | Unpool, parts: int, memory: Memory) -> list[Share]:
             totals=memory.totals(part, pool.images[0].size) if is_long else 0,
             count=some.stop - some.start,
             pixels=memory.table(offsets(pool.window.patches(pool.images), slice(3, 5))),
+            edge_pixels=memory.scratch(part, "edge pixels", 8 * math.prod(pool.window.size)),
             geometry=_geometry(pool.images, pool.window),
             **{field: address(tensor[some]) for field, tensor in tensors.items()},
         )

@@ -42,7 +42,7 @@ def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -
     tiles = min(max(BLOCK_BYTES // tile_bytes // 8 * 8, _LEAST_TILES), _MOST_TILES)
     before = _planes(op.images, tiles, part, "planes before", memory)
     after = _planes(outputs, tiles, part, "planes after", memory)
-    widest, grid = max(op.images.shape[-1], outputs.shape[-1]), tile_grid(outputs)
+    widest, grid = max(op.images.shape[-1], outputs.shape[-1]), tile_grid(outputs, op.dilation)
     zeros, spare = (address_of(memory.allocate(widest, outputs.dtype)) for _ in range(2))
     count = outputs.shape[0] * math.prod(grid)
     if isinstance(op, Winograd):
@@ -64,6 +64,8 @@ def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -
         block_tiles=tiles,
         down=grid[0],
         across=grid[1],
+        dilation_down=op.dilation[0],
+        dilation_across=op.dilation[1],
         zeros=zeros,
         spare=spare,
         inputs=_tiled(op.images, op.padding, before),

@@ -3,6 +3,7 @@
 from xpnn.bench.interfaces import (
     classical_cases,
     dqn_cases,
+    image_cases,
     input_cases,
     mlp_cases,
     network_cases,
@@ -13,7 +14,7 @@ from xpnn.bench.interfaces import (
 
 _FAMILIES = (
     *(mlp_cases, classical_cases, serving_cases, network_cases, input_cases),
-    *(traced_cases, dqn_cases, rewritten_cases),
+    *(traced_cases, dqn_cases, rewritten_cases, image_cases),
 )
 
 CASES = {case.name: case for family in _FAMILIES for case in family.CASES}
