@@ -17,7 +17,7 @@ def card(optional):
 @pytest.fixture
 def real_gpu():
     if (fault := cards.fault(0)) is not None:
-        pytest.skip(fault)
+        pytest.fail(f"`pytest -m gpu` needs a GPU: {fault}", pytrace=False)
 
 
 @pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])

@@ -133,7 +133,7 @@ def multiply_add_shares(text):
 
 def test_half_of_a_products_inner_loop_is_multiply_adds_and_nothing_spills(optional, tmp_path):
     optional("numba_cuda")
-    for entry, products in zip(entries_of(operations_of("default")), (3, 4), strict=True):
+    for entry, products in zip(entries_of(operations_of("medium")), (5, 6), strict=True):
         text = disassembled(entry.kernel, tmp_path)
         shares = multiply_add_shares(text)
         assert len(shares) == products

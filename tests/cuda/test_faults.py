@@ -13,6 +13,9 @@ from tests.cuda.model import blas, runtime
 from tests.cuda.networks import host_weights
 from tests.support import fit, mlp, normal, regression
 from xpnn.backend.cuda import cards
+from xpnn.bench.contenders.xpnn_fit import XpnnTrainer
+from xpnn.bench.problem import make_problem
+from xpnn.bench.workloads import Workload
 
 X, Y = regression(rows=6)
 
@@ -189,3 +192,11 @@ def test_every_float16_is_read_exactly(gpu):
     for bad, name in ((np.inf, "inf"), (np.nan, "NaN")):
         with pytest.raises(ValueError, match=name):
             net.predict(gpu.asarray(np.full((1, 1), bad, np.float16)))
+
+
+def test_the_benchmark_fails_a_timing_that_fell_back(card):
+    card.run_kernel = lambda *launch: None
+    trainer = XpnnTrainer(make_problem(Workload("small", (3, 2), batch_size=2)), "cuda")
+    for _ in range(2):
+        with warnings.catch_warnings(action="ignore"), pytest.raises(RuntimeWarning, match="CuPy"):
+            trainer.train(1)

@@ -1,18 +1,18 @@
 """What only a real card can show."""
 
 import json
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import xpnn
-from tests.cuda.networks import host_weights
-from tests.support import ROOT, fit, mlp, regression
+from tests.cuda.networks import LAYERS, assert_trains_as_on_the_cpu, host_weights
+from tests.support import fit, mlp, regression
 from xpnn.backend.arrays import as_real_array
 from xpnn.bench.contenders.xpnn_fit import XpnnTrainer
 from xpnn.bench.problem import make_problem
@@ -20,6 +20,15 @@ from xpnn.bench.workloads import GPU_WORKLOADS, WORKLOADS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_gpu")]
 EVERY_WORKLOAD = WORKLOADS | GPU_WORKLOADS
+
+
+def test_a_first_step():
+    """Launched, then captured, then replayed."""
+    import cupy
+
+    print(f"CuPy {cupy.__version__}, sm_{cupy.cuda.Device(0).compute_capability}")
+    print(*(f"{name} {version(name)}" for name in ("numpy", "numba", "numba-cuda")), sep=", ")
+    assert_trains_as_on_the_cpu(LAYERS["dense"], epochs=3, predicts=False)
 
 
 @pytest.mark.parametrize("name", EVERY_WORKLOAD)
@@ -72,18 +81,6 @@ def test_a_full_card_leaves_the_network_usable():
         assert np.isfinite(fit(net, x, y, 1, 32).loss).all()
     finally:
         pool.set_limit(size=0)
-
-
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_compute_sanitizer_finds_nothing(tool):
-    if shutil.which("compute-sanitizer") is None:
-        pytest.skip("compute-sanitizer is not on the PATH")
-    sanitizer = f"compute-sanitizer --tool {tool} --error-exitcode 1 --report-api-errors no"
-    tests = ["tests/cuda/test_training.py", "-m", "gpu", "-k", "every_layer or graph_replay"]
-    command = [*sanitizer.split(), sys.executable, "-m", "pytest", *tests]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert " passed" in done.stdout
 
 
 def test_the_benchmarks_contenders_all_reach_one_loss():

@@ -18,8 +18,10 @@ from xpnn_kernels.cuda.pointers import advanced, load_four, load_one, load_two
 
 SQUARE = CELL * CELL
 
-Layout: TypeAlias = tuple[int, int, int, int, int]
-"""The fields of `layout.Cells`, then whether the depth is not a multiple of CELL."""
+Layout: TypeAlias = tuple[int, int, int, int, int, int]
+"""The fields of `layout.Cells`; whether the depth is not a multiple of CELL; and CELL times the
+slices. Only the last is hidden from the compiler, which would else unroll the loop until it spills.
+"""
 
 Operand: TypeAlias = tuple[Any, int, int, int, int]
 """A pointer; the strides from line to line and along the depth; whether it is read along the
@@ -75,7 +77,7 @@ def _add_squares(
     sums: Any, real: Any, layout: Layout, a: Operand, b: Operand, place: Place, last_row: int
 ) -> Place:
     """Add CELL steps of depth to a cell's sums, and move on past the other slices' steps."""
-    height, width, _, slice_bits, _ = layout
+    height, width, _, slice_bits, _, hidden_jump = layout
     left, right, remaining = place
     lefts, rights = cuda.local.array(SQUARE, real), cuda.local.array(SQUARE, real)
     _read_square(lefts, left, a, height, last_row)
@@ -86,15 +88,15 @@ def _add_squares(
                 sums[r * CELL + c] += lefts[r * CELL + step] * rights[c * CELL + step]
     jump = CELL << slice_bits
     left, right = advanced(left, jump * _narrow(a[2])), advanced(right, jump * _narrow(b[2]))
-    return left, right, int32(remaining - jump)
+    return left, right, int32(remaining - hidden_jump)
 
 
 @routine
 def _sum_slice(
     sums: Any, real: Any, layout: Layout, a: Operand, b: Operand, place: Place, last_row: int
 ) -> None:
-    height, width, _, slice_bits, has_tail = layout
-    if height < CELL:  # a low cell mostly waits for memory, so it asks for twice as much at once
+    height, width, _, slice_bits, has_tail, _ = layout
+    if height == 1:  # one row mostly waits for memory, so it asks for twice as much at once
         while place[2] >= CELL + (CELL << slice_bits):
             place = _add_squares(sums, real, layout, a, b, place, last_row)
             place = _add_squares(sums, real, layout, a, b, place, last_row)
@@ -127,7 +129,7 @@ def _product(
     starts: tuple[int, int, int],
 ) -> None:
     top, bottom, left, right, _, threads = window
-    height, width, across_bits, slice_bits, _ = layout
+    height, width, across_bits, slice_bits, _, _ = layout
     thread = cuda.threadIdx.x
     slices, cells, across = 1 << slice_bits, threads >> slice_bits, 1 << across_bits
     # Neighbouring threads must read neighbouring elements of b.

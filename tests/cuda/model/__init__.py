@@ -11,11 +11,15 @@ from unittest import mock
 
 from tests.cuda.model import arrays, blas, runtime, simulator
 from xpnn.backend.cuda import cards, cublas, stages
+from xpnn_kernels.cuda import library as kernels
 
 
 @contextlib.contextmanager
-def simulated_card(threads=4, run_kernel=simulator.run):
-    """Few threads a block by default, since each runs in Python."""
+def simulated_card(threads=4, run_kernel=simulator.run, compiles=False):
+    """Few threads a block by default, since each runs in Python.
+
+    With `compiles`, each kernel is also built for an H100, though that code is not what runs.
+    """
     users = [
         importlib.import_module(f"xpnn.backend.cuda.{name}")
         for name in ("driver", "plan", "segment", "transfer")
@@ -28,6 +32,11 @@ def simulated_card(threads=4, run_kernel=simulator.run):
 
     def tuning(*settings):
         return usual(*settings)._replace(threads=threads or usual(*settings).threads)
+
+    def machine_code(kernel, capability):
+        if compiles:
+            kernels.machine_code(kernel, capability)
+        return pickle.dumps(kernel)
 
     def forget():
         cards.forget()
@@ -42,7 +51,7 @@ def simulated_card(threads=4, run_kernel=simulator.run):
             (transfer, "cupyx", cupyx),
             (cards, "has_driver", lambda: True),
             (cublas, "library", lambda: library),
-            (driver, "machine_code", lambda kernel, capability: pickle.dumps(kernel)),
+            (driver, "machine_code", machine_code),
             (stages, "tuning_for", tuning),
         ):
             stack.enter_context(mock.patch.object(owner, name, value))

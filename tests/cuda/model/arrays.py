@@ -139,7 +139,7 @@ def _ask_cupy(card, function, args, options):
         memory = cuda.MemoryPointer(cuda.UnownedMemory(256, value._values.nbytes, None, 0), 0)
         return card.cupy.ndarray(value.shape, value.dtype, memory, value.strides)
 
-    with contextlib.suppress(cuda.runtime.CUDARuntimeError):
+    with contextlib.suppress(cuda.runtime.CUDARuntimeError, ImportError):  # of a CUDA library
         function(*real(args), **{key: real(value) for key, value in options.items()})
 
 

@@ -117,14 +117,14 @@ def _operand(lines: Tensor, cell: int, tile: int, fixes_strides: bool) -> Argume
 def _operands(a: Tensor, b: Tensor, tile: Tile, tuning: Tuning) -> tuple[Argument, ...]:
     """The layout, the depth, a and b.
 
-    A low cell has too few multiply-adds to hide the arithmetic of addresses, so b's strides go into
+    One row has too few multiply-adds to hide the arithmetic of addresses, so b's strides go into
     the kernel's source. They are a layer's widths. Those of a stack may change with each batch.
     """
     (rows, depth), cols = a.shape[-2:], b.shape[-1]
     cells = cells_for(min(tile[0], rows), min(tile[1], cols), depth, tuning.threads)
-    is_low = cells.height < CELL and a.ndim == 2
+    is_low = cells.height == 1 and a.ndim == 2
     return (
-        tuple(map(Fixed, (*cells, int(depth % CELL > 0)))),
+        (*map(Fixed, cells), Fixed(int(depth % CELL > 0)), CELL << cells.slice_bits),
         Fixed(depth) if depth < CELL else depth,
         _operand(a, cells.height, tile[0], False),
         _operand(_turned(b), cells.width, tile[1], is_low),

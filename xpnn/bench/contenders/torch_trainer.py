@@ -51,6 +51,7 @@ class TorchTrainer(Trainer):
             is_full = self.workload.precision == "full"
             torch.set_float32_matmul_precision("highest" if is_full else "high")
             torch.backends.cudnn.allow_tf32 = not is_full
+            torch.backends.cudnn.benchmark = True  # it tries each algorithm during the warm-up
 
     @abstractmethod
     def run_epoch(self, batches: torch.Tensor) -> None:

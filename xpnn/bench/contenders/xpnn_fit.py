@@ -6,6 +6,7 @@ from functools import partial
 
 import xpnn
 from xpnn.backend.arrays import to_device, to_host
+from xpnn.backend.cuda.cards import FALLBACK
 from xpnn.bench import layers
 from xpnn.bench.contenders.trainer import Trainer
 from xpnn.bench.problem import SEED, Parameters, Problem
@@ -77,15 +78,17 @@ class XpnnTrainer(Trainer):
         self.optimizer = _OPTIMIZERS[workload.optimizer](workload.learning_rate)
 
     def train(self, epochs: int) -> None:
-        self.network.fit(
-            self.x,
-            self.y,
-            epochs=epochs,
-            batch_size=self.problem.workload.batch_size,
-            optimizer=self.optimizer,
-            shuffle=self.problem.workload.shuffle,
-            verbose=False,
-        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", FALLBACK)  # that time would not be the kernels'
+            self.network.fit(
+                self.x,
+                self.y,
+                epochs=epochs,
+                batch_size=self.problem.workload.batch_size,
+                optimizer=self.optimizer,
+                shuffle=self.problem.workload.shuffle,
+                verbose=False,
+            )
 
     def parameters(self) -> Parameters:
         return self.problem.grouped(to_host(parameter.value) for parameter in self.compared)
