@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import platformdirs
 
 __all__ = [
     "Dataset",
@@ -129,6 +128,8 @@ def _load_idx_dataset(
 
 def _download(torchvision_name: str) -> Path:
     """Return the cache folder, after fetching the data set into it if it is not yet there."""
+    import platformdirs  # here, so that .ci/gpu runs where it is not installed
+
     cache = platformdirs.user_cache_path("xpnn") / "datasets"
     try:
         from torchvision import datasets

@@ -13,8 +13,6 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _VERSION_DIGITS = 16
 _SECONDS_KEPT_UNUSED = 30 * 24 * 3600
@@ -24,6 +22,8 @@ def cache_folder() -> Path | None:
     """It has a folder for each version of this package. None for a user who has no home."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return Path(chosen, "xpnn")
+    import platformdirs  # here, so that .ci/gpu runs where it is not installed
+
     with contextlib.suppress(RuntimeError):
         if (folder := platformdirs.user_cache_path("xpnn")).is_absolute():
             return folder / "kernels"
