@@ -41,7 +41,7 @@ class Recorded(Exception):
 
 @cache
 def operations_of(name):
-    def stop(model, operations, compiled):
+    def stop(model, operations, *settings):
         raise Recorded(operations)
 
     no_vectors = mock.Mock(lanes=lambda _: 0)  # so that it records as it does for a GPU
