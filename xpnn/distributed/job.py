@@ -84,7 +84,7 @@ class Job:
             atexit.register(self._leave)
 
     def threads(self) -> int:
-        """This rank's share of the cores that it has in common with others."""
+        """This rank's part of the cores that it has in common with others."""
         import joblib
 
         return max(1, min(thread_limit(), joblib.cpu_count() // self._rivals))

@@ -27,6 +27,7 @@ from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import BaseLayer, argument_names
 from xpnn.parameter import Parameter, lender_of
 from xpnn.runtime.state import USERS_SCHEDULE, is_users_schedule
+from xpnn.stored import Stored
 
 _FUNCTION_NAMES = {id(function): name for name, function in PURE_FUNCTIONS.items()}
 _PARAMETER = ":parameter"  # leaves the plain place to its tensor
@@ -34,9 +35,9 @@ _PARAMETER = ":parameter"  # leaves the plain place to its tensor
 
 def _is_code(value: Any) -> bool:
     """Another network, such as a teacher, counts: it has its own file."""
-    from xpnn.network import Network
-
-    kinds = type | functools.partial | np.ufunc | np.vectorize | Missing | Network
+    if isinstance(value, Stored) and callable(value):
+        return True
+    kinds = type | functools.partial | np.ufunc | np.vectorize | Missing
     return isinstance(value, kinds) or inspect.isroutine(value) or inspect.ismodule(value)
 
 

@@ -1,5 +1,6 @@
 """The compiled calls that a network keeps."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -18,13 +19,10 @@ class CallCache(dict[Any, Any]):
     """
 
     def record(self, make: Callable[[], Recorded]) -> Recorded:
-        """A new call, which there is room to put in."""
-        try:
+        """A new call, which there is room to put in. If memory runs out, all the others go."""
+        call = None
+        with contextlib.suppress(MemoryError) if self else contextlib.nullcontext():
             call = make()
-        except MemoryError:
-            if not self:
-                raise
-            call = None  # the exception holds the failed attempt until this block ends
         if call is None:
             self.clear()
             call = make()

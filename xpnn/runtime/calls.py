@@ -12,7 +12,7 @@ from xpnn.errors import DivergenceError
 from xpnn.metrics import MetricFunction
 from xpnn.runtime import inference, reading
 from xpnn.runtime.runner import Runner
-from xpnn.runtime.shortcuts import Shortcuts
+from xpnn.runtime.shortcuts import Evaluation, Prediction, Shortcuts, Step
 
 
 class Calls:
@@ -32,7 +32,7 @@ class Calls:
             placed = reading.on_device(model, feed)
             output = inference.predict(runner, placed, destination, is_noisy)
         if isinstance(feed, ArrayFeed) and not is_noisy:
-            self.shortcuts.note_prediction(x, feed.samples)
+            self.shortcuts.note(Prediction, feed.samples, x)
         return output
 
     def mean_loss(self, match: Match, x: Any, y: Any, weights: Any) -> float:
@@ -41,7 +41,7 @@ class Calls:
             feed = reading.for_loss(model, match, x, y, weights, runner.is_self_contained)
             scores = inference.score(runner, reading.on_device(model, feed), {}, with_loss=True)
         if isinstance(feed, ArrayFeed) and weights is None:
-            self.shortcuts.note_loss(x, y, feed.samples)
+            self.shortcuts.note(Evaluation, feed.samples, x, y)
         return scores["loss"]
 
     def measure(self, match: Match, x: Any, y: Any, metric: MetricFunction) -> float:
@@ -66,7 +66,7 @@ class Calls:
                 loss = float(clock.loss) / rows
             finally:
                 clock.batches, clock.loss = batches, so_far
-        self.shortcuts.note_step(x, y, feed.samples)
+        self.shortcuts.note(Step, feed.samples, x, y)
         return loss
 
 

@@ -48,11 +48,11 @@ class Signature(NamedTuple):
     update: UpdateKind | None = None
     portion: Portion | None = None
     """Where ranks train together, this one's part of the rows."""
-    keeps_outputs: bool = False
+    keeps: str | None = None
+    """What goes into `results`: "outputs" or "input gradients"."""
     is_noisy: bool = False
     """Whether predictions have the dropout and the noise of training."""
     sums_gradients: bool = False
-    keeps_input_gradients: bool = False
 
 
 def _plan(
@@ -78,14 +78,10 @@ def _longest_run(model: Model, signature: Signature, update_work: int) -> int:
         limits.forward_operations // (outline.operations + 1),
         limits.steps,
     )
-    if signature.keeps_outputs or signature.keeps_input_gradients:
-        kept = outline.shapes[-1 if signature.keeps_outputs else 0]
+    if signature.keeps:
+        kept = outline.shapes[-1 if signature.keeps == "outputs" else 0]
         most = min(most, limits.outputs // (rows * math.prod(kept)))
     return max(1, int(most))
-
-
-def _add_scaled(total: Array, gradient: Array, factor: Array) -> Array:
-    return total + factor * gradient
 
 
 class CompiledCall:
@@ -110,9 +106,9 @@ class CompiledCall:
         self.faults: Array = None
         """For rows that nothing has checked: a table that stays zero while they are finite."""
         self.results: Array = None
-        """A table of the outputs, or of the input's gradients."""
         ops = self._record(compiled)
-        self.key_tables, self._upload = ops.key_tables, ops.upload
+        self.key_tables = ops.key_tables
+        self._upload = None if model.device == "cpu" else ops.upload
         self.plan = plan = _plan(model, ops.operations, compiled, workspace)
         # Kernels know the data by its address. Python needs the arrays, and threads a new limit.
         self._stays_bound = (
@@ -148,13 +144,13 @@ class CompiledCall:
         self.trace = trace = model.trace(x.shape[0], form.x_shape, *mode)
         trained = {parameter for parameter in model.changing if parameter.trainable}
         ends_in_trace = model.traced == len(model.layers)
-        needs_output = signature.keeps_outputs or not ends_in_trace
+        needs_output = signature.keeps == "outputs" or not ends_in_trace
         if trace is not None:
             trace.lower(ops, [x, *targets], needs_output, trained)
         self.checks = [] if trace is None else trace.checks
         values, backwards = model.forward(ops, x, trace) if needs_output else ([], [])
         faults = [self._record_faults(ops, x, values)] if form.is_unchecked else []
-        if signature.keeps_outputs:
+        if signature.keeps == "outputs":
             self._keep(ops, values[-1])
         if not targets:
             return ops
@@ -176,7 +172,7 @@ class CompiledCall:
         ops.gradients = {p: value for p, value in ops.gradients.items() if p in trained}
         if rank:
             self.losses = rank.add_up(losses, model.changing)
-        if signature.keeps_input_gradients:
+        if signature.keeps == "input gradients":
             self._keep(ops, gradient)
         if update is None:
             self._sum_gradients(ops)
@@ -208,14 +204,14 @@ class CompiledCall:
 
     def _sum_gradients(self, ops: Recorder) -> None:
         self.gradient_sums = {p: ops.xp.zeros(p.shape, ops.dtype) for p in ops.gradients}
-        """Over all the rows that it has run on, until the caller clears them."""
-        rows = ops.scalar(self.signature.rows)
+        """Over all the batches that it has run on, until the caller clears them."""
         for parameter, value in ops.gradients.items():
             gradient = as_matrix(value)
             total = ops.view(self.gradient_sums[parameter]).reshape(*gradient.shape)
-            ops.map(_add_scaled, total, gradient, per_row=[rows], out=[total])
+            ops.map(arithmetic.add, total, gradient, out=[total])
 
     def bind(self, samples: Samples, threads: int | None = None) -> None:
+        """Until `plan.release`."""
         if self._bound is None or self._bound() is not samples:
             self._bound = None
             threads = threads or (thread_limit() if self.plan.can_use_threads else 1)
@@ -224,7 +220,8 @@ class CompiledCall:
 
     def run(self, steps: int, first: int = 0) -> None:
         """With those rows of the tables."""
-        self._upload(first + steps)
+        if self._upload is not None:
+            self._upload(first + steps)
         self.plan.run(steps, first)
         for check in self.checks:
             if steps > 1 or check.table[first, 0, 0]:

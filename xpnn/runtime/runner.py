@@ -124,59 +124,55 @@ class Runner:
         x_shape, is_unchecked = samples.x_shape, samples.is_unchecked
         batch_size = self._most_rows(x_shape, len(order))
         self._count_work(_WORK_A_CALL + len(order) * self.model.outline(x_shape).work)
-        total, done = 0.0, 0
+        total, done, keeps = 0.0, 0, None if outputs is None else "outputs"
         while done < len(order):
             real = min(batch_size, len(order) - done)
             rows = self.padded(real, x_shape)
-            signature = Signature(rows, samples.form, None, None, outputs is not None, is_noisy)
+            signature = Signature(rows, samples.form, keeps=keeps, is_noisy=is_noisy)
             with self._call(signature, samples) as call:
-                while count := min((len(order) - done) // real, call.capacity):
-                    taken, indices = slice(done, done + count * real), call.indices[:count, :, 0]
-                    indices[:, :real], indices[:, real:] = order[taken].reshape(count, real), 0
-                    if tables := call.key_tables:
-                        keys = self.state.prediction_keys(len(tables), count)
-                        for table, column in zip(tables, keys, strict=True):
-                            table[:count, 0, 0] = column
-                    call.run(count)
-                    if is_unchecked and call.faults[:count].any():
-                        require_finite(samples.x, "x", self.model.dtype)
-                        is_unchecked = False  # an overflow, of which there may be many more
-                    if outputs is not None:
-                        results = call.results[:count, :real]
-                        outputs[taken].reshape(results.shape)[...] = results
-                    if samples.y is not None:
-                        total += rows * call.loss(count, rows=real)
-                    done = taken.stop
+                count = min((len(order) - done) // real, call.capacity)
+                taken, indices = slice(done, done + count * real), call.indices[:count, :, 0]
+                indices[:, :real], indices[:, real:] = order[taken].reshape(count, real), 0
+                if call.key_tables:
+                    self.state.fill_prediction_keys(call.key_tables, count)
+                call.run(count)
+                if is_unchecked and call.faults[:count].any():
+                    require_finite(samples.x, "x", self.model.dtype)
+                    is_unchecked = False  # it was an overflow, of which there may be many more
+                if outputs is not None:
+                    results = call.results[:count, :real]
+                    outputs[taken].reshape(results.shape)[...] = results
+                if samples.y is not None:
+                    total += rows * call.loss(count, rows=real)
+            done = taken.stop
         return float(total)
 
     def gradients(
-        self, feed: Feed, batch_size: int, by_input: Array | None = None
+        self, feed: Feed, batch_size: int, by_input: np.ndarray | None = None
     ) -> tuple[float, dict[Parameter, np.ndarray]]:
-        """The mean loss over the rows, and its gradients, on the host. Nothing may be random.
+        """The loss and its gradients, summed over the rows, of a model with nothing random in it.
 
         `by_input`, if given, is filled with the gradient of each row of x.
         """
         self._count_work(math.inf)
         loss, done, sums = 0.0, 0, dict[Parameter, np.ndarray]()
-        wanted = {"sums_gradients": True, "keeps_input_gradients": by_input is not None}
+        keeps = None if by_input is None else "input gradients"
         for samples, order, size in feed.pieces(batch_size, None):
-            while len(order):
-                rows = min(size, len(order))
-                with self._call(Signature(rows, samples.form, **wanted), samples) as call:  # type: ignore[arg-type]
-                    while count := min(len(order) // rows, call.capacity):
-                        call.indices[:count, :, 0] = order[: count * rows].reshape(count, rows)
-                        call.run(count)
-                        loss += rows * call.loss(count)
-                        if by_input is not None:
-                            results = call.results[:count].reshape(count * rows, -1)
-                            by_input[done : done + count * rows] = rows * results
-                        order, done = order[count * rows :], done + count * rows
+            while rows := min(size, len(order)):
+                signature = Signature(rows, samples.form, keeps=keeps, sums_gradients=True)
+                with self._call(signature, samples) as call:
+                    count = min(len(order) // rows, call.capacity)
+                    call.indices[:count, :, 0] = order[: count * rows].reshape(count, rows)
+                    call.run(count)
+                    loss += rows * call.loss(count)
                     for parameter, total in call.gradient_sums.items():
-                        sums[parameter] = sums.get(parameter, 0) + to_host(total)
+                        sums[parameter] = sums.get(parameter, 0) + rows * to_host(total)
                         total.fill(0)
-        for total in (*sums.values(), *([] if by_input is None else [by_input])):
-            total /= done
-        return float(loss) / done, sums
+                    if by_input is not None:
+                        results = call.results[:count].reshape(count * rows, -1)
+                        by_input[done : done + count * rows] = rows * results
+                order, done = order[count * rows :], done + count * rows
+        return float(loss), sums
 
     def follow_optimizer(self) -> None:
         state, optimizer = self.state, self.state.optimizer

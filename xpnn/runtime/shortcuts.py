@@ -23,7 +23,7 @@ from xpnn.runtime.runner import Runner
 _CALLS_BEFORE_RECORDING = 3
 _SHAPES_COUNTED = 32
 _MOST_WORK = 2_000_000  # multiply-adds in a prediction; more is worth a second thread
-_MOST_COPIED = 1 << 15  # elements; a step reads a larger x where it lies
+_MOST_COPIED_BYTES = 80_000  # BLAS takes threads for a longer product of float64
 _EXACT_SQUARES = 2.0**48  # whole numbers up to its root are exact in float32
 
 
@@ -42,11 +42,16 @@ def _is_plain(value: Any) -> bool:
     return value is None or (type(value) is np.ndarray and value.dtype.kind in "biuf")
 
 
-class _Prediction(CompiledCall):
+def _are_small(runner: Runner, *matrices: Any) -> bool:
+    size = sum(matrix.size for matrix in matrices)
+    return size * runner.model.dtype.itemsize <= _MOST_COPIED_BYTES
+
+
+class Prediction(CompiledCall):
     def __init__(self, runner: Runner, samples: Samples) -> None:
         model, rows = runner.model, len(samples)
         self._samples = samples = replace(samples, x=np.zeros(samples.x.shape, samples.x.dtype))
-        signature = Signature(rows, samples.form, keeps_outputs=True)
+        signature = Signature(rows, samples.form, keeps="outputs")
         super().__init__(model, signature, runner.state, capacity=1)
         self.indices[0, :, 0] = np.arange(rows)
         self.bind(samples, threads=1)
@@ -62,11 +67,6 @@ class _Prediction(CompiledCall):
         outline = runner.model.outline(samples.x_shape)
         is_plain = Packed not in (type(samples.x_shape), type(outline.shapes[-1]))
         return is_plain and len(samples) * outline.work <= _MOST_WORK
-
-    @property
-    def needs_more(self) -> bool:
-        """Whether each call must be given keys for its noise, or have its indices looked at."""
-        return bool(self.key_tables or self.checks)
 
 
 class _WithTargets(CompiledCall):
@@ -104,11 +104,10 @@ class _WithTargets(CompiledCall):
         if self._limits is not None:
             (low, high), y = self._limits, self._targets
             return low == -math.inf or low <= y[y.argmin()] <= y[y.argmax()] <= high
+        samples, loss = self._samples, self.model.loss
+        assert loss is not None
         try:
-            assert self.model.loss is not None
-            self.model.loss.check_targets(
-                self._samples.y, self._samples.y_shape, self._output_shape
-            )
+            loss.check_targets(samples.y, samples.y_shape, self._output_shape)
         except ValueError:
             return False
         return True
@@ -121,34 +120,33 @@ def _places(matrix: np.ndarray, shape: Any) -> list[tuple[Any, np.ndarray]]:
     return [(None, matrix.reshape(len(matrix), *shape))]
 
 
-class _Loss(_WithTargets):
+class Evaluation(_WithTargets):
     def __init__(self, runner: Runner, samples: Samples) -> None:
         self._samples = samples = self._make_arrays(runner, samples)
         signature = Signature(runner.padded(len(samples), samples.x_shape), samples.form)
         super().__init__(runner.model, signature, runner.state, capacity=1)
         self.indices[0, : len(samples), 0] = np.arange(len(samples))
-        self.needs_more = bool(self.key_tables)
 
     @staticmethod
     def suits(runner: Runner, samples: Samples) -> bool:
         is_one_batch = runner.padded(len(samples), samples.x_shape) >= len(samples)
-        return is_one_batch and sum(matrix.size for matrix in samples.matrices) <= _MOST_COPIED
+        return is_one_batch and _are_small(runner, *samples.matrices)
 
     @np.errstate(all="ignore")
     def answer(self, x: Any, y: Any) -> float | None:
         if not self._take(x, y):
             return None
         self.bind(self._samples)
-        (self.run if self.checks else self.plan.run)(1)
+        self.run(1)
         return self.signature.rows * self.loss(1, 0, self._rows) / self._rows
 
 
-class _Step(_WithTargets):
-    needs_more = False
+class Step(_WithTargets):
+    """It reads a large x where it lies."""
 
     def __init__(self, runner: Runner, samples: Samples) -> None:
         self._state = runner.state
-        self._copies_x = samples.x.size <= _MOST_COPIED
+        self._copies_x = _are_small(runner, *samples.matrices)
         self._samples = self._make_arrays(runner, samples, self._copies_x)
         signature = runner.step_signature(self._samples, self._rows, is_guarded=True)
         super().__init__(runner.model, signature, runner.state)
@@ -159,13 +157,12 @@ class _Step(_WithTargets):
     @staticmethod
     def suits(runner: Runner, samples: Samples) -> bool:
         """A large x is checked by the step itself, too late to spare a running statistic."""
-        assert samples.y is not None
         has_statistics = not all(parameter.trainable for parameter in runner.model.changing)
         can_read_x = not has_statistics and not isinstance(samples.x_shape, Packed)
-        return samples.y.size <= _MOST_COPIED and (samples.x.size <= _MOST_COPIED or can_read_x)
+        return _are_small(runner, *([samples.y] if can_read_x else samples.matrices))
 
     def is_current(self, runner: Runner) -> bool:
-        """Whether it still suits the optimizer. If so, its tables are filled."""
+        """Whether it still suits the optimizer. It also takes up any new limit on threads."""
         assert self.update is not None
         resolve_optimizer(self._state.optimizer)  # which checks any edits to it
         runner.follow_optimizer()
@@ -181,14 +178,12 @@ class _Step(_WithTargets):
         if not self._take(x, y):
             return None
         if self._copies_x:
-            (self.run if self.checks else self.plan.run)(1, row)
+            self.run(1, row)
         else:
             matrices = x.reshape(self._rows, -1), self._samples.y
-            try:
-                self.plan.prepare(dict(zip(self._sources, matrices, strict=True)), self._threads)
-                self.run(1, row)
-            finally:
-                self.plan.release()
+            self.plan.prepare(dict(zip(self._sources, matrices, strict=True)), self._threads)
+            self.run(1, row)
+            self.plan.release()
             if self.faults is not None and self.faults[row, 0, 0]:
                 return None
         self._state.clock.steps += 1
@@ -224,14 +219,14 @@ class Shortcuts:
         return call if call is None or call.trace is None or model.still_has(call.trace) else None
 
     def loss(self, x: Any, y: Any, layers: list[Any], loss: object) -> float | None:
-        if (call := self._take_out(key := (_Loss, _key(x), _key(y)), layers, loss)) is None:
+        if (call := self._take_out(key := (Evaluation, _key(x), _key(y)), layers, loss)) is None:
             return None
         result = call.answer(x, y)
         self._cache[key] = call
         return result
 
     def step(self, x: Any, y: Any, layers: list[Any], loss: object) -> float | None:
-        if (call := self._take_out(key := (_Step, _key(x), _key(y)), layers, loss)) is None:
+        if (call := self._take_out(key := (Step, _key(x), _key(y)), layers, loss)) is None:
             return None
         if (row := call.update.filled_row(1)) is None:
             if not call.is_current(self._runner):
@@ -241,22 +236,11 @@ class Shortcuts:
         self._cache[key] = call
         return result
 
-    def note_prediction(self, x: Any, samples: Samples) -> None:
-        if type(x) is np.ndarray and _is_plain(x):
-            self._note(_Prediction, _key(x), samples)
-
-    def note_loss(self, x: Any, y: Any, samples: Samples) -> None:
-        if _is_plain(x) and _is_plain(y):
-            self._note(_Loss, (_Loss, _key(x), _key(y)), samples)
-
-    def note_step(self, x: Any, y: Any, samples: Samples) -> None:
-        if _is_plain(x) and _is_plain(y):
-            self._note(_Step, (_Step, _key(x), _key(y)), samples)
-
-    def _note(self, kind: Any, key: Hashable, samples: Samples) -> None:
+    def note(self, kind: Any, samples: Samples, *given: Any) -> None:
         """Count a call that the general path has answered, and record it once it comes often."""
         runner, counts = self._runner, self._counts[len(samples) == 1]
-        if not runner.is_self_contained or key in self._cache:
+        key = _key(*given) if kind is Prediction else (kind, *map(_key, given))
+        if not (runner.is_self_contained and all(map(_is_plain, given))) or key in self._cache:
             return
         counts[key] = count = counts.pop(key, 0) + 1
         for old in list(counts)[:-_SHAPES_COUNTED]:
@@ -266,5 +250,6 @@ class Shortcuts:
         counts[key] = -sys.maxsize  # if it will not do, it is not tried again while it keeps coming
         if kind.suits(runner, samples):
             call = self._cache.record(partial(kind, runner, samples))
-            if not call.needs_more:
+            # Only a step has its noise planned, and a prediction has no time to look at checks.
+            if kind is Step or not (call.key_tables or (call.checks and kind is Prediction)):
                 counts[key], self._cache[key] = 0, call

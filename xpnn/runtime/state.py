@@ -99,13 +99,13 @@ class TrainingState:
         """Keys for the next `count` steps. `use` tells a step's masks and draws apart."""
         return _keys([Stream.NOISE, use, self.seed], self.clock.steps, count)
 
-    def prediction_keys(self, uses: int, count: int) -> list[np.ndarray]:
+    def fill_prediction_keys(self, tables: list[np.ndarray], count: int) -> None:
         """For batches that are not trained on. They never move the training's own noise."""
         step = self.clock.steps
         done = self._predictions[1] if self._predictions[0] == step else 0
         self._predictions = step, done + count
-        entropy = ([Stream.PREDICTION, use, self.seed, step] for use in range(uses))
-        return [_keys(words, done, count) for words in entropy]
+        for use, table in enumerate(tables):
+            table[:count, 0, 0] = _keys([Stream.PREDICTION, use, self.seed, step], done, count)
 
     def restart_spent_schedule(self) -> None:
         """A schedule that has come to rest at zero would make a whole `fit` do nothing."""

@@ -56,7 +56,7 @@ class _Network:
     """Its rows are checked and placed once."""
 
     def __init__(self, net: Network, x: Any, y: np.ndarray) -> None:
-        self._runner, self._device = net._current_runner(), net.device
+        self._runner, self._device, self._rows = net._current_runner(), net.device, len(y)
         self._batch_size = len(y) if len(y) <= _ROWS_IN_ONE_BATCH else _BATCH_ROWS
         with working_on(net.device):
             feed = reading.for_loss(self._runner.model, net.columns.matched, x, y)
@@ -66,8 +66,10 @@ class _Network:
     def gradients(self, dense: list[FCLayer], by_input: Any = None) -> tuple[float, Weights]:
         with working_on(self._device):
             loss, found = self._runner.gradients(self._feed, self._batch_size, by_input)
+        for total in (*found.values(), *([] if by_input is None else [by_input])):
+            total /= self._rows
         pairs = (layer._parameters.values() for layer in dense)
-        return loss, [(found[matrix], found[bias]) for matrix, bias in pairs]
+        return loss / self._rows, [(found[matrix], found[bias]) for matrix, bias in pairs]
 
 
 def _of_sparse_rows(model: ScaledModel, rows: Rows) -> Gradient:
