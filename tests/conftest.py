@@ -10,6 +10,8 @@ from xpnn.backend.arena import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+# Tests run side by side, and a peer's idle threads would spin on the other one's core.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ["MPLBACKEND"] = "agg"  # read when Matplotlib is imported; no test may open a window
 
 

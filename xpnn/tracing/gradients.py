@@ -37,15 +37,20 @@ def backpropagate(
         for node in reversed(between):
             if node not in errors or node not in varies or node in sources:
                 continue
-            total = reduce(add, errors[node])
-            gradients = RULES[node.op](total, Traced(node), *map(Traced, node.args))
-            for arg, gradient in zip(node.args, gradients, strict=True):
-                if gradient is not None and arg in varies:
-                    terms = errors[original.get(arg, arg)]
-                    terms.append(_summed_to(gradient, arg.shape))
-                    if len(terms) > _MOST_WAITING:
-                        terms[:] = [reduce(add, terms)]
+            # The terms of a transpose are better added as the original lies.
+            own = errors[node] if node.op == "transpose" else [reduce(add, errors[node])]
+            for error in own:
+                gradients = RULES[node.op](error, Traced(node), *map(Traced, node.args))
+                for arg, gradient in zip(node.args, gradients, strict=True):
+                    if gradient is not None and arg in varies:
+                        _add_term(errors[original.get(arg, arg)], _summed_to(gradient, arg.shape))
         return {source: reduce(add, errors[source]) for source in sources if source in errors}
+
+
+def _add_term(terms: list[Traced], term: Traced) -> None:
+    terms.append(term)
+    if len(terms) > _MOST_WAITING:
+        terms[:] = [reduce(add, terms)]
 
 
 def _originals(nodes: Sequence[Node]) -> dict[Node, Node]:

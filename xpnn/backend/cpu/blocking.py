@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpnn.backend.cpu.addresses import offsets
+from xpnn.backend.cpu.caches import FIRST_CACHE_BYTES, SECOND_CACHE_BYTES
 from xpnn.backend.cpu.work import split
 from xpnn.backend.operations import LONGEST_CHAIN, PRODUCT_RUN, Matmul, Product
 from xpnn.backend.tensor import Tensor
@@ -18,7 +19,8 @@ from xpnn_kernels.cpu.records import (
 )
 from xpnn_kernels.cpu.target import host
 
-B_BLOCK_BYTES = 512 * 1024  # leaves room for a and the result in the second-level cache
+B_BLOCK_BYTES = min(SECOND_CACHE_BYTES // 2, 512 * 1024)  # with room for a and the result
+A_BLOCK_BYTES = FIRST_CACHE_BYTES * 5 // 8  # with room for a panel of b
 ROWS_TO_REPAY_PACKING = 24
 CROWDING_STRIDE_BYTES = 512
 FAR_STRIDE_BYTES = 2048
@@ -166,6 +168,10 @@ def blocks(
         )
     is_in_runs = depth > LONGEST_CHAIN and "depth" not in whole
     block_depth = PRODUCT_RUN if is_in_runs else depth + -depth % unit
+    is_transposed = a.corner.ndim == 2 and not is_row_major(a.corner)
+    if is_transposed and depth > PRODUCT_RUN and not (is_in_runs or skips or a.in_pairs or whole):
+        # Each tile uses a part of each line of a, so the block must stay in the first-level cache.
+        block_depth = _even_block(depth, A_BLOCK_BYTES // (BLOCK_ROWS * size), unit)
     depth_bytes = block_depth // group * size
     most_cols = B_BLOCK_BYTES // max(depth_bytes, 2 * BLOCK_ROWS * size)
     block_cols = _even_block(cols, cols + panel if "cols" in whole else most_cols, panel)
@@ -184,7 +190,6 @@ def blocks(
         fields["packed_b"] = memory.scratch(part, "b", depth_bytes * block_cols)
 
     rows, along, strides = a.rows, a.cols, a.corner.strides
-    is_transposed = a.corner.ndim == 2 and not is_row_major(a.corner)
     if a.in_pairs or (is_transposed and _is_awkward(strides[1] * size)):
         line = depth_bytes + CACHE_LINE
         fields["packed_a"] = memory.scratch(part, "a", line * BLOCK_ROWS)
