@@ -61,6 +61,10 @@ RESULTS = {
         "test accuracy after fine-tuning": (0.94, 1),
         "first layer's change after fine-tuning": (0.01, 0.3),
     },
+    "unet": {
+        "intersection over union, by brightness": (0.4, 0.6),
+        "intersection over union, by the U-Net": (0.85, 1),
+    },
     "saliency": {"test accuracy": (0.92, 1), "share of the saliency on the digit": (0.7, 1)},
 }
 NEED_DATA = {"fashion_resnet", "house_prices", "mnist", "shakespeare"}

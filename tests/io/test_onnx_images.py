@@ -37,3 +37,24 @@ def test_inside_traced_code(optional, tmp_path):
     layers = [xpnn.RandomFlip(), RandomCrop(6), Conv2D(4, 4, 2, 2, "same", groups=4), Upsample2D(2)]
     exported = Exported(optional, scrambled(Traced(layers)), tmp_path / "net.onnx", (4, 7, 8))
     exported.check(normal(1, 4, 7, 8), normal(3, 4, 7, 8))
+
+
+def test_layers_made_inside_forward(optional, tmp_path):
+    class Inline(xpnn.BaseLayer):
+        def forward(self, x):
+            return Upsample2D(2)(MaxPool2D(2)(xpnn.RandomFlip()(x)))
+
+    exported = Exported(optional, scrambled(Inline()), tmp_path / "net.onnx", (2, 4, 6))
+    exported.check(normal(3, 2, 4, 6))
+
+
+def test_a_flip_that_stays_on_in_prediction_is_refused(optional, tmp_path):
+    flip = xpnn.RandomFlip()
+    flip.training = True
+
+    class Flipping(xpnn.BaseLayer):
+        def forward(self, x):
+            return flip(x)
+
+    with pytest.raises(TypeError, match="draws at random"):
+        Exported(optional, scrambled(Flipping()), tmp_path / "net.onnx", (2, 4, 6))

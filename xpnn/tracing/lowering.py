@@ -33,6 +33,15 @@ class Check(NamedTuple):
             raise self.error(self.message)
 
 
+_CHANNELS_LAST = 0, 2, 3, 1
+
+
+def _has_channels_last(tensor: Tensor) -> bool:
+    """As the image layers leave them, and as they are best kept."""
+    is_strided = tensor.ndim == 4 and not tensor.is_contiguous
+    return is_strided and tensor.shape[1] > 1 and tensor.strides[1] == 1
+
+
 def _slices(window: Window) -> tuple[slice, ...]:
     return tuple(slice(*span) for span in window)
 
@@ -155,7 +164,9 @@ class Lowering:
         return out
 
     def _concatenate(self, node: Node, *parts: Tensor) -> Tensor:
-        out, axis = self._ops.empty(node.shape), node.setting
+        is_image = any(map(_has_channels_last, parts))
+        order, axis = _CHANNELS_LAST if is_image else tuple(range(len(node.shape))), node.setting
+        out = undo_transpose(self._ops.empty(tuple(node.shape[each] for each in order)), order)
         for part, stop in zip(parts, accumulate(p.shape[axis] for p in parts), strict=True):
             window = along(node.shape, axis, stop - part.shape[axis], stop)
             self._ops.emit(Copy(part, out[_slices(window)]))
@@ -209,8 +220,10 @@ class Lowering:
 
     def for_layer(self, tensor: Tensor) -> Tensor:
         """Contiguous, or an image with its channels last: all that layers hand one another."""
-        is_image = tensor.ndim == 4 and tensor.transpose(0, 2, 3, 1).is_contiguous
-        return tensor if is_image else layouts.copied(self._ops, tensor, tensor.shape)
+        if _has_channels_last(tensor):
+            images = self._ops.contiguous(tensor.transpose(*_CHANNELS_LAST))
+            return undo_transpose(images, _CHANNELS_LAST)
+        return layouts.copied(self._ops, tensor, tensor.shape)
 
     def _call(self, node: Node, *inputs: Tensor) -> list[Tensor]:
         return node.setting.record(self._ops, *inputs)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnn.io.onnx.layers import can_export
+from xpnn.layers.augmentation import RandomCrop, RandomFlip
 from xpnn.layers.base import BaseLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.tracing.elementwise import ELEMENTWISE, IDENTITIES
@@ -84,6 +85,9 @@ def _described(tape: Tape, node: Node, step: Step) -> tuple[Step | None, tuple[N
         require_exportable(layer := node.setting.layer)
         if isinstance(layer, Dropout) and id(layer) not in tape.owned:  # which is in its own mode
             return step._replace(op="dropout", setting=layer.rate), first
+        is_on = id(layer) not in tape.owned and vars(layer).get("training")
+        if isinstance(layer, RandomCrop | RandomFlip) and is_on:
+            raise TypeError(f"cannot export {layer!r} while it draws at random; set training=False")
         return step._replace(setting=layer), first
     if node.op == "block_gradients":
         require_exportable(node.setting.layer)
@@ -139,4 +143,6 @@ def _form(listing: Listing, step: Step) -> tuple[Any, ...]:
     shapes = [one.shape.tolist() for one in (step, *(listing.steps[arg] for arg in step.args))]
     if step.op in ELEMENTWISE:  # for which leading axes of length one make no difference
         shapes = [list(dropwhile(lambda size: size == 1, shape)) for shape in shapes]
-    return step.op, id(step.setting) if step.op == "block" else step.setting, shapes
+    if step.op == "block":  # one with no weights may be made anew in each call of `forward`
+        return step.op, id(step.setting) if step.setting._parameters else repr(step.setting), shapes
+    return step.op, step.setting, shapes
