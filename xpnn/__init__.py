@@ -37,6 +37,7 @@ from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.embedding import Embedding, PositionEmbedding
 from xpnn.layers.images import AvgPool2D, Conv2D, GlobalAvgPool, MaxPool2D
+from xpnn.layers.masking import mask_of
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
 from xpnn.layers.recurrent import LSTM
 from xpnn.layers.rescale import HoldOutputs, Rescale
@@ -141,6 +142,7 @@ __all__ = [
     "leaky_relu",
     "leaky_relu_deriv",
     "load",
+    "mask_of",
     "mse",
     "mse_deriv",
     "plot",

@@ -67,6 +67,10 @@ class Ops(ABC):
         """How many elements a vector holds, where the CPU's kernels will run."""
         self.checked_input: Value = None
         """The network's input, if its first layer has already seen that it is valid."""
+        self.mask: Value = None
+        """For padded sequences: (n, length, 1), with 1 where a step counts and 0 elsewhere."""
+        self.carried: Any = None
+        """A `Carried`, if this call goes on from a state."""
 
     @abstractmethod
     def emit(self, operation: Operation) -> None: ...

@@ -24,6 +24,7 @@ from xpnn.backend.ops import Immediate, Ops
 from xpnn.backend.views import Value
 from xpnn.checks import between, is_built_in, not_negative, require_setting, switch
 from xpnn.layers.adapter import Adapter, running
+from xpnn.layers.masking import checked_mask, require_no_hidden_steps, require_same_steps
 from xpnn.layers.tree import Node, frozen_in, parameters_of, reachable, walk
 from xpnn.parameter import Parameter
 from xpnn.tracing.tape import active, refusal
@@ -64,6 +65,9 @@ class BaseLayer(Node):
 
     takes_tokens = False
     """Whether its input is whole numbers, which have no gradient."""
+
+    mixes_steps = False
+    """Whether a built-in layer looks across steps, and so has to honour `ops.mask`."""
 
     _is_in_network = False
 
@@ -155,6 +159,7 @@ class BaseLayer(Node):
 
     def record_into(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         """Add this layer to a step."""
+        require_no_hidden_steps(ops, reachable([self]))
         return Adapter(self, ops.training, ops.frozen).record(ops, x)
 
 
@@ -166,6 +171,7 @@ def record_chain(
     for index, layer in enumerate(layers, first):
         try:
             output, backward = layer.record_into(ops, values[-1])
+            require_same_steps(ops.mask, output)
         except ValueError as error:
             raise ValueError(
                 f"layer {index}, {layer!r}, cannot take an input of shape "
@@ -230,15 +236,17 @@ class FusedLayer(BaseLayer):
         adapter = running.get()
         return adapter if adapter is not None and adapter.holds(self) else None
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Array, mask: Array | None = None) -> Array:
+        """For padded sequences, `mask` is (n, length), and true where a step counts."""
         if active.get() is not None:
             from xpnn.layers.tracing import through_built_in
 
-            return through_built_in(self, x)
+            return through_built_in(self, x, mask)
         x, holder = as_float_array(x, "x").copy(), self._holder()
         ops = Immediate(get_array_module(x), x.dtype, self.training, lambda: self._random)
         ops.frozen = frozen_in([self]) if holder is None else holder.frozen
         try:
+            ops.mask = None if mask is None else ops.constant(checked_mask(mask, x.shape))
             output, backward = self.apply(ops, ops.xp.atleast_1d(x))
         except ValueError as error:
             raise ValueError(

@@ -1,11 +1,13 @@
 """What convolutions of images and of sequences share, and the one of sequences."""
 
 import math
+from functools import partial
 
 from xpnn.backend.convolution import convolve
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value, Window
 from xpnn.checks import whole_number
+from xpnn.layers import masking
 from xpnn.layers.base import Backward, FusedLayer, batch_shape
 from xpnn.layers.windows import PADDINGS, padding_name, with_padding
 from xpnn.parameter import Parameter
@@ -71,7 +73,7 @@ class Conv1D(Convolution):
     in_channels // groups, kernel_size), as in PyTorch's Conv1d, whose input has the length last.
     """
 
-    takes_sequences = True
+    takes_sequences = mixes_steps = True
 
     def __init__(
         self,
@@ -111,16 +113,61 @@ class Conv1D(Convolution):
                 hint = "; add the last axis with x[:, :, None]"
             wanted = batch_shape(("length", channels))
             raise ValueError(f"expected sequences of shape {wanted}{hint}")
-        count, length, _ = x.shape
+        length = x.shape[1]
         window = self._window(length)
         if window.places(1, length)[1] < 1:
             padding = f" with a padding of {window.padding[1]}" if window.padding[1] else ""
             raise ValueError(
                 f"the kernel spans {window.span[1]} steps, and the sequence has {length}{padding}"
             )
+        if ops.carried is not None:
+            return self._going_on(ops, x, window)
+        return self._slid(ops, x, window) if ops.mask is None else self._masked(ops, x, window)
+
+    def _slid(self, ops: Ops, x: Value, window: Window) -> tuple[Value, Backward]:
+        count, length, _ = x.shape
         y, backward = self._convolve(ops, ops.contiguous(x).reshape(count, 1, length, -1), window)
 
         def sequence_backward(error: Value) -> Value:
             return backward(ops.contiguous(error).reshape(*y.shape)).reshape(*x.shape)
 
         return y.reshape(count, *y.shape[2:]), sequence_backward
+
+    def _masked(self, ops: Ops, x: Value, window: Window) -> tuple[Value, Backward]:
+        """A stride counts from each sequence's first step, so those are lined up."""
+        mask, stride = ops.mask, window.stride[1]
+        masking.require_mask_shape(mask.shape[:2], x.shape)
+        if stride == 1:
+            x, unmask = masking.zeroed(ops, x, mask), partial(masking.zeroed, ops, mask=mask)
+        elif self.padding == "same":
+            raise ValueError(
+                'with a stride, padding="same" depends on the length of each padded sequence; '
+                "give the padding as a number"
+            )
+        else:
+            (x, unmask), mask = masking.moved_left(ops, x, mask)  # type: ignore[assignment]
+        y, backward = self._slid(ops, x, window)
+        ops.mask = masking.after_window(ops, mask, steps_lost(window), stride)
+        return y, lambda error: unmask(backward(error))
+
+    def _going_on(self, ops: Ops, x: Value, window: Window) -> tuple[Value, Backward]:
+        """The last steps of earlier calls take the place of its zeros."""
+        (count, length, width), reach = x.shape, window.span[1] - 1
+        if window.stride[1] > 1 or window.padding[1] != reach or steps_lost(window):
+            raise ValueError('to go on from a state, it needs padding="causal" and no stride')
+        if not reach:
+            return self._slid(ops, x, window)
+        if ops.mask is not None:
+            raise ValueError("it cannot go on from a state over padded sequences")
+        last = ops.carried.kept((count, reach, width))
+        both = ops.empty((count, reach + length, width))
+        ops.copy(last, both[:, :reach])
+        ops.copy(x, both[:, reach:])
+        ops.copy(both[:, length:], last)
+        y, backward = self._slid(ops, both, window._replace(padding=(0, 0), surplus=(0, 0)))
+        return y, lambda error: ops.contiguous(backward(error)[:, reach:])
+
+
+def steps_lost(window: Window) -> int:
+    """How much shorter the window makes a sequence, before any stride."""
+    return window.span[1] - 1 - 2 * window.padding[1] - window.surplus[1]

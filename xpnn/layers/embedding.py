@@ -6,6 +6,7 @@ from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value, as_matrix
 from xpnn.checks import whole_number
 from xpnn.data.validation import require_indices
+from xpnn.layers import masking
 from xpnn.layers.base import Backward, FusedLayer
 from xpnn.parameter import Parameter
 from xpnn_kernels.formulas import arithmetic
@@ -19,18 +20,26 @@ def require_sequences(x: Value, width: int) -> None:
 
 
 class Embedding(FusedLayer):
-    """Replace each token, a whole number below `count`, by its row of `weights`."""
+    """Replace each token, a whole number below `count`, by its row of `weights`.
+
+    The token `padding` gives zeros. In a network, its steps are left out by all later layers, and
+    by the loss and the metrics.
+    """
 
     takes_tokens = True
+    padding: int | None = None
 
-    def __init__(self, count: int, width: int) -> None:
+    def __init__(self, count: int, width: int, padding: int | None = None) -> None:
         self.count, self.width = whole_number("count", count), whole_number("width", width)
         if self.count > MOST_TOKENS:
             raise ValueError(f"count can be at most {MOST_TOKENS:,}, not {count:,}")
+        self.padding = None if padding is None else whole_number("padding", padding, least=0)
+        if self.padding is not None and self.padding >= self.count:
+            raise ValueError(f"padding must be a token, from 0 to {count - 1}, not {padding}")
         self._parameters["weights"] = Parameter((self.count, self.width), spread=1.0)
 
     def fixed_settings(self) -> tuple[object, ...]:
-        return self.count, self.width
+        return self.count, self.width, self.padding
 
     def check_input(self, samples: Array) -> None:
         if is_sparse(samples):
@@ -45,7 +54,8 @@ class Embedding(FusedLayer):
         from xpnn.tracing.indexing import checked, take_rows
 
         message = f"the tokens of {self!r} must be whole numbers from 0 to {self.count - 1}"
-        return take_rows(self.weights, checked(x, 0, self.count, ValueError, message))
+        y = take_rows(self.weights, checked(x, 0, self.count, ValueError, message))
+        return y if self.padding is None else masking.embedded_in_trace(x, self.padding, y)
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         weights = self._parameters["weights"]
@@ -60,13 +70,18 @@ class Embedding(FusedLayer):
             ops.add_gradient(weights, gradient)
             return ops.zeros(x.shape)
 
+        if self.padding is not None:
+            return masking.embedded(ops, x, self.padding, (y, backward))
         return y, backward
 
 
 class PositionEmbedding(FusedLayer):
-    """Add row t of `weights` to step t of a sequence, which has at most `length` steps."""
+    """Add row t of `weights` to step t of a sequence, which has at most `length` steps.
 
-    takes_sequences = True
+    Padded steps are not counted, and with a `State` the count goes on from the last call.
+    """
+
+    takes_sequences = mixes_steps = True
 
     def __init__(self, length: int, width: int) -> None:
         self.length, self.width = whole_number("length", length), whole_number("width", width)
@@ -81,6 +96,8 @@ class PositionEmbedding(FusedLayer):
         count, length, _ = x.shape
         if length > weights.shape[0]:
             raise ValueError(f"the sequence is too long: its table has shape {weights.shape}")
+        if ops.mask is not None or ops.carried is not None:
+            return self._by_counting(ops, x)
         used = ops.read(weights)[:length].reshape(1, -1)
         y = ops.map(arithmetic.add, ops.contiguous(x).reshape(count, -1), used)
 
@@ -92,3 +109,18 @@ class PositionEmbedding(FusedLayer):
             return error
 
         return y.reshape(*x.shape), backward
+
+    def _by_counting(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        weights, rows = self._parameters["weights"], ops.empty(x.shape)
+        if ops.carried is not None:
+            ops.carried.limits.append((weights.shape[0], repr(self)))
+        places = masking.positions(ops, *x.shape[:2]).reshape(-1, 1)
+        ops.emit(Lookup(ops.read(weights), places, as_matrix(rows)))
+
+        def backward(error: Value) -> Value:
+            gradient = ops.empty(weights.shape)
+            ops.emit(ScatterAdd(ops.rows(error), places, gradient))
+            ops.add_gradient(weights, gradient)
+            return error
+
+        return ops.map(arithmetic.add, ops.contiguous(x), rows), backward

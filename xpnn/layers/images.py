@@ -4,11 +4,13 @@ In memory an image has its channels last, which makes a patch a few contiguous r
 return transposed views, so that the next one finds its input already in that order.
 """
 
+from xpnn.backend.carried import NEEDS_ALL_STEPS
 from xpnn.backend.ops import Ops
 from xpnn.backend.spatial import Pool, Unpool
 from xpnn.backend.views import Value, Window
 from xpnn.layers.base import Backward, FusedLayer, batch_shape
 from xpnn.layers.convolution import Convolution
+from xpnn.layers.masking import mean_over_steps, require_mask_shape
 from xpnn.layers.windows import Pair, brief, checked_padding, pair, require_room, with_padding
 
 
@@ -149,10 +151,15 @@ class AvgPool2D(_Pool2D):
 class GlobalAvgPool(FusedLayer):
     """The mean over an image's pixels, giving (n, channels), or a sequence's steps, (n, width)."""
 
-    takes_sequences = True
+    takes_sequences = mixes_steps = True
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
-        is_sequence = x.ndim == 3
+        is_sequence, mask, ops.mask = x.ndim == 3, ops.mask, None
+        if is_sequence and ops.carried is not None:
+            raise ValueError(NEEDS_ALL_STEPS)
+        if mask is not None:
+            require_mask_shape(mask.shape[:2], x.shape)
+            return mean_over_steps(ops, x, mask)
         if is_sequence:
             images = ops.contiguous(x).reshape(x.shape[0], 1, *x.shape[1:])
         else:

@@ -7,8 +7,9 @@ from xpnn.backend.views import Value, as_matrix, undo_transpose
 from xpnn.checks import fraction, positive, whole_number
 from xpnn.layers.base import Backward, FusedLayer
 from xpnn.layers.images import require_images
+from xpnn.layers.masking import require_mask_shape
 from xpnn.tracing.tape import current
-from xpnn_kernels.formulas import arithmetic
+from xpnn_kernels.formulas import arithmetic, masks
 from xpnn_kernels.formulas import normalisation as formulas
 
 
@@ -66,7 +67,10 @@ class BatchNorm(_Normalisation):
 
     Training uses the batch's own statistics, and moves `running_mean` and `running_var` toward them
     by `momentum`. Prediction uses the running ones; so does a frozen layer, or a batch of one row.
+    Padded steps are in no statistic.
     """
+
+    mixes_steps = True
 
     def __init__(self, size: int, eps: float = 1e-5, momentum: float = 0.1) -> None:
         super().__init__(size, eps)
@@ -88,7 +92,9 @@ class BatchNorm(_Normalisation):
         weights, bias = self._parameters["weights"], self._parameters["bias"]
         count = as_matrix(x).shape[0]
         uses_batch = ops.training and count > 1 and id(self) not in ops.frozen
-        mean, variance = self._statistics(ops, x, count, uses_batch)
+        # Fixed statistics pass no gradient back.
+        share, *rates = self._shares(ops, x, count) if uses_batch else (ops.scalar(0),)
+        mean, variance = self._statistics(ops, x, share, rates)
         scale, gain = ops.map(
             formulas.gains, variance, ops.read(weights), per_row=[ops.scalar(self.eps)]
         )
@@ -99,8 +105,6 @@ class BatchNorm(_Normalisation):
             by_weights, by_bias = ops.sum_columns(formulas.gain_terms, error, x, mean, scale)
             ops.add_gradient(weights, by_weights)
             ops.add_gradient(bias, by_bias)
-            # Fixed statistics pass no gradient back.
-            share = ops.scalar(1 / count if uses_batch else 0)
             sums = (by_weights, by_bias)
             input_error = ops.map(
                 formulas.batch_norm_backward, error, x, mean, scale, gain, *sums, per_row=[share]
@@ -109,16 +113,26 @@ class BatchNorm(_Normalisation):
 
         return undo_transpose(y, order), backward
 
-    def _statistics(self, ops: Ops, x: Value, count: int, uses_batch: bool) -> tuple[Value, Value]:
+    def _shares(self, ops: Ops, x: Value, count: int) -> tuple[Value, ...]:
+        """Each row's weight in a mean, the momentum, and the factor that unbiases the variance."""
+        momentum = ops.scalar(self.momentum)
+        if ops.mask is None:
+            return ops.scalar(1 / count), momentum, ops.scalar(count / (count - 1))
+        require_mask_shape(ops.mask.shape[:2], x.shape)
+        counts = ops.mask.reshape(1, -1)
+        rates = ops.map(masks.running_rates, ops.map(masks.row_sum, counts), momentum)
+        return ops.map(masks.shares, counts).reshape(-1, 1), *rates
+
+    def _statistics(
+        self, ops: Ops, x: Value, share: Value, rates: list[Value]
+    ) -> tuple[Value, Value]:
         running = self._parameters["running_mean"], self._parameters["running_var"]
         old_mean, old_variance = (as_matrix(ops.read(parameter)) for parameter in running)
-        if not uses_batch:
+        if not rates:
             return old_mean, old_variance
-        share = ops.scalar(1 / count)
         rough_mean = ops.sum_columns(arithmetic.multiply, x, per_row=[share])
         moments = ops.sum_columns(formulas.moment_terms, x, rough_mean, per_row=[share])
         mean, variance = ops.map(formulas.mean_and_variance, rough_mean, *moments)
-        rates = [ops.scalar(self.momentum), ops.scalar(count / (count - 1))]
         moved = ops.map(formulas.running, old_mean, old_variance, mean, variance, per_row=rates)
         for parameter, value in zip(running, moved, strict=True):
             ops.write(parameter, value)

@@ -71,8 +71,11 @@ class Residual(FusedLayer):
         return skipped + main
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        mask = ops.mask
         (*_, skipped), skip_back = record_chain(ops, self.shortcut, x)
+        skip_mask, ops.mask = ops.mask, mask
         (*_, main), main_back = record_chain(ops, self.layers, x)
+        ops.mask = skip_mask if ops.mask is None else ops.mask
         _require_alike(main, skipped)
 
         def backward(error: Value) -> Value:

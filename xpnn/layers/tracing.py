@@ -17,8 +17,9 @@ from xpnn.data.fields import named_parts
 from xpnn.layers.adapter import Adapter
 from xpnn.layers.base import Backward, BaseLayer, FusedLayer, batch_shape
 from xpnn.layers.input import input_shape
+from xpnn.layers.masking import require_mask_shape, require_same_steps
 from xpnn.layers.tree import parameters_of, reachable
-from xpnn.tracing import blocks, elementwise, indexing, products, reductions  # noqa: F401
+from xpnn.tracing import blocks, elementwise, indexing, masks, products, reductions  # noqa: F401
 from xpnn.tracing.array import Traced, lift
 from xpnn.tracing.tape import current, recording, user_site
 
@@ -52,8 +53,11 @@ def attributes_in_trace(one: Any) -> dict[str, Any]:
     return mode | ({"forward": partial(_opaque, one)} if one.has_own_backward else {})
 
 
-def through_built_in(layer: FusedLayer, x: Any) -> Traced:
+def through_built_in(layer: FusedLayer, x: Any, mask: Any = None) -> Traced:
     """One that is in no network, as in `Dropout(0.5)(x)`, takes the mode of the code around it."""
+    if mask is not None:
+        require_mask_shape(lift(mask).shape, lift(x).shape)
+        x = masks.by_hand(lift(x), mask)
     if "training" in vars(layer):
         return layer.trace(lift(x))
     vars(layer)["training"] = current().training
@@ -93,11 +97,14 @@ def as_block(layer: BaseLayer, x: Traced, in_python: bool = False) -> Traced:
             return layer.apply(ops, value)
 
     x = x.astype(float) if x.ndim > 1 else x.astype(float).reshape(-1, 1)
+    mask = masks.of(x) if any(member.mixes_steps for member in reachable([layer])) else None
     parameters = parameters_of([layer]) if in_python else list(layer._parameters.values())
     with recording(None), _as_usual(layer):
         scratch = Recorder(array_module(tape.device), tape.dtype, training)
+        scratch.mask = given = None if mask is None else scratch.empty(mask.shape)
         try:
-            shape = record(scratch, scratch.empty(x.shape))[0].shape
+            output = record(scratch, scratch.empty(x.shape))[0]
+            require_same_steps(scratch.mask, output)
         except ValueError as error:
             raise ValueError(
                 f"{layer!r} cannot take an input of shape {batch_shape(x.shape[1:])}: {error}"
@@ -108,7 +115,12 @@ def as_block(layer: BaseLayer, x: Traced, in_python: bool = False) -> Traced:
     key = which, repr(layer.fixed_settings()), training, copies, tape.next_serial()
     runs_backward = in_python and is_owned
     part = blocks.Block(key, repr(layer), record, parameters, user_site(), runs_backward, layer)
-    return blocks.block(part, x, shape)
+    y = blocks.block(part, x, output.shape, mask)
+    if mask is not None and scratch.mask is not given:
+        mask = scratch.mask and blocks.mask_from(y)
+    if given is not None:
+        tape.masks.set(y.node, None if mask is None else mask.node)
+    return y
 
 
 @contextlib.contextmanager

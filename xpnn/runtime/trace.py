@@ -20,10 +20,17 @@ from xpnn.parameter import Parameter
 from xpnn.runtime import forks, slips
 from xpnn.runtime.logits import logits_of
 from xpnn.runtime.probing import Probe
-from xpnn.tracing import mixing
+from xpnn.tracing import masks, mixing
 from xpnn.tracing.array import Traced, emit, is_traced, lift
 from xpnn.tracing.gradients import backpropagate
-from xpnn.tracing.guarding import guarded, prepared, require_no_alias, start_of, watching
+from xpnn.tracing.guarding import (
+    guarded,
+    prepared,
+    require_no_alias,
+    start_of,
+    traced_parts,
+    watching,
+)
 from xpnn.tracing.lowering import Lowering
 from xpnn.tracing.tape import Node, Tape, recording
 from xpnn.tracing.watch import Watch
@@ -59,6 +66,7 @@ class Trace:
         tape.training, tape.owned = call.training, set(map(id, reachable(source.owned)))
         self._watches: list[Watch] = []
         self._inputs: list[Node] = []
+        self._mask_checks: list[Node] = []
         self.shapes: list[Shape] = []
         """Of one sample of each layer's output."""
         self.calls_python = self.gives_probabilities = False
@@ -94,7 +102,7 @@ class Trace:
         self._result = output if named_parts(value) is None else value
         if len(self._source.layers) < len(self._source.owned):
             self._require_one_array(self._source.owned[len(self._source.layers)], value)
-        self._head = self._output
+        self._head, self._mask = self._output, self._mask_of(value, output)
         if isinstance(loss, TracedLoss):
             if call.y is not None:
                 self._head = self._loss_parts(loss, value).node
@@ -109,7 +117,23 @@ class Trace:
         result, watch = guarded(root, function, args, tracing.attributes_in_trace)
         require_no_alias(watch, self._weights, root)
         self._watches.append(watch)
+        self._settle_masks(result, root)
         return result
+
+    def _settle_masks(self, result: Any, code: Any) -> None:
+        if self._tape.masks is not None:
+            self._mask_checks += self._tape.masks.settle(traced_parts(result), start_of(code))
+
+    def _mask_of(self, value: Any, output: Any) -> Node | None:
+        """For the layers and the loss that record themselves, and for the metrics."""
+        if self._tape.masks is None or output is None:
+            return None
+        parts = named_parts(value)
+        if parts is not None:  # which only the user's own loss and metrics can take
+            return None
+        mask = masks.of(output)
+        self._settle_masks(output, self._source.layers[-1])
+        return None if mask is None else mask.node
 
     def _require_one_array(self, layer: BaseLayer, value: Any) -> None:
         if not layer.is_traced and named_parts(value) is not None:
@@ -245,10 +269,14 @@ class Trace:
         if self.call.needs_gradients:
             self._differentiate(trained)
         self._ops = ops
+        roots += [*self._mask_checks, *[self._mask] * (self._mask is not None)]
         self._lowering = Lowering(ops, self._tape, [*roots, *self._gradients.values()])
         self.checks = self._lowering.checks
         for node, value in zip(self._inputs, inputs, strict=False):
             self._lowering.bind(node, value)
+        for node in self._mask_checks:
+            self._lowering.value(node)
+        ops.mask = self._mask and self._lowering.contiguous(self._mask, self._mask.shape)
 
     def _differentiate(self, trained: Container[Parameter]) -> None:
         assert self._head is not None

@@ -1,7 +1,7 @@
 """Parts of a trace that record themselves against `Ops`, as a convolution or an LSTM does."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xpnn.backend.arrays import Shape, device_of
@@ -34,12 +34,20 @@ class Block:
     runs_backward: bool = False
     """Whether its way back must run even if no gradient is wanted: it takes its own step."""
     layer: Any = field(default=None, compare=False)
+    takes_mask: bool = False
+    """Whether its last argument is the mask of its input."""
 
 
-def block(part: Block, x: Traced, shape: Shape) -> Traced:
+def block(part: Block, x: Traced, shape: Shape, mask: Traced | None = None) -> Traced:
     """It has a first derivative, by x and by its parameters. A step always asks for a pulse's."""
     pulse = [emit("pulse", [], (1,), "f")] if part.runs_backward else []
-    return emit("block", [x, *map(read, part.parameters), *pulse], shape, "f", part)
+    args = [x, *map(read, part.parameters), *pulse, *([] if mask is None else [mask])]
+    return emit("block", args, shape, "f", replace(part, takes_mask=mask is not None))
+
+
+def mask_from(y: Traced) -> Traced:
+    """The one that a block has made for its output."""
+    return emit("block_mask", [y], (*y.shape[:2], 1), "f")
 
 
 def call(part: Block, inputs: Sequence[Traced], shapes: Sequence[Shape]) -> list[Traced]:
@@ -53,7 +61,10 @@ def _parts(whole: Traced, shapes: Sequence[Shape]) -> list[Traced]:
 
 @derivative("block")
 def _(error: Traced, y: Traced, *args: Traced) -> Any:
-    return _parts(emit("block_gradients", [error, y], (), "f", setting(y)), [a.shape for a in args])
+    part = setting(y)
+    shapes = [arg.shape for arg in args[: len(args) - part.takes_mask]]
+    whole = emit("block_gradients", [error, y], (), "f", part)
+    return [*_parts(whole, shapes), *[None] * part.takes_mask]
 
 
 @derivative("part")

@@ -57,6 +57,7 @@ class Lowering:
         self._fuser = Fuser(nodes, {self._standing[root] for root in roots}, self._formula)
         self._values: dict[Node, Any] = {}
         self._backwards: dict[Node, Callable[[Tensor], Tensor]] = {}
+        self._masks: dict[Node, Tensor] = {}
         self.constants: dict[int, Array] = {}
         """The memory that the kernels read each constant from, by its number."""
         self.checks: list[Check] = []
@@ -205,9 +206,15 @@ class Lowering:
         self.checks.append(Check(table, error, message, entry))
         return index
 
-    def _block(self, node: Node, x: Tensor, *parameters: Tensor) -> Tensor:
-        output, self._backwards[node] = node.setting.record(self._ops, self.for_layer(x))
+    def _block(self, node: Node, x: Tensor, *others: Tensor) -> Tensor:
+        ops, outer = self._ops, self._ops.mask
+        ops.mask = self.for_layer(others[-1]) if node.setting.takes_mask else None
+        output, self._backwards[node] = node.setting.record(ops, self.for_layer(x))
+        self._masks[node], ops.mask = ops.mask, outer
         return output
+
+    def _block_mask(self, node: Node, output: Tensor) -> Tensor:
+        return self._masks[node.args[0]]
 
     def _block_gradients(self, node: Node, error: Tensor, output: Tensor) -> list[Tensor]:
         ops = self._ops

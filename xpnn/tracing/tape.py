@@ -112,6 +112,8 @@ class Tape:
         """Tells apart calls that look alike but are not, such as two draws of noise."""
         self.value_asked: TracingError | None = None
         """Code that catches this refusal would take a way that it never takes on real arrays."""
+        self.masks: Any = None
+        """A `Masks`, once some sequences are known to be padded."""
         self._known: dict[Hashable, Node] = {}
 
     def read(self, parameter: Parameter) -> Any:

@@ -88,6 +88,12 @@ class Memory:
             self._tables[content] = address_of(np.frombuffer(content, np.int64))
         return self._tables[content]
 
+    def calls(self, calls: Sequence[Call]) -> int:
+        """The address of a list of them, which ends with a null kernel."""
+        table = self.allocate(len(calls) + 1, CALL)
+        table[:-1] = [tuple(call) for call in calls]
+        return address_of(table)
+
     def record(self, layout: np.dtype, **fields: Any) -> int:
         record = self.allocate(1, layout)
         for name, value in fields.items():
@@ -119,9 +125,7 @@ class Program:
         self._memory = memory
         schedule = memory.allocate(len(phases) * self.parts, np.int64)
         for index, calls in enumerate(calls for phase in phases for calls in phase):
-            table = memory.allocate(len(calls) + 1, CALL)
-            table[:-1] = [tuple(call) for call in calls]
-            schedule[index] = address_of(table)
+            schedule[index] = memory.calls(calls)
         job = {"phases": len(phases), "parts": self.parts, "schedule": address_of(schedule)}
         progress = address_of(memory.allocate(self.parts, PROGRESS))
         self._job = memory.record(JOB, **job)

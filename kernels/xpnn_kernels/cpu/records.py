@@ -97,6 +97,9 @@ STACK_ITEM = _record("a", "b", "out")
 STACK = _record("count", "items", product=CALL)
 """Repeats a product, at the addresses that each STACK_ITEM gives."""
 
+LOOP = _record("count", "is_reversed", "first_calls", "later_calls")
+"""Lists of CALLs that end with a null kernel. The first turn's may pack what later ones reuse."""
+
 COPY = _record(
     "count",
     # Tables with an offset for each of `count` matrices.

@@ -37,11 +37,15 @@ def wait(tries: int) -> None:
 
 
 @helper
-def run_part(job: Any, step: int, phase: int, part: int) -> None:
-    address = read_integer(job.schedule + 8 * (phase * job.parts + part))
+def run_calls(address: int, step: int) -> None:
     while call_at(address).kernel:
         machine.run_kernel(call_at(address).kernel, call_at(address).record, step)
         address += CALL_BYTES
+
+
+@helper
+def run_part(job: Any, step: int, phase: int, part: int) -> None:
+    run_calls(read_integer(job.schedule + 8 * (phase * job.parts + part)), step)
 
 
 @helper
