@@ -39,7 +39,7 @@ from xpnn.layers.embedding import Embedding, PositionEmbedding
 from xpnn.layers.images import AvgPool2D, Conv2D, GlobalAvgPool, MaxPool2D
 from xpnn.layers.masking import mask_of
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
-from xpnn.layers.recurrent import LSTM
+from xpnn.layers.recurrent import GRU, LSTM
 from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
@@ -81,6 +81,7 @@ _LAZY: dict[str, str] = {
 }
 
 __all__ = [
+    "GRU",
     "LSTM",
     "SGD",
     "ActivationLayer",

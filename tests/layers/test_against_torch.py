@@ -77,9 +77,9 @@ def attention(random):
     return layer, (random.choice(SIZES), heads * each)
 
 
-def lstm(random):
-    shape = sequence(random)
-    return xpnn.LSTM(shape[1], random.choice(SIZES), last_only=random.random() < 0.4), shape
+def recurrent(kind, random):
+    shape, last_only, both = sequence(random), random.random() < 0.4, random.random() < 0.4
+    return kind(shape[1], random.choice(SIZES), last_only, both), shape
 
 
 def nested_images(random):
@@ -116,7 +116,8 @@ KINDS = {
     "embedding": lambda random: (xpnn.Embedding(*sequence(random)), sequence(random)[:1]),
     "positions": positions,
     "attention": attention,
-    "lstm": lstm,
+    "lstm": lambda random: recurrent(xpnn.LSTM, random),
+    "GRU": lambda random: recurrent(xpnn.GRU, random),
     "nested images": nested_images,
     "nested sequences": nested_sequences,
     "nested users' layers": nested_users,

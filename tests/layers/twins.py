@@ -79,8 +79,8 @@ class Twin:
                 return lambda x: x + table(self.torch.arange(x.shape[1]))
             case "MultiHeadAttention":
                 return self._attention(layer)
-            case "LSTM":
-                return self._lstm(layer)
+            case "LSTM" | "GRU":
+                return self._recurrent(layer)
             case "Residual":
                 main, skip = self._chain(layer.layers), self._chain(layer.shortcut)
                 return lambda x: main(x) + skip(x)
@@ -129,16 +129,28 @@ class Twin:
 
         return attend
 
-    def _lstm(self, layer):
-        module = self._linked(
-            layer,
-            self.torch.nn.LSTM(layer.in_size, layer.hidden_size, batch_first=True),
-            input_weights="weight_ih_l0.T",
-            hidden_weights="weight_hh_l0.T",
-            bias="bias_ih_l0",
-        )
-        module.bias_hh_l0.data.zero_()
-        return lambda x: module(x)[0][:, -1] if layer.last_only else module(x)[0]
+    def recurrent_module(self, layer):
+        kind, both = getattr(self.torch.nn, type(layer).__name__), layer.bidirectional
+        module = kind(layer.in_size, layer.hidden_size, batch_first=True, bidirectional=both)
+        for tensor in module.parameters():
+            tensor.data.zero_()
+        theirs = {"input_weights": "weight_ih_l0{}.T", "hidden_weights": "weight_hh_l0{}.T"}
+        theirs |= {"bias": "bias_ih_l0{}", "hidden_bias": "bias_hh_l0{}"}
+        names = {
+            name: theirs[name.removeprefix("reverse_")].format("_reverse" * ("reverse" in name))
+            for name in layer.named_parameters()
+        }
+        return self._linked(layer, module, **names)
+
+    def _recurrent(self, layer):
+        module = self.recurrent_module(layer)
+
+        def run(x):
+            every, last = module(x)
+            last = last[0] if isinstance(layer, xpnn.LSTM) else last
+            return self.torch.cat(list(last), 1) if layer.last_only else every
+
+        return run
 
     def assert_same_gradients(self, gradient_of, input_error, dtype):
         """And the same running statistics. Some gradients are zero, so all share one scale."""

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from xpnn.backend.loop import Loop
 from xpnn.backend.operations import BatchedMatmul, HostCall, Map, Operation, Product, Resolve, Value
 from xpnn.backend.tensor import Buffer
 from xpnn.backend.views import as_matrix
@@ -72,8 +73,8 @@ def drop_unused(operations: list[Operation]) -> list[Operation]:
         if isinstance(operation, HostCall) or any(
             value.buffer in needed or not value.buffer.is_temporary for value in operation.writes
         ):
+            kept.append(operation.keeping(needed) if isinstance(operation, Loop) else operation)
             needed.update(value.buffer for value in operation.reads)
-            kept.append(operation)
     return kept[::-1]
 
 
@@ -152,7 +153,9 @@ def fuse(operations: list[Operation]) -> list[Operation]:
     This joins a layer to its activation, and a weight's gradient to its update. Stacked products
     are never split by columns, so they can take a formula that needs whole rows, such as softmax.
     """
-    operations = chain_maps(operations)
+    operations = chain_maps(
+        [replace(op, body=fuse(op.body)) if isinstance(op, Loop) else op for op in operations]
+    )
     uses, fused = _Uses(operations), dict(enumerate(operations))
     for position, product in enumerate(operations):
         if not isinstance(product, Product) or is_deep(product):

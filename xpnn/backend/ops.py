@@ -3,7 +3,8 @@
 from __future__ import annotations  # or they would import numpy.random
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -182,6 +183,14 @@ class Ops(ABC):
         results = tuple(self.empty(shape) for shape in shapes)
         self.emit(HostCall(function, inputs, results))
         return results[0] if len(results) == 1 else results
+
+    def loop(self, count: int, is_reversed: bool = False) -> Iterator[Callable[[Value], Value]]:
+        """`for at in ops.loop(length):` repeats its body, in which `at(x)` is `x[:, time]`.
+
+        A recorder goes round only once, so the body must keep to the rules of `Loop`.
+        """
+        for time in reversed(range(count)) if is_reversed else range(count):
+            yield itemgetter((slice(None), time))
 
     def add_gradient(
         self, parameter: Parameter, gradient: Value, count: Value | None = None

@@ -1,11 +1,13 @@
 """Recording a step."""
 
+from collections.abc import Callable, Iterator
 from types import ModuleType
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from xpnn.backend.arrays import Array, Shape, get_array_module, to_host
+from xpnn.backend.loop import Loop, moving
 from xpnn.backend.operations import Gather, Operation, Source
 from xpnn.backend.ops import Ops, Parameter
 from xpnn.backend.tensor import Tensor
@@ -73,6 +75,11 @@ class Recorder(Ops):
         table, key = self.table((1, 1), np.uint32)
         self.key_tables.append(table)
         return key
+
+    def loop(self, count: int, is_reversed: bool = False) -> Iterator[Callable[[Tensor], Tensor]]:
+        first = len(self.operations)
+        yield moving
+        self.operations[first:] = [Loop(self.operations[first:], count, is_reversed)]
 
     def gather(self, source: Source, indices: Tensor) -> Tensor:
         out = self.empty((indices.shape[0], source.cols))

@@ -17,7 +17,7 @@ from xpnn.layers.dropout import Dropout
 from xpnn.layers.embedding import Embedding, PositionEmbedding
 from xpnn.layers.images import AvgPool2D, Conv2D, GlobalAvgPool, MaxPool2D
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
-from xpnn.layers.recurrent import LSTM
+from xpnn.layers.recurrent import GRU, LSTM
 from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
@@ -36,7 +36,7 @@ LAYERS = _by_name(
     *(FCLayer, ActivationLayer, Dropout, Flatten, Residual, BatchNorm, LayerNorm),
     *(Rescale, HoldOutputs),
     *(Conv1D, Conv2D, MaxPool2D, AvgPool2D, GlobalAvgPool, Upsample2D, RandomCrop, RandomFlip),
-    *(Embedding, PositionEmbedding, MultiHeadAttention, LSTM),
+    *(Embedding, PositionEmbedding, MultiHeadAttention, LSTM, GRU),
 )
 SETTINGS = _by_name(SGD, Adam, AdamW, Muon, RMSprop, StepDecay, CosineDecay, OneCycle)
 """Dataclasses, whose fields are their constructors' arguments."""

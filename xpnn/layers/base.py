@@ -337,7 +337,10 @@ class FusedLayer(BaseLayer):
         if name not in vars(self):  # the constructor is setting it
             return value
         twin = kind(**dict(zip(arguments, self.fixed_settings(), strict=True)) | {name: value})
-        if any(p.shape != self._parameters[key].shape for key, p in twin._parameters.items()):
+        own = self._parameters
+        if twin._parameters.keys() != own.keys() or any(
+            p.shape != own[key].shape for key, p in twin._parameters.items()
+        ):
             raise AttributeError(
                 f"the {name} of {self!r} sets the shape of its weights, so it cannot change; "
                 "put a new layer in its place"

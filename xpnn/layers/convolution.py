@@ -137,15 +137,12 @@ class Conv1D(Convolution):
         """A stride counts from each sequence's first step, so those are lined up."""
         mask, stride = ops.mask, window.stride[1]
         masking.require_mask_shape(mask.shape[:2], x.shape)
+        require_own_padding(self)
+        unmask: Backward = partial(masking.zeroed, ops, mask=mask)
         if stride == 1:
-            x, unmask = masking.zeroed(ops, x, mask), partial(masking.zeroed, ops, mask=mask)
-        elif self.padding == "same":
-            raise ValueError(
-                'with a stride, padding="same" depends on the length of each padded sequence; '
-                "give the padding as a number"
-            )
+            x = unmask(x)
         else:
-            (x, unmask), mask = masking.moved_left(ops, x, mask)  # type: ignore[assignment]
+            (x, unmask), mask = masking.moved_left(ops, x, mask)
         y, backward = self._slid(ops, x, window)
         ops.mask = masking.after_window(ops, mask, steps_lost(window), stride)
         return y, lambda error: unmask(backward(error))
@@ -171,3 +168,12 @@ class Conv1D(Convolution):
 def steps_lost(window: Window) -> int:
     """How much shorter the window makes a sequence, before any stride."""
     return window.span[1] - 1 - 2 * window.padding[1] - window.surplus[1]
+
+
+def require_own_padding(layer: Conv1D) -> None:
+    """For padded sequences, each of which must get what it would get alone."""
+    if layer.padding == "same" and layer.stride > 1:
+        raise ValueError(
+            'with a stride, padding="same" depends on the length of each padded sequence; '
+            "give the padding as a number"
+        )

@@ -9,6 +9,7 @@ import numpy as np
 from xpnn import revision
 from xpnn.backend.arrays import Array, Shape, to_device
 from xpnn.backend.devices import array_module, cpu_rounds
+from xpnn.backend.loop import unrolled_count
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.views import Value
 from xpnn.data.fields import Packed
@@ -219,7 +220,9 @@ class Model:
         if trace is None or trace.has_output:
             shapes += (value.shape[1:] for value in self.forward(ops, x, trace)[0][1:])
         work = sum(operation.work for operation in ops.operations) // rows
-        return Outline(shapes, sum(map(math.prod, shapes)), work, len(ops.operations), trace)
+        return Outline(
+            shapes, sum(map(math.prod, shapes)), work, unrolled_count(ops.operations), trace
+        )
 
     def needs_all_rows(self, given: Shape) -> bool:
         """Whether predicting a part of the rows would fail, or give other results."""

@@ -214,13 +214,22 @@ class Trace:
         return self._output is not None
 
     def ends(self) -> tuple[Tape, dict[Any, Node], dict[Any, Node]]:
-        """The tape, and its inputs and outputs by name. A lone array's name is None."""
+        """The tape, and its inputs and outputs by name. A lone array's name is None.
+
+        Its mask follows it, if it hands one on.
+        """
 
         def nodes(value: Any) -> dict[Any, Node]:
             return {key: lift(a).node for key, a in (named_parts(value) or {None: value}).items()}
 
         with recording(self._tape):
-            return self._tape, nodes(self._given), nodes(self._result)
+            mask = {"mask": self._mask} if self._mask and self.hands_on_mask else {}
+            return self._tape, nodes(self._given), nodes(self._result) | mask
+
+    @property
+    def hands_on_mask(self) -> bool:
+        """Whether layers follow that need its output's mask."""
+        return self._mask is not None and len(self._source.layers) < len(self._source.owned)
 
     @cached_property
     def mixes_rows(self) -> bool:

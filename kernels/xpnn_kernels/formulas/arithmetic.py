@@ -45,3 +45,15 @@ def chain(
 
     chained.__name__ = f"{first.__name__}_{second.__name__}"
     return chained
+
+
+@cache
+def selection(formula: Formula, places: tuple[int, ...]) -> Formula:
+    """One that gives only the results at those places."""
+
+    def selected(*values: Values) -> tuple[Values, ...]:
+        results = as_tuple(formula(*values))
+        return tuple(results[place] for place in places)
+
+    selected.__name__ = formula.__name__
+    return selected

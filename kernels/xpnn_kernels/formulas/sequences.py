@@ -1,15 +1,10 @@
-"""Attention's weights, and the LSTM's cell."""
+"""Attention's weights."""
 
 import math
 
 import numpy as np
 
 from xpnn_kernels.formulas import Values
-from xpnn_kernels.formulas.activations import (
-    sigmoid,
-    sigmoid_backward,
-    tanh_backward,
-)
 
 
 def _seen(scores: Values, step: Values, last_seen: Values, scale: Values) -> Values:
@@ -43,38 +38,3 @@ def row_dot(x: Values, y: Values) -> Values:
 def attend_backward(error: Values, weights: Values, mean_error: Values, scale: Values) -> Values:
     """`mean_error` is the row's `error`, averaged by its weights."""
     return scale * weights * (error - mean_error)
-
-
-def lstm(*values: Values) -> tuple[Values, ...]:
-    """From the input's four shares of the gates, the last output's four, and the last cell.
-
-    Returns the output, the cell and the four gates.
-    """
-    *shares, cell = values
-    write, keep, news, show = (shares[gate] + shares[4 + gate] for gate in range(4))
-    write, keep, news, show = sigmoid(write), sigmoid(keep), np.tanh(news), sigmoid(show)
-    cell = keep * cell + write * news
-    return show * np.tanh(cell), cell, write, keep, news, show
-
-
-def lstm_backward(
-    error: Values,
-    carried: Values,
-    cell_error: Values,
-    write: Values,
-    keep: Values,
-    news: Values,
-    show: Values,
-    last_cell: Values,
-    cell: Values,
-) -> tuple[Values, ...]:
-    """The gradients of the four gates' inputs, and of the last cell."""
-    error, shown = error + carried, np.tanh(cell)
-    cell_error = cell_error + tanh_backward(error * show, shown)
-    return (
-        sigmoid_backward(cell_error * news, write),
-        sigmoid_backward(cell_error * last_cell, keep),
-        tanh_backward(cell_error * write, news),
-        sigmoid_backward(error * shown, show),
-        cell_error * keep,
-    )

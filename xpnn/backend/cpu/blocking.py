@@ -1,5 +1,6 @@
 """How a product is cut up: among threads, and into blocks that fit the caches."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +103,8 @@ class Left(NamedTuple):
     def touched(self) -> Tensor:
         size = self.corner.dtype.itemsize
         first, last = (int(pick(self.rows) + pick(self.cols)) // size for pick in (np.min, np.max))
-        return Tensor(self.corner.buffer, (last - first + 1,), (1,), self.corner.offset + first)
+        offset = self.corner.offset + first
+        return replace(self.corner, shape=(last - first + 1,), strides=(1,), offset=offset)
 
 
 def _is_awkward(stride_bytes: int) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from xpnn.backend.cpu.depthwise import depthwise_shares
 from xpnn.backend.cpu.features import FirstLayer, find_first_layer, share_of
 from xpnn.backend.cpu.in_place import find_sole_reader
+from xpnn.backend.cpu.loops import loop_shares
 from xpnn.backend.cpu.maps import map_share
 from xpnn.backend.cpu.moves import (
     copy_shares,
@@ -26,6 +27,7 @@ from xpnn.backend.cpu.winograd import winograd_share, winograd_shares
 from xpnn.backend.cpu.work import Share, into_phases, split
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.fusion import FusedMatmul, is_deep, product_of
+from xpnn.backend.loop import Loop
 from xpnn.backend.operations import (
     Copy,
     ForeignCall,
@@ -70,6 +72,7 @@ def useful_threads(operations: list[Operation]) -> int:
 LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
     Copy: copy_shares,
     Lookup: lookup_shares,
+    Loop: loop_shares,
     ScatterAdd: scatter_shares,
     FoldMatmul: fold_shares,
     Winograd: winograd_shares,

@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from xpnn.backend.cuda import copies, images, maps, products, tokens
-from xpnn.backend.cuda.stages import Task, Tuning
+from xpnn.backend.cuda.schedule import Repeat, schedule
+from xpnn.backend.cuda.stages import Access, Reach, Task, Tuning
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.fusion import chain_maps
+from xpnn.backend.loop import Loop
 from xpnn.backend.operations import (
     BatchedMatmul,
     Copy,
@@ -47,6 +49,15 @@ def _along_two_axes(stack: Tensor) -> Tensor:
     return replace(stack, shape=(1,) * extra + stack.shape, strides=(0,) * extra + stack.strides)
 
 
+def _repeat(loop: Loop, tuning: Tuning) -> Lowered:
+    body = lower(loop.body, tuning)
+    if len(tasks := [part for part in body if isinstance(part, Task)]) < len(body):
+        return loop
+    accesses = [Access(tensor, Reach.ALL) for tensor in loop.reads]
+    accesses += (Access(tensor, Reach.ALL, writes=True) for tensor in loop.writes)
+    return Repeat(accesses, schedule(tasks, loop.writes[0].dtype, tuning.threads), loop.times)
+
+
 def _parts(
     op: Operation, tuning: Tuning, unfolded: dict[Tensor, Tensor], in_runs: dict[Tensor, Tensor]
 ) -> list[Lowered]:
@@ -54,6 +65,8 @@ def _parts(
     match op:
         case Gather() if not op.source.is_sparse:
             return [copies.gather(op, tuning)]
+        case Loop():
+            return [_repeat(op, tuning)]
         case Copy():
             return [copies.copy(op.source, op.out, tuning)]
         case Lookup():

@@ -16,7 +16,7 @@ from xpnn.backend.cuda.driver import Driver, KernelError, current_driver
 from xpnn.backend.cuda.lowering import Lowered, lower
 from xpnn.backend.cuda.memory import lay_out
 from xpnn.backend.cuda.products import Gemm
-from xpnn.backend.cuda.schedule import Entry, schedule
+from xpnn.backend.cuda.schedule import Entry, schedule, unnested
 from xpnn.backend.cuda.segment import GraphSegment
 from xpnn.backend.cuda.stages import Task, Tuning
 from xpnn.backend.fusion import drop_unused
@@ -51,7 +51,7 @@ class CudaPlan(BasePlan):
             runs.append((is_compiled, run))
         entries = [entry for _, run in runs for entry in run]
         super().__init__(operations, _allocate(entries))
-        needs_cublas = any(isinstance(entry, Gemm) for entry in entries)
+        needs_cublas = any(isinstance(entry, Gemm) for entry in unnested(entries))
         workspace = cupy.empty(WORKSPACE_BYTES, np.uint8) if needs_cublas else None
         self._segments = [
             GraphSegment(run, current_driver(), precision, workspace)

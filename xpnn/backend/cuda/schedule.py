@@ -31,10 +31,26 @@ from xpnn_kernels.cuda.layout import bits_for
 
 MOST_STAGES = 24  # in one kernel, to bound the time that it takes to compile
 
-Entry: TypeAlias = Launch | Gemm
+
+@dataclass(eq=False)
+class Repeat(Task):
+    """A loop. Its body is queued for each of `times`, which is the step of the body's tensors."""
+
+    body: list["Entry"]
+    times: range
+
+
+Entry: TypeAlias = Launch | Gemm | Repeat
+
+
+def unnested(entries: Sequence[Entry]) -> list[Launch | Gemm]:
+    """With each loop's body, once, in the loop's place."""
+    return [one for e in entries for one in (unnested(e.body) if isinstance(e, Repeat) else [e])]
 
 
 def parameters_of(entry: Entry) -> tuple[Parameter, ...]:
+    if isinstance(entry, Repeat):
+        return tuple(parameter for one in entry.body for parameter in parameters_of(one))
     if isinstance(entry, Gemm):
         return pointer(entry.a), pointer(entry.b), pointer(entry.out)
     return entry.arguments
@@ -202,7 +218,7 @@ def schedule(tasks: Sequence[Task], dtype: np.dtype, threads: int) -> list[Entry
 
     entries: list[Entry] = []
     for _, places in sorted(waves.items()):
-        entries += [place.task for place in places if isinstance(place.task, Gemm)]
+        entries += [place.task for place in places if isinstance(place.task, Gemm | Repeat)]
         chains = [place.chain for place in places if place.cut and place is place.chain[0]]
         entries += _launches([_job(chain, threads) for chain in chains], dtype, threads)
     return entries

@@ -9,7 +9,7 @@ import numpy as np
 from xpnn.backend.arrays import Array
 from xpnn.backend.cuda.driver import Driver
 from xpnn.backend.cuda.products import Gemm
-from xpnn.backend.cuda.schedule import Entry, parameters_of
+from xpnn.backend.cuda.schedule import Entry, Repeat, parameters_of, unnested
 from xpnn.backend.operations import Source
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cuda.kernel import Late, Parameter, Pointer
@@ -45,22 +45,27 @@ class GraphSegment:
     ) -> None:
         self.entries, self._driver, self._precision = entries, driver, precision
         self._workspace = workspace
-        self._functions = [
-            None if isinstance(e, Gemm) else driver.function(e.kernel) for e in entries
-        ]
+        self._launches = unnested(entries)
+        self._functions = {
+            id(e): driver.function(e.kernel) for e in self._launches if not isinstance(e, Gemm)
+        }
+        self._nodes_a_step = sum(
+            len(e.times) * len(e.body) if isinstance(e, Repeat) else 1 for e in entries
+        )
         targets = (p.target for e in entries for p in parameters_of(e) if isinstance(p, Pointer))
         self._sources = list(dict.fromkeys(t for t in targets if isinstance(t, Source)))
         self._binding: object = None
-        self._values: list[np.ndarray] = []
+        self._values: dict[int, np.ndarray] = {}
         self._graphs: dict[tuple[object, int, int], Any] = {}
         self._nodes = 0
 
     def rebind(self) -> None:
         binding = tuple((source.data.data.ptr, source.data.strides) for source in self._sources)
         if binding != self._binding:
-            self._values = [
-                np.array([*map(_value, parameters_of(e))], np.int64).T for e in self.entries
-            ]
+            self._values = {
+                id(e): np.array([*map(_value, parameters_of(e))], np.int64).T
+                for e in self._launches
+            }
             self._binding = binding
 
     def run(self, steps: int, first: int) -> None:
@@ -69,7 +74,7 @@ class GraphSegment:
         stream = cupy.cuda.get_current_stream()
         with self._driver.lock:
             if not self.uses_graphs or key not in self._graphs:
-                self._remember(key, steps * len(self.entries))
+                self._remember(key, steps * self._nodes_a_step)
                 queue(stream)
                 return
             if self._graphs[key] is None:
@@ -87,14 +92,19 @@ class GraphSegment:
     def _queue(self, steps: range, stream: Any) -> None:
         if self._workspace is not None:
             self._driver.blas.direct(stream.ptr, self._workspace.data.ptr)
+        self._repeat(self.entries, steps, stream)
+
+    def _repeat(self, entries: list[Entry], steps: range, stream: Any) -> None:
         for step in steps:
-            for entry, function, (start, growth) in zip(
-                self.entries, self._functions, self._values, strict=True
-            ):
+            for entry in entries:
+                if isinstance(entry, Repeat):
+                    self._repeat(entry.body, entry.times, stream)
+                    continue
+                start, growth = self._values[id(entry)]
                 values = start + step * growth
                 if isinstance(entry, Gemm):
                     self._driver.blas.multiply(entry, values.tolist(), self._precision)
                 else:
                     # Every parameter is eight bytes, so an address can travel as an int64.
-                    assert function is not None
+                    function = self._functions[id(entry)]
                     function((entry.blocks,), (entry.kernel.threads,), tuple(values), stream=stream)

@@ -15,7 +15,7 @@ from xpnn.layers.dense import FCLayer
 from xpnn.layers.embedding import PositionEmbedding
 from xpnn.layers.images import GlobalAvgPool, ImageLayer
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
-from xpnn.layers.recurrent import LSTM
+from xpnn.layers.recurrent import Recurrent
 from xpnn.layers.rescale import Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.runtime.model import Model
@@ -52,7 +52,7 @@ def _implied_shape(layers: Sequence[BaseLayer]) -> OpenShape:
             return (getattr(layer, "in_channels", channels), None, None)
         if isinstance(layer, Flatten | GlobalAvgPool) or (has_images and layer._parameters):
             break
-        if isinstance(layer, FCLayer | LSTM):
+        if isinstance(layer, FCLayer | Recurrent):
             return (*leading, layer.in_size)
         if isinstance(layer, BatchNorm | LayerNorm | Rescale):
             return (*leading, layer.size)
@@ -132,6 +132,7 @@ def _outputs(
             results = traced.write(graph, model, shape, inputs)
             if isinstance(output, Packed):
                 return list(zip(_fields(model, output, batch), results, strict=True))
+            graph.mask = results[1] if len(results) > 1 else None
             y = chain(graph, model.layers[model.traced :], results[0])
         else:
             y = chain(graph, model.layers, x if inner == shape else graph.reshape(x, 0, *inner))

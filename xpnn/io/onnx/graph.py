@@ -38,6 +38,8 @@ class Graph:
         self.dtype = dtype
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
+        self.mask: Edge | None = None
+        """Of the sequences that the next layer takes, as `Ops.mask`."""
         self._stored: dict[object, Edge] = {}
         self._numbers = count()
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpnn.backend.views import Window
+from xpnn.io.onnx import sequences
 from xpnn.io.onnx.graph import Edge, Graph
 from xpnn.layers.augmentation import RandomCrop, RandomFlip
 from xpnn.layers.convolution import Conv1D, Convolution
@@ -56,7 +57,7 @@ def _convolution(graph: Graph, layer: Conv2D, x: Edge) -> Edge:
 
 
 def _sequence_convolution(graph: Graph, layer: Conv1D, x: Edge) -> Edge:
-    x = graph.transpose(x, 0, 2, 1)
+    x = graph.transpose(sequences.before_window(graph, layer, x), 0, 2, 1)
     y = _convolved(graph, layer, x, layer._window(1), layer.padding == "same")
     return graph.transpose(y, 0, 2, 1)
 
@@ -70,6 +71,8 @@ def _pool(graph: Graph, layer: _Pool2D, x: Edge) -> Edge:
 
 
 def _global_pool(graph: Graph, layer: GlobalAvgPool, x: Edge) -> Edge:
+    if graph.mask is not None:
+        return sequences.mean_over_steps(graph, x)
     return graph.add("ReduceMean", x, rank=2, axes=[1] if x.rank == 3 else [2, 3], keepdims=0)
 
 

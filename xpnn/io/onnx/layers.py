@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from xpnn.backend.arrays import to_host
-from xpnn.io.onnx import images
+from xpnn.io.onnx import images, sequences
 from xpnn.io.onnx.graph import Edge, Graph
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.attention import MultiHeadAttention
@@ -18,7 +18,7 @@ from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.embedding import Embedding, PositionEmbedding
 from xpnn.layers.normalisation import BatchNorm, LayerNorm
-from xpnn.layers.recurrent import LSTM
+from xpnn.layers.recurrent import Recurrent
 from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
@@ -120,12 +120,13 @@ def _embedding(graph: Graph, layer: Embedding, x: Edge) -> Edge:
     # Gather refuses a token that is too high, but would count a negative one from the end.
     is_negative = graph.add("Less", tokens, graph.integers(0))
     tokens = graph.add("Where", is_negative, graph.integers(layer.count), tokens)
-    return graph.add("Gather", *_read(graph, layer, "weights"), tokens, rank=x.rank + 1)
+    y = graph.add("Gather", *_read(graph, layer, "weights"), tokens, rank=x.rank + 1)
+    return y if layer.padding is None else sequences.embedded(graph, tokens, layer.padding, y)
 
 
 def _positions(graph: Graph, layer: PositionEmbedding, x: Edge) -> Edge:
-    used = graph.add("Gather", *_read(graph, layer, "weights"), graph.steps(x))
-    return graph.add("Add", x, used)
+    places = graph.steps(x) if graph.mask is None else sequences.positions(graph, graph.mask)
+    return graph.add("Add", x, graph.add("Gather", *_read(graph, layer, "weights"), places))
 
 
 def _attention(graph: Graph, layer: MultiHeadAttention, x: Edge) -> Edge:
@@ -148,22 +149,12 @@ def _attention(graph: Graph, layer: MultiHeadAttention, x: Edge) -> Edge:
     return _affine(graph, mixed, *_read(graph, layer, "out_weights", "out_bias"))
 
 
-def _lstm(graph: Graph, layer: LSTM, x: Edge) -> Edge:
-    def reordered(array: Any) -> np.ndarray:
-        entry, forget, cell, output = np.split(to_host(array).T, 4)
-        return np.concatenate([entry, output, forget, cell])[None]
-
-    bias = reordered(layer.bias)
-    arrays = reordered(layer.input_weights), reordered(layer.hidden_weights), np.c_[bias, 0 * bias]
-    inputs = [graph.transpose(x, 1, 0, 2), *map(graph.constant, arrays)]
-    every, last = graph.several("LSTM", inputs, [4, 3], hidden_size=layer.hidden_size)
-    if layer.last_only:
-        return graph.add("Squeeze", last, graph.integers([0]), rank=2)
-    return graph.transpose(graph.add("Squeeze", every, graph.integers([1]), rank=3), 1, 0, 2)
-
-
 def _residual(graph: Graph, layer: Residual, x: Edge) -> Edge:
-    return graph.add("Add", chain(graph, layer.shortcut, x), chain(graph, layer.layers, x))
+    mask, skipped = graph.mask, chain(graph, layer.shortcut, x)
+    skip_mask, graph.mask = graph.mask, mask
+    main = chain(graph, layer.layers, x)
+    graph.mask = graph.mask or skip_mask
+    return graph.add("Add", skipped, main)
 
 
 # By `apply`, so that a subclass is exported only if it computes what its base does.
@@ -171,7 +162,7 @@ _EXPORTERS: dict[Any, Callable[[Graph, Any, Edge], Edge]] = {
     FCLayer.apply: _dense,
     ActivationLayer.apply: _activation,
     Dropout.apply: lambda graph, layer, x: x,
-    Flatten.apply: lambda graph, layer, x: graph.add("Flatten", x, rank=2),
+    Flatten.apply: sequences.flattened,
     Residual.apply: _residual,
     BatchNorm.apply: _batch_norm,
     LayerNorm.apply: _layer_norm,
@@ -181,7 +172,7 @@ _EXPORTERS: dict[Any, Callable[[Graph, Any, Edge], Edge]] = {
     Embedding.apply: _embedding,
     PositionEmbedding.apply: _positions,
     MultiHeadAttention.apply: _attention,
-    LSTM.apply: _lstm,
+    Recurrent.apply: sequences.recurrent,
 }
 
 

@@ -88,7 +88,7 @@ def _described(tape: Tape, node: Node, step: Step) -> tuple[Step | None, tuple[N
         is_on = id(layer) not in tape.owned and vars(layer).get("training")
         if isinstance(layer, RandomCrop | RandomFlip) and is_on:
             raise TypeError(f"cannot export {layer!r} while it draws at random; set training=False")
-        return step._replace(setting=layer), first
+        return step._replace(setting=layer), first + node.args[-1:] * node.setting.takes_mask
     if node.op == "block_gradients":
         require_exportable(node.setting.layer)
         raise TypeError(

@@ -71,6 +71,7 @@ class Writer:
         self._graph, self._inputs = graph, inputs
         self._dtypes = {port.edge: port.dtype for port in inputs}
         """Of each edge that may not hold floats."""
+        self._masks: dict[Edge, Edge | None] = {}
 
     def write(self, listing: Listing, dtypes: Sequence[np.dtype]) -> list[Edge]:
         edges: list[Edge] = []
@@ -260,8 +261,15 @@ class Writer:
         zero = self._op("Gather", self._as([0], WHOLE), self._as(faults, WHOLE), rank=0)
         return self._op("Add", self._as(index, WHOLE), zero)
 
-    def _block(self, step: Step, x: Edge) -> Edge:
-        return chain(self._graph, [step.setting], self._as(x, self._graph.dtype))
+    def _block(self, step: Step, x: Edge, mask: Edge | None = None) -> Edge:
+        graph = self._graph
+        graph.mask = mask and self._as(mask, graph.dtype)
+        y = chain(graph, [step.setting], self._as(x, graph.dtype))
+        self._masks[y], graph.mask = graph.mask, None
+        return y
+
+    def _block_mask(self, step: Step, y: Edge) -> Edge | None:
+        return self._masks[y]
 
 
 def _rank(step: Step) -> int:

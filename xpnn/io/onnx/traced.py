@@ -95,12 +95,13 @@ def _difference(general: Listing, actual: Listing, rows: int) -> Any:
 
 
 def write(graph: Graph, model: Model, shape: Shape, inputs: Sequence[Port]) -> list[Edge]:
-    """The outputs of the last traced layer."""
+    """The outputs of the last traced layer, then any mask that it hands on."""
     output = model.shapes(shape)[model.traced]
     kinds = [field.kind for field in output.fields] if isinstance(output, Packed) else ["f"]
 
     def written(listing: Listing) -> list[Edge]:
-        return Writer(graph, inputs).write(listing, [dtype_of(kind, model) for kind in kinds])
+        dtypes = [dtype_of(kind, model) for kind in [*kinds, "f"][: len(listing.outputs)]]
+        return Writer(graph, inputs).write(listing, dtypes)
 
     if rows := fixed_rows(model, shape):
         return written(_listing(model, shape, rows))
