@@ -1,8 +1,7 @@
-"""Exported networks against ONNX Runtime, or ONNX's own evaluator where that has no kernel."""
+"""Exported networks against ONNX Runtime."""
 
 import numpy as np
 import pytest
-from scipy.special import erf
 
 import xpnn
 from tests.io.networks import KINDS, images, sequences, trained
@@ -27,8 +26,6 @@ from xpnn import (
 )
 from xpnn.layers.tree import parameters_of
 
-NO_FLOAT64_IN_RUNTIME = {"AveragePool", "Conv", "Erf", "LSTM"}
-
 
 class Exported:
     def __init__(self, optional, net, path, *shape):
@@ -41,15 +38,7 @@ class Exported:
             for value in (*model.graph.input, *model.graph.output)
         ]
         self._net = net
-        if net.dtype == "float64" and NO_FLOAT64_IN_RUNTIME & {n.op_type for n in model.graph.node}:
-
-            class Erf(optional("onnx.reference.op_run").OpRun):  # the evaluator's is float32
-                def _run(self, x):
-                    return (erf(x),)
-
-            self._session = optional("onnx.reference").ReferenceEvaluator(model, new_ops=[Erf])
-        else:
-            self._session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        self._session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
     def __call__(self, x):
         x = x if x.dtype.kind == "i" else x.astype(self._net.dtype)

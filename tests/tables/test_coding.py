@@ -128,11 +128,15 @@ def test_the_calendar_agrees_with_pythons():
     assert_array_equal(calendar.days_since_1970(year, month, day, np), days)
 
 
+def circle(angle):
+    return [round(2**20 * function(angle)) / 2**20 for function in (math.sin, math.cos)]
+
+
 def parts_of(moment):
     days, hours = (moment - dt.datetime(1970, 1, 1)).days, moment.hour + moment.minute / 60
     year, day = math.tau * days / 365.2425, math.tau * hours / 24
-    yearly = [31 * moment.month - 31 + moment.day, math.sin(year), math.cos(year)]
-    daily = [hours, math.sin(day), math.cos(day)]
+    yearly = [31 * moment.month - 31 + moment.day, *circle(year)]
+    daily = [hours, *circle(day)]
     return [days + hours / 24, *yearly, moment.day, moment.weekday(), *daily]
 
 

@@ -196,6 +196,8 @@ def _require_alike(settings: tuple[dict[str, Any], ...]) -> None:
 def load(path: PathLike, device: str = "auto", *, sharded: bool = False, **options: Any) -> Network:
     """As `xpnn.load`, for a network to go on training together. Every rank reads the file."""
     net: Any = xpnn.load(path, _own_card(device), **options)
+    if hasattr(net, "get_params"):
+        raise TypeError(f"ranks train a Network together, not a {type(net).__name__}")
     net.__class__ = Network
     net._join_job(device, sharded)
     return net

@@ -131,6 +131,12 @@ class Tensors:
         self.unclaimed.remove(name)
         return entry
 
+    def require_claimed(self) -> None:
+        if self.unclaimed:
+            raise ValueError(
+                f"its architecture has no place for the tensor {min(self.unclaimed)!r}"
+            )
+
     def read_into(self, name: str, array: np.ndarray) -> None:
         """`array` has the entry's shape and dtype. If it is in rows, nothing is copied twice."""
         stored = array.dtype.newbyteorder("<")

@@ -84,6 +84,16 @@ class Decoder:
             raise ValueError(f"its description is damaged: nothing has the keys {list(node)[:5]}")
         return self._forms[form](node)
 
+    def require_code(self) -> None:
+        """Of the user's, for all that has been read so far."""
+        if missing := self.missing:
+            listed = ", ".join(f"{name} (at {code.place})" for name, code in missing.items())
+            keys = ", ".join(f"{name!r}: ..." for name in missing)
+            raise ValueError(
+                f"it needs code of yours, which a file cannot hold: {listed}. Pass "
+                f"custom={{{keys}}}, or list named classes and functions in custom=[...]"
+            )
+
     def fill(self) -> None:
         while self._empty:
             self._tensors.read_into(*self._empty.pop())

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from xpnn.backend.devices import resolve_device
 from xpnn.checks import named, whole_number
 from xpnn.data.columns import Columns
-from xpnn.io import container
+from xpnn.io import container, estimator_file
 from xpnn.io.atomic import Bytes, PathLike
 from xpnn.io.decoding import Decoder, by_name
 from xpnn.io.encoding import Encoder
@@ -23,9 +23,6 @@ from xpnn.optimizers import Optimizer, Rule
 from xpnn.parameter import DTYPES, Parameter
 from xpnn.runtime.state import Clock, Run, TrainingState
 from xpnn_kernels.formulas import updates
-
-if TYPE_CHECKING:
-    from xpnn.network import Network
 
 
 @dataclass
@@ -196,13 +193,7 @@ def unpickled(form: dict[str, Any]) -> Contents:
 
 def _layers(decoder: Decoder, description: dict[str, Any]) -> list[BaseLayer]:
     layers = decoder.value(list(description["layers"]))
-    if missing := decoder.missing:
-        listed = ", ".join(f"{name} (at {code.place})" for name, code in missing.items())
-        keys = ", ".join(f"{name!r}: ..." for name in missing)
-        raise ValueError(
-            f"it needs code of yours, which a file cannot hold: {listed}. Pass custom={{{keys}}}, "
-            "or list named classes and functions in custom=[...]"
-        )
+    decoder.require_code()
     require_few_layers(layers)
     if any(p.value.dtype.name != description["dtype"] for p in parameters_of(layers)):
         dtype = description["dtype"]
@@ -212,8 +203,8 @@ def _layers(decoder: Decoder, description: dict[str, Any]) -> list[BaseLayer]:
 
 def load(
     path: PathLike, device: str = "auto", *, custom: Iterable[Any] | Mapping[str, Any] = ()
-) -> "Network":
-    """Read what `Network.save` or `Checkpoint` wrote. No code is imported or taken from the file.
+) -> Any:
+    """The network or the estimator that `save` or `Checkpoint` wrote. No code is taken from it.
 
     `custom` lists your own layer classes and functions, or maps the file's names for them to them.
     A loss, optimizer or schedule of yours is needed only to go on training.
@@ -223,13 +214,12 @@ def load(
     resolve_device(device)  # a fault here is not the file's
     supplied = by_name(custom)
     with container.opened(path) as (description, tensors):
+        if "estimator" in description:
+            return estimator_file.restore(description, tensors, supplied, device)
         decoder = Decoder(tensors, supplied)
         layers = _layers(decoder, description)
         description = files.upgraded(description, layers)
         contents = _contents(decoder, description, layers, parameters_of(layers))
-        if tensors.unclaimed:
-            raise ValueError(
-                f"its architecture has no place for the tensor {min(tensors.unclaimed)!r}"
-            )
+        tensors.require_claimed()
         decoder.fill()
         return Network._holding(contents, device)

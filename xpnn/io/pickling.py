@@ -45,10 +45,15 @@ class PickleEncoder(Encoder):
         return self.value(schedule, "schedule")
 
 
-class _Arrays(dict[str, np.ndarray]):
+class Arrays(dict[str, np.ndarray]):
     """In the place of a file's tensors."""
 
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        super().__init__(arrays)
+        self._unclaimed = set(self)
+
     def claim(self, name: str) -> Entry:
+        self._unclaimed.remove(name)
         return Entry(self[name].shape, self[name].dtype)
 
     def read_into(self, name: str, array: np.ndarray) -> None:
@@ -57,7 +62,7 @@ class _Arrays(dict[str, np.ndarray]):
 
 class PickleDecoder(Decoder):
     def __init__(self, form: dict[str, Any]) -> None:
-        super().__init__(_Arrays(form["tensors"]), {})
+        super().__init__(Arrays(form["tensors"]), {})
         self._forms["pickled"] = lambda node: form["objects"][node["pickled"]]
 
 

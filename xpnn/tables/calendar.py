@@ -15,6 +15,7 @@ from xpnn.tables.times import CLOCK, DURATION, LOCAL, ZONED, Time
 
 DAY = 86400
 _YEAR = 365.2425
+_STEPS_OF_A_SINE = 2**20
 _MARCH_OF_YEAR_ZERO = -719468  # in days since 1970. From March on, a leap day ends its year.
 _ERA = 146097  # the days of 400 years, after which the calendar repeats
 
@@ -48,7 +49,9 @@ def days_since_1970(year: Any, month: Any, day: Any, maths: Any) -> Any:
 
 
 def _circle(turns: Any, maths: Any) -> list[Any]:
-    return [maths.sin(turns * math.tau), maths.sin((turns + 0.25) * math.tau)]
+    """Rounded, or sin(0) and sin(pi) would be two values, in an order that libraries dispute."""
+    sines = maths.sin(turns * math.tau), maths.sin((turns + 0.25) * math.tau)
+    return [maths.floor(sine * _STEPS_OF_A_SINE + 0.5) / _STEPS_OF_A_SINE for sine in sines]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from xpnn.tables.reading import ArrayTable, Column, Table, as_table
 from xpnn.tables.spelling import meaning, number, spelling
 
 _NO_COLUMNS = np.zeros(0, int)
-_NO_CATEGORY = UNSEEN - 1  # the code of a number or a gap, in a numeric column that has words
+NO_CATEGORY = UNSEEN - 1  # the code of a number or a gap, in a numeric column that has words
 _MOST_FOR_ONE_THREAD = 8192
 
 
@@ -137,6 +137,13 @@ class Schema:
             return [meaning(spelling(value)) is not None for value in column.values]
         return [number(value) is None for value in column.values]
 
+    def code(self, place: int, value: Any) -> int:
+        """Of one value, in a column that has categories."""
+        column = Column(self.name(place), _NO_COLUMNS, [value])
+        if place in self.slots and not self.words_in(place, column)[0]:
+            return NO_CATEGORY
+        return self.categories[place].code(column.name, value)
+
     def table(self, x: Any) -> Table:
         """A frame's columns are found by name, and an array's by place."""
         table = as_table(x.toarray() if sparse.issparse(x) else x, self.names)
@@ -203,7 +210,7 @@ class Schema:
         """Adds to `unseen` and `guessed`, which are those of `Typed`."""
         categories = self.categories.get(place) or Categories()
         codes = [
-            categories.code(column.name, value) if is_word is None or is_word[at] else _NO_CATEGORY
+            categories.code(column.name, value) if is_word is None or is_word[at] else NO_CATEGORY
             for at, value in enumerate(column.values)
         ]
         if UNSEEN in codes:

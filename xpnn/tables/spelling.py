@@ -17,6 +17,7 @@ _GAPS = frozenset(("", "?", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", 
 )
 # Among labels these are as often real: no garage, a negative test.
 _DOUBTFUL_GAPS = frozenset(("none", "-", "--", ".", "nat"))
+GAP_WORDS = _GAPS | _DOUBTFUL_GAPS
 # Sodium and two names. No program writes a gap in this letter case.
 _PROPER_NOUNS = frozenset(("Na", "Nan", "Nat"))
 _BOOLEANS = {"true": Decimal(1), "false": Decimal(0)}

@@ -27,8 +27,8 @@ from xpnn.estimators.mlp.scalers import InputScaler, TargetScaler
 from xpnn.estimators.mlp.scaling import density
 from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings, check_settings, hidden_sizes
 from xpnn.estimators.mlp.stochastic import Pace, StochasticRun
+from xpnn.estimators.portable import Portable
 from xpnn.network import Network
-from xpnn.stored import Stored
 
 if TYPE_CHECKING:
     from xpnn.tables.encoder import TableEncoder
@@ -71,7 +71,7 @@ def _raw_list(name: str) -> Any:
     return property(read, write, doc="One array a layer, for raw input. Edits take effect.")
 
 
-class BaseMLP(Stored, Settings, BaseEstimator, ABC):
+class BaseMLP(Portable, Settings, BaseEstimator, ABC):
     _internals = storage.INTERNALS
     _model: ScaledModel | None = None
     _encoder: "TableEncoder | None" = None
@@ -387,6 +387,19 @@ class BaseMLP(Stored, Settings, BaseEstimator, ABC):
 
     def _restore(self, form: dict[str, Any]) -> None:
         self.__dict__.update(storage.restore(form))
+
+    @classmethod
+    def _placed(cls, state: dict[str, Any], device: str) -> dict[str, Any]:
+        return storage.placed(super()._placed(state, device), device)
+
+    def _require_sound(self) -> None:
+        check_settings(self)
+        storage.require_sound(self, self._fitted_model())
+
+    def _to_onnx(self) -> bytes:
+        from xpnn.estimators.mlp.export import to_onnx
+
+        return to_onnx(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None or ("_view" in vars(self) and self._view.is_complete)

@@ -132,14 +132,14 @@ def held_inputs(model: ScaledModel, x: Any) -> np.ndarray:
     return x if scaling is None else scaling.centre + scaling.spread * scaling.scaled(x)
 
 
-def raw_network(model: ScaledModel, names: list[str] | None) -> Network:
+def raw_network(model: ScaledModel, names: list[str] | None, gives_logits: bool = False) -> Network:
     """A network of built-in layers that takes the raw input, and shares nothing with the model."""
     scaling = model.scaling
     front = [] if scaling is None else [scaling_layer(Rescale, scaling, model.dtype, names)]
     layers = model.stack([dense_layer(*pair) for pair in _to_raw_outputs(model)])
     last = model.objective.out_activation
     if last in ("softmax", "logistic"):
-        layers.append(ActivationLayer(ACTIVATIONS.get(last) or last))
+        layers += [] if gives_logits else [ActivationLayer(ACTIVATIONS.get(last) or last)]
     elif scaling is not None and (bounds := model.output_bounds) is not None:
         hold, (gain, shift) = HoldOutputs(model.sizes[0], model.sizes[-1]), _output_map(model)
         hold.limits, hold.bounds = within_range(scaling.core, model.dtype), bounds * gain + shift

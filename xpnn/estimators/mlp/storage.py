@@ -1,6 +1,7 @@
 """A fitted MLP estimator's internals as plain data, and back."""
 
 from dataclasses import astuple, fields, replace
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from xpnn.backend.arrays import to_host
 from xpnn.backend.devices import is_usable
+from xpnn.checks import named
 from xpnn.estimators.mlp.model import ScaledModel
 from xpnn.estimators.mlp.objective import LOGISTIC, REGRESSION, SOFTMAX
 from xpnn.estimators.mlp.raw import RawView
@@ -18,8 +20,9 @@ from xpnn.estimators.mlp.sketch import Sketch
 from xpnn.estimators.mlp.stochastic import Pace
 from xpnn.io.migration import retired
 from xpnn.optimizers import Rule
-from xpnn.parameter import aligned_copy
+from xpnn.parameter import DTYPES, aligned_copy
 from xpnn.runtime.state import Clock, TrainingState
+from xpnn.stored import FORM
 from xpnn.tables.encoder import TableEncoder
 from xpnn_kernels.formulas import updates
 
@@ -51,6 +54,29 @@ def restore(form: Form) -> Form:
     encoder = form["encoder"] and TableEncoder.from_description(form["encoder"])
     values = model, encoder, view, form["pace"] and Pace(*form["pace"]), form["fixed"]
     return {name: v for name, v in zip(INTERNALS, values, strict=True) if v is not None}
+
+
+def placed(state: Form, device: str) -> Form:
+    form = state[FORM]
+    return state | {FORM: form | {"model": form["model"] and form["model"] | {"device": device}}}
+
+
+def require_sound(mlp: Any, model: ScaledModel) -> None:
+    """For one that came from a file. Its layers have checked their own arrays."""
+    (inputs, *_, outputs), encoder = model.sizes, mlp._encoder
+    sizes = [(layer.in_size, layer.out_size) for layer in model.dense]
+    found = [sizes == list(pairwise(model.sizes))]
+    if encoder is not None:
+        found.append(len(encoder.schema.numeric) + len(encoder.indicators) == inputs)
+    found.append(mlp.n_features_in_ == (inputs if encoder is None else encoder.schema.width))
+    for record, width in ((model.scaling, inputs), (model.targets, outputs)):
+        values = _fields(record, seen=None).values() if record else ()
+        found += [np.shape(value)[-1] == width for value in values if value is not None]
+    if hasattr(mlp, "predict_proba"):
+        found.append(mlp.classes_.ndim == 1 and mlp._head(None) == (model.objective, outputs))
+    if not all(found):
+        raise ValueError("its weights disagree with each other, its columns or its targets")
+    model.output_bounds  # noqa: B018  (it reads the rest of the targets' scaler)
 
 
 def _fields(record: Any, **replaced: Any) -> Form:
@@ -112,7 +138,7 @@ def _model(form: Form) -> ScaledModel:
     settings: Any = SimpleNamespace(
         activation=form["activation"], dropout=form["dropout"], device=device
     )
-    objective, dtype = _OBJECTIVES[form["objective"]], np.dtype(form["dtype"])
+    objective, dtype = _OBJECTIVES[form["objective"]], named("dtype", form["dtype"], DTYPES)
     density = 0.0 if form["is_thin"] else 1.0
     model = ScaledModel(form["weights"], settings, objective, scalers, dtype, form["seed"], density)
     model.is_settled = form["is_settled"]
@@ -129,6 +155,9 @@ def _model(form: Form) -> ScaledModel:
                     if parameter.trainable
                     else [0 * to_host(parameter.value)] * len(names)
                 )
+                expected = [(parameter.shape, dtype)] * len(names)
+                if arrays and [(array.shape, array.dtype) for array in arrays] != expected:
+                    raise ValueError("its weights disagree with the optimizer's state")
                 state.slots[parameter] = list(map(aligned_copy, arrays))
     model.net._start_afresh(was_loaded=True)
     return model

@@ -17,7 +17,8 @@ from xpnn.checks import named
 from xpnn.estimators.classical.columns import has_text_labels
 from xpnn.estimators.classical.common import generator, sample_weights
 from xpnn.estimators.mlp.inputs import _array as checked_array
-from xpnn.estimators.tabular import cores
+from xpnn.estimators.portable import Portable
+from xpnn.estimators.tabular import cores, storage
 from xpnn.estimators.tabular.cells import Scaling
 from xpnn.estimators.tabular.ensemble import Inputs
 from xpnn.estimators.tabular.features import Features
@@ -30,7 +31,6 @@ from xpnn.estimators.tabular.statistics import Statistics
 from xpnn.estimators.tabular.training import Assignment, Lesson, Trained, train
 from xpnn.layers.base import BaseLayer
 from xpnn.network import Network
-from xpnn.stored import Stored
 from xpnn.tables.coding import Coder, has_names
 
 _FOLDS_OF_STATISTICS = 20
@@ -75,13 +75,15 @@ def _progress(is_shown: bool, members: int) -> Iterator[Callable[[float], Any]]:
 
 
 @dataclass(eq=False, repr=False)
-class BaseTabular(Stored, BaseEstimator, ABC):
+class BaseTabular(Portable, BaseEstimator, ABC):
     effort: str = "default"
     _: KW_ONLY
     categorical_features: Any = None
     random_state: Any = None
     device: str = "auto"
     verbose: bool = True
+
+    _internals = storage.INTERNALS
 
     @abstractmethod
     def _targets(self, y: Any, is_first: bool) -> np.ndarray:
@@ -203,6 +205,20 @@ class BaseTabular(Stored, BaseEstimator, ABC):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
         return cores.predict(self._network, self._cells(X))
+
+    def _describe(self) -> dict[str, Any]:
+        return storage.describe(self.__dict__)
+
+    def _restore(self, form: dict[str, Any]) -> None:
+        self.__dict__.update(storage.restore(form, self.device))
+
+    def _require_sound(self) -> None:
+        storage.require_sound(self)
+
+    def _to_onnx(self) -> bytes:
+        from xpnn.estimators.tabular.export import to_onnx
+
+        return to_onnx(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_network" in vars(self)

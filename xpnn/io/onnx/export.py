@@ -5,9 +5,14 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 
 from xpnn.checks import whole_number
 from xpnn.data.fields import Packed
+from xpnn.io.onnx import traced
+from xpnn.io.onnx.graph import ML_DOMAIN, OPSET, Edge, Graph, Port
+from xpnn.io.onnx.layers import chain
+from xpnn.io.onnx.listing import require_exportable
 from xpnn.layers.attention import MultiHeadAttention
 from xpnn.layers.base import BaseLayer, walk
 from xpnn.layers.convolution import Conv1D
@@ -20,17 +25,6 @@ from xpnn.layers.rescale import Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.runtime.model import Model
 
-try:
-    import onnx
-except ModuleNotFoundError:
-    raise ModuleNotFoundError("export_onnx needs: pip install 'xpnn[onnx]'", name="onnx") from None
-
-from xpnn.io.onnx import traced
-from xpnn.io.onnx.graph import Edge, Graph, Port
-from xpnn.io.onnx.layers import chain
-from xpnn.io.onnx.listing import require_exportable
-
-OPSET, IR_VERSION = 17, 8
 MOST_BYTES = 2_000_000_000  # a protocol buffer ends at 2 GiB
 
 OpenShape: TypeAlias = tuple[int | None, ...]
@@ -120,10 +114,10 @@ def _fields(model: Model, shape: Packed, batch: int | str) -> list[Port]:
     ]
 
 
-def _outputs(
+def outputs_of(
     graph: Graph, model: Model, shape: Any, inputs: list[Port], batch: int | str
 ) -> list[tuple[Port, Edge]]:
-    x = inputs[0].edge
+    x = graph.network_input = inputs[0].edge
     if None in shape:
         y = chain(graph, model.layers, x)
     else:
@@ -152,23 +146,30 @@ def to_onnx(model: Model, input_shape: Sequence[int | None] | None) -> bytes:
     else:
         shape = tuple(None if n is None else whole_number("input_shape", n) for n in input_shape)
     rows = traced.fixed_rows(model, shape) if _has_traced_layer(model) else None
-    graph, batch = Graph(model.dtype), rows or "batch"
-    inputs, outputs = _inputs(model, shape, batch), list[Port]()
-    for port, edge in _outputs(graph, model, shape, inputs, batch):
+    inputs = _inputs(model, shape, batch := rows or "batch")
+    graph = Graph(model.dtype, [port.name for port in inputs])
+    try:
+        return serialised(graph, inputs, outputs_of(graph, model, shape, inputs, batch))
+    except onnx.shape_inference.InferenceError as error:
+        raise ValueError(f"the network cannot take samples of shape {shape}: {error}") from None
+
+
+def serialised(graph: Graph, inputs: list[Port], results: list[tuple[Port, Edge]]) -> bytes:
+    outputs = list[Port]()
+    for port, edge in results:
         while any(port.name == other.name for other in inputs + outputs):
             port = port._replace(name=f"output_{port.name}")
         graph.nodes.append(onnx.helper.make_node("Identity", [edge.name], [port.name]))
         outputs.append(port)
 
     takes, gives = (list(map(_declare, ports)) for ports in (inputs, outputs))
+    versions = {"": graph.opset} | ({ML_DOMAIN: 4} if graph.opset > OPSET else {})
+    opsets = [onnx.helper.make_opsetid(*pair) for pair in versions.items()]
     proto = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "xpnn", takes, gives, graph.constants),
         producer_name="xpnn",
-        ir_version=IR_VERSION,
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        ir_version=onnx.helper.find_min_ir_version_for(opsets),
+        opset_imports=opsets,
     )
-    try:
-        proto = onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
-    except onnx.shape_inference.InferenceError as error:
-        raise ValueError(f"the network cannot take samples of shape {shape}: {error}") from None
+    proto = onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
     return proto.SerializeToString()

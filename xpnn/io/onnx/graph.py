@@ -1,6 +1,6 @@
 """An ONNX graph under construction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from hashlib import sha256
 from itertools import count
 from typing import Any, NamedTuple
@@ -11,6 +11,11 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from xpnn.backend.arrays import to_host
 from xpnn.parameter import Parameter
+
+OPSET, TEXT_OPSET = 17, 20
+"""The second is the first that can split text. Only categories and dates need it."""
+
+ML_DOMAIN = "ai.onnx.ml"
 
 
 class Edge(NamedTuple):
@@ -34,8 +39,10 @@ class Port(NamedTuple):
 
 
 class Graph:
-    def __init__(self, dtype: np.dtype) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: np.dtype, inputs: Iterable[str] = (), opset: int = OPSET) -> None:
+        """No edge of its own will have the name of one of the `inputs`."""
+        self.dtype, self.opset, self._taken = dtype, opset, set(inputs)
+        self.network_input = Edge("input", 2)
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self.mask: Edge | None = None
@@ -43,14 +50,23 @@ class Graph:
         self._stored: dict[object, Edge] = {}
         self._numbers = count()
 
+    def _edge(self, name: str, rank: int) -> Edge:
+        while name in self._taken:
+            name += "_"
+        return Edge(name, rank)
+
     def constant(self, values: Any, dtype: DTypeLike | None = None) -> Edge:
         """Equal ones are stored once."""
         array = np.asarray(to_host(values), dtype or self.dtype, order="C")
-        key = array.dtype, array.shape, sha256(array.data).digest()
+        content = tuple(array.flat) if array.dtype == object else sha256(array.data).digest()
+        key = array.dtype, array.shape, content
         if key not in self._stored:
-            self._stored[key] = edge = Edge(f"constant_{len(self.constants)}", array.ndim)
+            self._stored[key] = edge = self._edge(f"constant_{len(self.constants)}", array.ndim)
             self.constants.append(numpy_helper.from_array(array, edge.name))
         return self._stored[key]
+
+    def values_of(self, constant: Edge) -> np.ndarray:
+        return numpy_helper.to_array(next(c for c in self.constants if c.name == constant.name))
 
     def integers(self, values: Any) -> Edge:
         return self.constant(values, np.int64)
@@ -61,9 +77,17 @@ class Graph:
     def several(
         self, kind: str, inputs: list[Edge], ranks: list[int], **options: Any
     ) -> list[Edge]:
+        """An option `label` is added to the node's name, which a runtime shows if it fails."""
+        from xpnn.io.onnx.doubles import SPELLED_OUT
+
+        if self.dtype == np.float64 and kind in SPELLED_OUT:
+            return SPELLED_OUT[kind](self, *inputs, **options)
+        if self.opset > OPSET and kind.startswith("Reduce") and "axes" in options:
+            inputs = [*inputs, self.integers(options.pop("axes"))]
         name = f"{kind}_{next(self._numbers)}"
-        outputs = [Edge(f"{name}_{index}", rank) for index, rank in enumerate(ranks)]
+        outputs = [self._edge(f"{name}_{index}", rank) for index, rank in enumerate(ranks)]
         names = [edge.name for edge in inputs], [edge.name for edge in outputs]
+        name += f": {options.pop('label')}" if "label" in options else ""
         self.nodes.append(helper.make_node(kind, *names, name, **options))
         return outputs
 
@@ -89,15 +113,30 @@ class Graph:
         """0, 1, ... up to their length."""
         return self.range(self.size(sequences, 1))
 
+    def _subgraph(
+        self, name: str, write: Callable[..., list[Edge]], inputs: Sequence[Edge] = ()
+    ) -> tuple[GraphProto, list[int]]:
+        """With the ranks of its outputs."""
+        outer, self.nodes = self.nodes, []
+        results = [self.add("Identity", edge) for edge in write(*inputs)]
+        kind = helper.np_dtype_to_tensor_dtype(self.dtype)
+        takes = [helper.make_tensor_value_info(e.name, kind, [None] * e.rank) for e in inputs]
+        gives = [helper.make_empty_tensor_value_info(edge.name) for edge in results]
+        inner, self.nodes = helper.make_graph(self.nodes, name, takes, gives), outer
+        return inner, [edge.rank for edge in results]
+
     def either(
         self, condition: Edge, then: Callable[[], list[Edge]], otherwise: Callable[[], list[Edge]]
     ) -> list[Edge]:
         """Each function adds the nodes of one branch, and gives its outputs."""
-        outer, branches = self.nodes, dict[str, GraphProto]()
-        for name, write in (("then_branch", then), ("else_branch", otherwise)):
-            self.nodes = []
-            results = [self.add("Identity", edge) for edge in write()]
-            outputs = [helper.make_empty_tensor_value_info(edge.name) for edge in results]
-            branches[name] = helper.make_graph(self.nodes, name, [], outputs)
-        self.nodes = outer
-        return self.several("If", [condition], [edge.rank for edge in results], **branches)
+        first, ranks = self._subgraph("then_branch", then)
+        second, _ = self._subgraph("else_branch", otherwise)
+        return self.several("If", [condition], ranks, then_branch=first, else_branch=second)
+
+    def scan(self, step: Callable[..., list[Edge]], states: list[Edge], x: Edge) -> list[Edge]:
+        """Along the first axis. `step` goes from states and an item to states and outputs."""
+        ranks = [*(state.rank for state in states), x.rank - 1]
+        inputs = [self._edge(f"carried_{next(self._numbers)}", rank) for rank in ranks]
+        body, ranks = self._subgraph("step", step, inputs)
+        ranks[len(states) :] = (rank + 1 for rank in ranks[len(states) :])
+        return self.several("Scan", [*states, x], ranks, body=body, num_scan_inputs=1)

@@ -99,7 +99,7 @@ def _clip(graph: Graph, x: Edge, low: Any, high: Any) -> Edge:
 
 
 def _hold_outputs(graph: Graph, layer: HoldOutputs, x: Edge) -> Edge:
-    given = graph.add("Flatten", Edge("input", 2))
+    given = graph.add("Flatten", graph.network_input)
     excess = graph.add("Abs", graph.add("Sub", given, _clip(graph, given, *to_host(layer.limits))))
     is_far = graph.add("Greater", graph.add("ReduceMax", excess, axes=[1]), graph.constant(0))
     return graph.add("Where", is_far, _clip(graph, x, *to_host(layer.bounds)), x)

@@ -1,0 +1,121 @@
+"""The operators that ONNX Runtime has for float32 alone, written in others for float64.
+
+Each takes the inputs and the attributes that the exporters give that operator.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy.special import erfcx, expit
+
+from xpnn.io.onnx.graph import Edge, Graph
+from xpnn.io.onnx.terms import DOUBLE, WHOLE, Term
+
+_TO_THE_END = np.iinfo(np.int64).max
+
+
+def _erf(graph: Graph, edge: Edge) -> list[Edge]:
+    """exp(z²) erfc(z) is smooth enough in (2z - 3) / (z + 3) for a short Chebyshev series."""
+
+    def flat(u: np.ndarray) -> np.ndarray:
+        return erfcx(3 * (u + 1) / (2 - u))
+
+    x: Any = Term(graph, edge, DOUBLE)
+    z = np.minimum(np.abs(x), 6)  # erf(6) rounds to 1
+    series = chebyshev.chebval((z * 2 - 3) / (z + 3), chebyshev.chebinterpolate(flat, 18))
+    return [(np.sign(x) * (1 - np.exp(-z * z) * series)).edge]
+
+
+def _taps(
+    graph: Graph,
+    x: Edge,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int] = (),
+    dilations: Any = 1,
+) -> list[Edge]:
+    """What each place in the window sees as the window slides."""
+    count = len(kernel_shape)
+    if any(pads):
+        x = graph.add("Pad", x, graph.integers([0, 0, *pads[:count], 0, 0, *pads[count:]]))
+    last, taps = np.multiply(np.subtract(kernel_shape, 1), dilations), []
+    for place in np.ndindex(*kernel_shape):
+        start = np.multiply(place, dilations)
+        stop = np.where(start < last, start - last, _TO_THE_END)
+        ranges = map(graph.integers, (start, stop, range(2, 2 + count), strides))
+        taps.append(graph.add("Slice", x, *ranges))
+    return taps
+
+
+def _convolution(
+    graph: Graph, x: Edge, weights: Edge, bias: Edge, group: int, **window: Any
+) -> list[Edge]:
+    taps = _taps(graph, x, **window)
+    patches = graph.add("Concat", *(graph.reshape(tap, 0, 0, -1) for tap in taps), axis=2)
+    patches = graph.reshape(graph.reshape(patches, 0, 0, len(taps), -1), 0, group, -1, 0)
+    filters = len(values := graph.values_of(weights))
+    product = graph.add(
+        "MatMul", graph.constant(values.reshape(group, filters // group, -1)), patches
+    )
+    y = graph.add("Add", graph.reshape(product, 0, filters, -1), graph.reshape(bias, -1, 1))
+    sides = graph.add("Shape", taps[0], rank=1, start=2)
+    shape = graph.add("Concat", graph.integers([0, 0]), sides, axis=0)
+    return [graph.add("Reshape", y, shape, rank=x.rank)]
+
+
+def _average_pool(graph: Graph, x: Edge, count_include_pad: int, **window: Any) -> list[Edge]:
+    taps = _taps(graph, x, **window)
+    return [graph.add("Div", graph.add("Sum", *taps), graph.constant(len(taps)))]
+
+
+def _resize(graph: Graph, edge: Edge, region: Edge, scales: Edge, mode: str) -> list[Edge]:
+    """By whole factors."""
+    x: Any = Term(graph, edge, DOUBLE)
+    for axis, factor in enumerate(graph.values_of(scales).astype(int).tolist()[2:], 2):
+        size: Any = Term(graph, graph.size(edge, axis), WHOLE)
+        steps: Any = Term(graph, graph.range((size * factor).edge), WHOLE)
+        if mode == "nearest":
+            x = x.node("Gather", steps / factor, axis=axis)
+            continue
+        places = np.maximum((steps.astype(DOUBLE) + 0.5) / factor - 0.5, 0)
+        below = np.floor(places).astype(WHOLE)
+        low, high = (
+            x.node("Gather", at, axis=axis) for at in (below, np.minimum(below + 1, size - 1))
+        )
+        share = graph.reshape((places - np.floor(places)).edge, -1, *[1] * (edge.rank - 1 - axis))
+        x = low + (high - low) * Term(graph, share, DOUBLE)
+    return [x.edge]
+
+
+def _lstm(graph: Graph, x: Edge, *arrays: Edge, hidden_size: int) -> list[Edge]:
+    inward, onward, bias = (graph.values_of(edge)[0].T for edge in arrays)
+    sequence: Any = Term(graph, x, DOUBLE)
+    driven = (sequence @ inward + sum(np.split(bias, 2))).edge
+
+    def step(*edges: Edge) -> list[Edge]:
+        hidden, cell, drive = (cast(Any, Term(graph, edge, DOUBLE)) for edge in edges)
+        gates = drive + hidden @ onward
+        entry, output, forget, news = map(gates.columns, np.arange(len(bias) // 2).reshape(4, -1))
+        cell = expit(forget) * cell + expit(entry) * news.node("Tanh")
+        hidden = expit(output) * cell.node("Tanh")
+        return [hidden.edge, cell.edge, hidden.edge]
+
+    rows = graph.add("Shape", x, rank=1, start=1, end=2)
+    shape = graph.add("Concat", rows, graph.integers([hidden_size]), axis=0)
+    zeros = graph.add("Expand", graph.constant(0), shape, rank=2)
+    last, _, every = graph.scan(step, [zeros, zeros], driven)
+    return [
+        graph.add("Unsqueeze", edge, graph.integers([axis]), rank=edge.rank + 1)
+        for edge, axis in ((every, 1), (last, 0))
+    ]
+
+
+SPELLED_OUT: dict[str, Callable[..., list[Edge]]] = {
+    "Erf": _erf,
+    "Conv": _convolution,
+    "AveragePool": _average_pool,
+    "LSTM": _lstm,
+    "Resize": _resize,
+}
