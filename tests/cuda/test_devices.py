@@ -29,8 +29,8 @@ def on_the_cpu(epochs=2, x=X, **options):
     return net
 
 
-def test_auto_takes_the_gpu(gpu):
-    net = mlp()
+def test_the_first_weights_are_the_cpus(gpu):
+    net = mlp(device="cuda")
     assert (net.device, xpnn.available_devices()[:2]) == ("cuda", ["cpu", "cuda"])
     assert xpnn.get_array_module(net.layers[0].weights) is gpu
     assert_array_equal(host_weights(net), host_weights(mlp(device="cpu")))
@@ -266,12 +266,12 @@ def test_kernels_that_do_not_work_give_one_warning_and_right_results(card, monke
         raise ImportError("No module named numba_cuda")
 
     if fault == "later kernel":
-        mlp(4, 2).predict(X)
+        mlp(4, 2, device="cuda").predict(X)
     if fault == "wrong answer":
         card.run_kernel = lambda *launch: None
     else:
         monkeypatch.setattr(driver, "machine_code", refuse)
-    net = mlp()
+    net = mlp(device="cuda")
     with warnings.catch_warnings(record=True, action="always") as caught:
         fit(net, X, Y, 2, 4)
         net.predict(X)

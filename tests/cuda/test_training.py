@@ -8,6 +8,7 @@ import xpnn
 from tests.cuda.networks import LAYERS, ROWS, Case, assert_trains_as_on_the_cpu, dense, host_weights
 from tests.support import LOSSES, fit, mlp, normal, regression
 from xpnn.backend.cuda import stages
+from xpnn.data.samples import Samples
 
 OPTIMIZERS = [
     xpnn.SGD(0.05, momentum=0.9, clip_norm=0.1),
@@ -94,7 +95,7 @@ def test_graph_replay_equals_launching_step_by_step(tune, monkeypatch):
     assert_array_equal(*results)
 
 
-def test_an_epoch_is_one_graph_of_two_launches_a_step_with_no_wait_inside(card):
+def test_an_epoch_is_one_graph_of_two_launches_a_step_and_one_wait(card):
     net, costs = mlp(device="cuda"), []
     for steps in (2, 5):
         x, y = regression(rows=2 * steps)
@@ -110,8 +111,26 @@ def test_an_epoch_is_one_graph_of_two_launches_a_step_with_no_wait_inside(card):
             ],
         )
         costs.append(np.subtract(marks[2], marks[1]).tolist())
-    waits = costs[0][2]
-    assert costs == [[4, 1, waits], [10, 1, waits]]
+    assert costs == [[4, 1, 1], [10, 1, 1]]
+
+
+def test_the_next_epoch_is_shuffled_while_the_card_works(card, monkeypatch):
+    seen, order = [], Samples.order
+
+    def watched(samples, random):
+        seen.append((card.launches, card.waits))
+        return order(samples, random)
+
+    monkeypatch.setattr(Samples, "order", watched)
+    ends = []
+    fit(
+        mlp(device="cuda"),
+        *regression(rows=4),
+        3,
+        2,
+        callbacks=[lambda *_: ends.append((card.launches, card.waits))],
+    )
+    assert seen[1:] == [(launches, waits - 1) for launches, waits in ends[:2]]
 
 
 def test_a_graph_is_not_replayed_on_the_last_data(gpu):
@@ -150,3 +169,10 @@ def test_divergence_is_seen_and_undone(gpu):
     with pytest.raises(xpnn.DivergenceError):
         fit(net, 1e10 * x, y, 2, 2, optimizer=xpnn.SGD(1e20))
     assert_array_equal(host_weights(net), before)
+
+
+def test_a_weight_that_is_lost_while_the_loss_is_not_is_seen(gpu):
+    net, (x, y) = mlp(4, 2, device="cuda"), regression(rows=2)
+    with pytest.raises(xpnn.DivergenceError):
+        fit(net, 1e3 * x, y, 1, 2, optimizer=xpnn.SGD(1e37))
+    assert np.isfinite(host_weights(net)).all()

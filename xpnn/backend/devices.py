@@ -35,6 +35,16 @@ def resolve_device(name: str) -> str:
     return name
 
 
+def starting_device(name: str) -> str:
+    """An "auto" network is on the CPU until it has work for a GPU, so no card is opened yet."""
+    return "cpu" if name == "auto" else resolve_device(name)
+
+
+def may_have_gpu() -> bool:
+    """Quick, and opens no card."""
+    return cards.has_driver()
+
+
 def cpu_rounds(precision: str, dtype: np.dtype) -> bool:
     """Whether this processor has faster products at that precision."""
     return precision == "bfloat16" and dtype == np.float32 and host().has_bfloat16

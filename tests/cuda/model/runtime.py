@@ -50,7 +50,7 @@ class Card:
         self.capacity, self.used_bytes = 1 << 32, 0
         self.waits = self.launches = self.products = self.replays = self.copied_bytes = 0
         self.count, self.current, self.contexts = 1, 0, set()
-        """How many cards it stands for, the one in use, and those that have been given memory."""
+        """How many cards it stands for, the one in use, and those that have been opened."""
         self._allocations = {}
         self.streams = {}
         self.default_stream = Stream(self)
@@ -70,7 +70,6 @@ class Card:
 
         self._allocations[start] = weakref.ref(values, free)
         self.used_bytes += size
-        self.contexts.add(self.current)
 
     def pointer(self, address, dtype):
         """A graph keeps no array alive, so an address is looked up only when it is used."""
@@ -156,6 +155,11 @@ def namespace(card):
     """A stand-in for `cupy.cuda`."""
     real = card.cupy.cuda
 
+    def set_device(number):
+        """Since CUDA 12 this opens a context."""
+        card.current = number
+        card.contexts.add(number)
+
     class Device:
         compute_capability = "90"
 
@@ -164,10 +168,11 @@ def namespace(card):
             self._number = number
 
         def __enter__(self):
-            self._before, card.current = card.current, self._number
+            self._before = card.current
+            set_device(self._number)
 
         def __exit__(self, *error):
-            card.current = self._before
+            set_device(self._before)
 
     return SimpleNamespace(
         Device=Device,
@@ -178,6 +183,8 @@ def namespace(card):
         driver=SimpleNamespace(CUDADriverError=DriverError),
         runtime=SimpleNamespace(
             CUDARuntimeError=real.runtime.CUDARuntimeError,
+            deviceGetPCIBusId=lambda number: f"0000:{number:02}:00.0",
+            setDevice=set_device,
             getDevice=lambda: card.current,
             getDeviceCount=lambda: card.count,
             memGetInfo=lambda: (card.capacity - card.used_bytes, card.capacity),

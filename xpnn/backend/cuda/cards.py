@@ -5,6 +5,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib.util import find_spec
 
 from xpnn.errors import DeviceError
@@ -32,6 +33,7 @@ def is_full(error: BaseException) -> bool:
     return isinstance(error, cuda.memory.OutOfMemoryError | NoRoom)
 
 
+@cache
 def has_driver() -> bool:
     """Far quicker than importing CuPy to ask."""
     try:
@@ -91,6 +93,23 @@ def fault(number: int) -> str | None:
         return f"CuPy cannot compute on it ({first_line(error)}); check nvidia-smi, or {INSTALL}"
     _working.add(number)
     return None
+
+
+def identity(number: int) -> str:
+    """Tells a card from any other, whatever numbers two processes know them by. It opens none."""
+    import socket
+
+    import cupy
+
+    return f"{socket.gethostname()} {cupy.cuda.runtime.deviceGetPCIBusId(number)}"
+
+
+def make_default(number: int) -> None:
+    """Else each visit to this card ends by going back to card 0, which opens that one too."""
+    import cupy
+
+    with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):  # which `fault` then names
+        cupy.cuda.runtime.setDevice(number)
 
 
 @contextlib.contextmanager

@@ -43,10 +43,8 @@ def _sums(
     ]
     accesses += [Access(tensor, Reach.WINDOW, writes=True) for tensor in outputs]
     arguments = *course, *map(matrix, (*inputs, *outputs))
-    routine = formulas.column_sums(trace, by_run)
-    return Stage(
-        accesses, routine, outputs[0].shape, arguments, {Cut.TILES: (1, WARP)}, tuning.threads
-    )
+    routine, (runs, cols) = formulas.column_sums(trace, by_run), outputs[0].shape
+    return Stage(accesses, routine, (runs, cols), arguments, {Cut.TILES: (1, WARP)}, tuning.threads)
 
 
 def column_sums(op: SumColumns, tuning: Tuning, in_runs: dict[Tensor, Tensor]) -> list[Stage]:
