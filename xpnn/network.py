@@ -1,5 +1,6 @@
 """The network: layers in a row, with a loss."""
 
+import contextlib
 import os
 import threading
 import warnings
@@ -12,10 +13,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xpnn.backend.arrays import Shape
-from xpnn.backend.devices import cpu_rounds, is_usable, resolve_device, working_on
+from xpnn.backend.devices import cpu_rounds, is_usable, may_have_gpu, starting_device, working_on
 from xpnn.checks import is_built_in, named, require_setting, whole_number
 from xpnn.data.columns import Columns
 from xpnn.data.feeds import Feed
+from xpnn.errors import DeviceError
 from xpnn.io.atomic import Bytes, PathLike, write_atomically
 from xpnn.io.migration import retired  # noqa: F401  (the classes that old pickles name)
 from xpnn.io.model_file import Contents, pickled_form, serialise, unpickled
@@ -26,6 +28,7 @@ from xpnn.metrics import MetricFunction, resolve_metric
 from xpnn.optimizers import SGD, Optimizer, Rate, resolve_optimizer
 from xpnn.parameter import DTYPES
 from xpnn.runtime import forks, ownership, reading
+from xpnn.runtime.auto import AutoDevice, Demand
 from xpnn.runtime.calls import Calls, finite_loss
 from xpnn.runtime.model import Model, calls_python
 from xpnn.runtime.runner import Runner
@@ -48,7 +51,8 @@ class Network(Stored):
     `seed` decides the first weights, the shuffling and the dropout. `compiled=False` runs every
     operation's reference form in NumPy or CuPy, for reading along in a debugger.
 
-    `device="auto"` is a usable GPU, unless the network holds a `backward` or a derivative of the
+    `device="auto"` starts on the CPU, moves to a GPU for work that repays it, and comes back for
+    work that does not. It stays on the CPU if the network holds a `backward` or a derivative of the
     user's, which may be written for NumPy alone.
     """
 
@@ -56,7 +60,7 @@ class Network(Stored):
     _internals: ClassVar[tuple[str, ...]] = (
         *("layers", "loss", "columns", "_state", "_dtype", "_precision", "_compiled"),
         *("_device", "_device_is_auto", "_is_seeded", "_was_loaded"),
-        *("_calls", "_fitting", "_fit"),
+        *("_auto", "_calls", "_fitting", "_fit"),
     )
 
     def __init__(
@@ -70,7 +74,7 @@ class Network(Stored):
         seed: int | None = None,
         compiled: bool = True,
     ) -> None:
-        self._device, self._device_is_auto = resolve_device(device), device == "auto"
+        self._device, self._device_is_auto = starting_device(device), device == "auto"
         self._dtype = named("dtype", getattr(dtype, "__name__", str(dtype)), DTYPES)
         self._precision = named("precision", precision, _PRECISIONS)
         self._compiled = compiled
@@ -82,7 +86,7 @@ class Network(Stored):
         self._start_afresh(was_loaded=False)
         self.loss = None if loss is None else resolve_loss(loss)
         self._join_layers()
-        on_cpu = self._device == "cpu"
+        on_cpu = self._device == "cpu" and not (device == "auto" and may_have_gpu())
         if precision != "full" and not (
             cpu_rounds(precision, self._dtype) if on_cpu else self._dtype == np.float32
         ):
@@ -96,6 +100,7 @@ class Network(Stored):
 
     def _start_afresh(self, was_loaded: bool) -> None:
         self._was_loaded = was_loaded
+        self._auto = AutoDevice()
         self._calls: Calls | None = None
         self._fitting = threading.Lock()
         self._fit: Fit | None = None
@@ -127,7 +132,8 @@ class Network(Stored):
         self._state, self._dtype = contents.state, contents.dtype
         self._precision, self._compiled = contents.precision, contents.compiled
         # Its arrays come on the host, and go back to the GPU on first use, if there is one here.
-        self._device = form["device"] if is_usable(form["device"]) else "cpu"
+        goes_back = not form["device_is_auto"] and is_usable(form["device"])
+        self._device = form["device"] if goes_back else "cpu"
         self._device_is_auto, self._is_seeded = form["device_is_auto"], form["is_seeded"]
         self._start_afresh(was_loaded=True)
         ownership.claim(self, form["parameters"])
@@ -159,7 +165,7 @@ class Network(Stored):
 
     def to(self, device: str) -> "Network":
         """Move the weights and the optimizer's state. Training goes on there as it would have."""
-        target = resolve_device(device)
+        target = starting_device(device)
         if self._fitting.locked():
             raise RuntimeError("a network cannot change its device in the middle of fit")
         self._join_layers()
@@ -204,6 +210,24 @@ class Network(Stored):
             runner = Runner(model, self._state, self._compiled, self._was_loaded)
             calls = self._calls = Calls(runner)
         return calls
+
+    def _calls_for(self, demand: Demand) -> Calls | None:
+        """Those of another device, if this is an "auto" network and has moved there for this."""
+        is_in_use = self._fitting.locked() and demand.epochs is not None  # `step` holds it itself
+        if not (self._device_is_auto and may_have_gpu()) or is_in_use:
+            return None
+        wants_gpu = self._auto.wants_gpu(self._current_runner().model, demand)
+        return None if wants_gpu == (self._device != "cpu") else self._moved(wants_gpu)
+
+    def _moved(self, to_gpu: bool) -> Calls:
+        """A card that is missing or full leaves it where it is."""
+        with forks.setting_up, contextlib.suppress(DeviceError):
+            self._settle_on(self._card() if to_gpu else "cpu", is_auto=True)
+            self._calls = None
+        return self._current_calls()
+
+    def _card(self) -> str:
+        return starting_device("cuda")
 
     def _current_runner(self) -> Runner:
         return self._current_calls().runner
@@ -259,11 +283,14 @@ class Network(Stored):
             raise ValueError("a metric cannot be named 'loss'")
         hooks = resolve_callbacks(callbacks)
         model = self._current_runner().model
-        device, columns = model.device, replace(self.columns)
-        with working_on(device):
+        columns = replace(self.columns)
+        with working_on(model.device):
             whole = reading.for_loss(model, columns.learning, x, y, sample_weight)
+        passes = epochs if until_epoch is None else until_epoch - self.epochs_done
+        if calls := self._calls_for(Demand(x, whole, batch_size, max(passes, 0))):
+            model = calls.runner.model
+        with working_on(model.device):
             whole = reading.on_device(model, whole, is_reused=True)
-            passes = epochs if until_epoch is None else until_epoch - self.epochs_done
             if passes > 1 or measures:
                 whole.require_rereading(f"{passes} epochs" if passes > 1 else "metrics")
             data, held_out = self._hold_out(model, columns, whole, validation)
@@ -301,7 +328,8 @@ class Network(Stored):
             if loss is None:
                 resolve_optimizer(state.optimizer)  # which checks any edits to it
                 columns = replace(self.columns)
-                loss, self.columns = self._current_calls().step(columns.learning, x, y), columns
+                loss = self._current_calls().step(self._calls_for, columns.learning, x, y)
+                self.columns = columns
             return finite_loss(loss)
         finally:
             self._fitting.release()
@@ -336,7 +364,7 @@ class Network(Stored):
         calls = None if training else self._calls
         if calls is not None and (output := calls.shortcuts.predict(x, self.layers)) is not None:
             return output
-        return self._current_calls().predict(self.columns.matched, x, training)
+        return self._current_calls().predict(self._calls_for, self.columns.matched, x, training)
 
     def evaluate(
         self,
@@ -351,11 +379,13 @@ class Network(Stored):
             name, function = resolve_metric(metric)
             if sample_weight is not None:
                 raise ValueError(f"sample_weight applies to the loss only, not to {name}")
-            return self._current_calls().measure(self.columns.matched, x, y, function)
+            ways = self._calls_for, self.columns.matched
+            return self._current_calls().measure(*ways, x, y, function)
         calls = self._calls if sample_weight is None else None
         loss = None if calls is None else calls.shortcuts.loss(x, y, self.layers, self.loss)
         if loss is None:
-            return self._current_calls().mean_loss(self.columns.matched, x, y, sample_weight)
+            ways = self._calls_for, self.columns.matched
+            return self._current_calls().mean_loss(*ways, x, y, sample_weight)
         return loss
 
     def save(self, path: PathLike, *, training_state: bool = True) -> None:

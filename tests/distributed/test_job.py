@@ -193,12 +193,10 @@ def test_on_simulated_cards_the_ranks_reduce_through_nccl(script, optional):
     optional("cupy"), optional("numba_cuda")
     script("""
         from types import SimpleNamespace
-        from unittest import mock
         import numpy as np
         from mpi4py import MPI
         from tests.cuda.model import simulated_card
-        from xpnn.backend.cuda import cards
-        from xpnn.distributed.network import _own_card
+        from xpnn.runtime import auto
 
         calls = []
 
@@ -213,7 +211,7 @@ def test_on_simulated_cards_the_ranks_reduce_through_nccl(script, optional):
                 MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, flat.elements[flat.start :][:count])
                 calls.append(count)
 
-        alone = dense(xpnn.Network, compiled=False)
+        alone = dense(xpnn.Network, device="cpu", compiled=False)
         expected = fit(alone, X[:9], Y[:9], 1, 5, validation=(X[:3], Y[:3])).curves
         with simulated_card() as card:
             cuda = sys.modules["cupy.cuda"] = sys.modules["cupy"].cuda
@@ -222,13 +220,34 @@ def test_on_simulated_cards_the_ranks_reduce_through_nccl(script, optional):
                 NcclCommunicator=Communicator,
                 NCCL_FLOAT32="float32",
                 NCCL_SUM="sum",
+                available=True,
             )
-            net = make(seed=rank)
-            assert net.device == "cuda:0"
+
+            def device_after_fit(device):
+                net = make(device=device)
+                try:
+                    fit(net, X[:2], Y[:2], 1, 2)
+                except xpnn.DeviceError as error:
+                    return str(error)
+                return net.device
+
+            card.count = 2
+            assert (device_after_fit("auto"), card.contexts) == ("cpu", set())  # too little work
+            auto.SECONDS_TO_START = 0
+            card.count = 1
+            assert (device_after_fit("auto"), card.contexts) == ("cpu", set())
+            assert "ranks 0 and 1 would share a card" in device_after_fit("cuda")
+            card.count, card.contexts, cuda.nccl.available = 2, set(), rank == 0
+            assert device_after_fit("auto") == "cpu"
+            assert "rank 1 has no NCCL" in device_after_fit("cuda")
+            cuda.nccl.available = True
+            assert device_after_fit("auto") == f"cuda:{rank}"
+
+            calls.clear()
+            net = make(seed=rank, device="cuda")
             curves = fit(net, X[:9], Y[:9], 1, 5, validation=(X[:3], Y[:3])).curves
             assert len(calls) == 2
             np.testing.assert_allclose([*curves.values()], [*expected.values()], atol=1e-5)
             np.testing.assert_allclose(net.predict(X[:2]), alone.predict(X[:2]), atol=1e-5)
-            with mock.patch.object(cards, "count", return_value=4):
-                assert _own_card("cuda") == f"cuda:{rank}"
+            assert card.contexts == {rank}
     """)

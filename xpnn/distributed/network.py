@@ -10,19 +10,20 @@ from threadpoolctl import threadpool_limits
 
 import xpnn
 from xpnn.backend.arrays import Array
-from xpnn.backend.cuda import cards
-from xpnn.backend.devices import is_usable
+from xpnn.backend.devices import may_have_gpu, resolve_device
 from xpnn.callbacks import Checkpoint, EarlyStopping
 from xpnn.data.columns import Columns
 from xpnn.data.feeds import Feed
 from xpnn.data.streams import is_list_of_batches
-from xpnn.distributed import feeds
+from xpnn.distributed import devices, feeds
 from xpnn.distributed.callbacks import require_same_answers
 from xpnn.distributed.job import job, place, require_rank
-from xpnn.errors import DivergenceError
+from xpnn.errors import DeviceError, DivergenceError
 from xpnn.io.atomic import PathLike
 from xpnn.layers.base import BaseLayer
 from xpnn.optimizers import Optimizer, resolve_optimizer
+from xpnn.runtime.auto import Demand
+from xpnn.runtime.calls import Calls
 from xpnn.runtime.model import Model
 from xpnn.training.callback import resolve_callbacks
 from xpnn.training.history import History
@@ -31,14 +32,6 @@ _FIT = inspect.signature(xpnn.Network.fit)
 
 # MPI matches the ranks' calls by their order alone.
 _one_at_a_time = threading.Lock()
-
-
-def _own_card(device: str) -> str:
-    """The ranks on a machine take its cards in turn."""
-    if device not in ("auto", "cuda") or not cards.count():
-        return device
-    card = f"cuda:{place().rank_on_machine % cards.count()}"
-    return "cpu" if device == "auto" and not is_usable(card) else card
 
 
 class Network(xpnn.Network):
@@ -63,17 +56,47 @@ class Network(xpnn.Network):
         sharded: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(layers, loss, device=_own_card(device), **options)
-        self._join_job(device, sharded)
-
-    def _join_job(self, device: str, sharded: bool) -> None:
+        super().__init__(layers, loss, device=devices.opened(device), **options)
         self.sharded = sharded
-        self._settle_on(self._device, device == "auto")
 
     def to(self, device: str) -> "Network":
-        super().to(_own_card(device))
-        self._settle_on(self._device, device == "auto")
+        super().to(devices.opened(device))
         return self
+
+    def _card(self) -> str:
+        return resolve_device(devices.opened("cuda"))
+
+    def _calls_for(self, demand: Demand) -> Calls | None:
+        """At the start of a fit, the ranks settle together on cards or on their CPUs."""
+        if self._settings is None:
+            return super()._calls_for(demand)
+        is_auto, wants_gpu, device = self._device_is_auto, self._device != "cpu", self._device
+        if is_auto and may_have_gpu():
+            wants_gpu = self._auto.wants_gpu(self._current_runner().model, demand)
+            device = devices.own_card()
+        notes = self._notes((is_auto, wants_gpu, devices.offer(device)))
+        autos, wishes, offers = zip(*notes, strict=True)
+        all_have_cards = all(offer.card for offer in offers)
+        obstacle = devices.obstacle(list(offers)) if all_have_cards else None
+        if obstacle and not all(autos):
+            self._settings = None  # every rank knows
+            raise DeviceError(obstacle)
+        to_gpu = any(wishes) and all_have_cards and not obstacle
+        if is_auto and to_gpu != (self._device != "cpu"):
+            self._moved(to_gpu)
+        if not all(self._notes(self._device != "cpu")) and is_auto and self._device != "cpu":
+            self._moved(to_gpu=False)  # another rank's card is full
+        return self._current_calls()
+
+    def _notes(self, own: Any) -> list[Any]:
+        """Every rank's. One that has failed sends its error instead, which ends the exchanges."""
+        settings, self._settings = self._settings, None
+        notes = job().gather(own)
+        for rank, failure in enumerate(notes):
+            if isinstance(failure, str):
+                raise RuntimeError(f"rank {rank} could not begin this fit: {failure}")
+        self._settings = settings
+        return notes
 
     def fit(self, *arguments: Any, **keywords: Any) -> History:
         """Takes the arguments of `xpnn.Network.fit`."""
@@ -146,12 +169,8 @@ class Network(xpnn.Network):
             "the frozen parameters": [p not in model.changing for p in model.parameters],
         }
         note = settings, feeds.outline(data, self.sharded), feeds.outline(held_out, self.sharded)
+        all_settings, training, validating = zip(*self._notes(note), strict=True)
         self._settings = None
-        notes = job().gather(note)
-        for rank, failure in enumerate(notes):
-            if isinstance(failure, str):
-                raise RuntimeError(f"rank {rank} could not begin this fit: {failure}")
-        all_settings, training, validating = zip(*notes, strict=True)
         _require_alike(all_settings)
         data = feeds.shared(data, training, self.sharded)
         held_out = held_out and feeds.shared(held_out, validating, self.sharded)
@@ -195,9 +214,9 @@ def _require_alike(settings: tuple[dict[str, Any], ...]) -> None:
 
 def load(path: PathLike, device: str = "auto", *, sharded: bool = False, **options: Any) -> Network:
     """As `xpnn.load`, for a network to go on training together. Every rank reads the file."""
-    net: Any = xpnn.load(path, _own_card(device), **options)
+    net: Any = xpnn.load(path, devices.opened(device), **options)
     if hasattr(net, "get_params"):
         raise TypeError(f"ranks train a Network together, not a {type(net).__name__}")
     net.__class__ = Network
-    net._join_job(device, sharded)
+    net.sharded = sharded
     return net

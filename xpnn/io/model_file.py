@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend.devices import resolve_device
+from xpnn.backend.devices import starting_device
 from xpnn.checks import named, whole_number
 from xpnn.data.columns import Columns
 from xpnn.io import container, estimator_file
@@ -211,7 +211,7 @@ def load(
     """
     from xpnn.network import Network
 
-    resolve_device(device)  # a fault here is not the file's
+    starting_device(device)  # a fault here is not the file's
     supplied = by_name(custom)
     with container.opened(path) as (description, tensors):
         if "estimator" in description:

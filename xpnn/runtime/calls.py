@@ -1,18 +1,23 @@
 """Predicting, scoring and single steps, on whatever data the user has passed."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from xpnn.backend.arrays import device_of, is_torch_tensor
 from xpnn.backend.devices import working_on
-from xpnn.data.feeds import ArrayFeed, Match
+from xpnn.data.feeds import ArrayFeed, Feed, Match
 from xpnn.errors import DivergenceError
 from xpnn.metrics import MetricFunction
 from xpnn.runtime import inference, reading
+from xpnn.runtime.auto import Demand
 from xpnn.runtime.runner import Runner
 from xpnn.runtime.shortcuts import Evaluation, Prediction, Shortcuts, Step
+
+Place: TypeAlias = Callable[[Demand], "Calls | None"]
+"""Told of the work once its data is read. It may move the network, and give the calls there."""
 
 
 class Calls:
@@ -21,52 +26,67 @@ class Calls:
     def __init__(self, runner: Runner) -> None:
         self.runner, self.shortcuts, self._model = runner, Shortcuts(runner), runner.model
 
-    def predict(self, match: Match, x: Any, is_noisy: bool) -> Any:
-        model, runner = self._model, self.runner
-        with working_on(model.device):
-            feed = reading.for_outputs(model, match, x, defers_x=runner.is_self_contained)
-            destination = device_of(x)
-            # A network on the CPU answers a CUDA tensor with NumPy, since it may have no CuPy.
-            if model.device != "cpu" and is_torch_tensor(x) and isinstance(feed, ArrayFeed):
+    def predict(self, place: Place, match: Match, x: Any, is_noisy: bool) -> Any:
+        with working_on(self._model.device):
+            feed = reading.for_outputs(
+                self._model, match, x, defers_x=self.runner.is_self_contained
+            )
+        calls = place(Demand(x, feed)) or self
+        model, destination = calls._model, device_of(x)
+        # A network on the CPU answers a CUDA tensor with NumPy, since it may have no CuPy.
+        if model.device != "cpu" and is_torch_tensor(x) and x.is_cuda:
+            destination = model.device
+            if isinstance(feed, ArrayFeed) and feed.samples.touches_gpu:
                 destination = device_of(feed.samples.x)
+        with working_on(model.device):
             placed = reading.on_device(model, feed)
-            output = inference.predict(runner, placed, destination, is_noisy)
-        if isinstance(feed, ArrayFeed) and not is_noisy:
+            output = inference.predict(calls.runner, placed, destination, is_noisy)
+        if isinstance(feed, ArrayFeed) and not is_noisy and calls is self:
             self.shortcuts.note(Prediction, feed.samples, x)
         return output
 
-    def mean_loss(self, match: Match, x: Any, y: Any, weights: Any) -> float:
-        model, runner = self._model, self.runner
-        with working_on(model.device):
-            feed = reading.for_loss(model, match, x, y, weights, runner.is_self_contained)
-            scores = inference.score(runner, reading.on_device(model, feed), {}, with_loss=True)
-        if isinstance(feed, ArrayFeed) and weights is None:
+    def mean_loss(self, place: Place, match: Match, x: Any, y: Any, weights: Any) -> float:
+        with working_on(self._model.device):
+            defers_x = self.runner.is_self_contained
+            feed = reading.for_loss(self._model, match, x, y, weights, defers_x)
+        calls = place(Demand(x, feed)) or self
+        loss = calls._score(feed, {}, with_loss=True)["loss"]
+        if isinstance(feed, ArrayFeed) and weights is None and calls is self:
             self.shortcuts.note(Evaluation, feed.samples, x, y)
-        return scores["loss"]
+        return loss
 
-    def measure(self, match: Match, x: Any, y: Any, metric: MetricFunction) -> float:
-        model = self._model
-        with working_on(model.device):
-            feed = reading.on_device(model, reading.for_outputs(model, match, x, y, needs_y=True))
-            return inference.score(self.runner, feed, {"": metric}, with_loss=False)[""]
+    def measure(self, place: Place, match: Match, x: Any, y: Any, metric: MetricFunction) -> float:
+        with working_on(self._model.device):
+            feed = reading.for_outputs(self._model, match, x, y, needs_y=True)
+        return (place(Demand(x, feed)) or self)._score(feed, {"": metric}, with_loss=False)[""]
+
+    def _score(
+        self, feed: Feed, metrics: dict[str, MetricFunction], with_loss: bool
+    ) -> dict[str, float]:
+        with working_on(self._model.device):
+            placed = reading.on_device(self._model, feed)
+            return inference.score(self.runner, placed, metrics, with_loss)
 
     @np.errstate(all="ignore")
-    def step(self, match: Match, x: Any, y: Any) -> float:
+    def step(self, place: Place, match: Match, x: Any, y: Any) -> float:
         """It counts as a step, but as no part of an epoch."""
-        model, runner, clock = self._model, self.runner, self.runner.state.clock
+        with working_on(self._model.device):
+            feed = reading.for_loss(self._model, match, x, y)
+        if not isinstance(feed, ArrayFeed):
+            raise TypeError("step takes one batch, as arrays; for a source of batches call fit")
+        rows = len(feed.samples)
+        calls = place(Demand(x, feed, rows, epochs=None)) or self
+        model, runner, clock = calls._model, calls.runner, calls.runner.state.clock
         with working_on(model.device):
-            feed = reading.for_loss(model, match, x, y)
-            if not isinstance(feed, ArrayFeed):
-                raise TypeError("step takes one batch, as arrays; for a source of batches call fit")
             runner.follow_optimizer()
-            rows, batches, so_far, clock.loss = len(feed.samples), clock.batches, clock.loss, 0.0
+            batches, so_far, clock.loss = clock.batches, clock.loss, 0.0
             try:
                 for piece in reading.on_device(model, feed).pieces(rows, None):
                     runner.train(piece, lambda: 1, lambda count: None, is_guarded=True)
                 loss = float(clock.loss) / rows
             finally:
                 clock.batches, clock.loss = batches, so_far
-        self.shortcuts.note(Step, feed.samples, x, y)
+        calls.shortcuts.note(Step, feed.samples, x, y)
         return loss
 
 

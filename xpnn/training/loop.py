@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.data.feeds import ArrayFeed, Feed
+from xpnn.backend.arrays import lies_on_gpu
+from xpnn.data.feeds import ArrayFeed, Feed, Piece
 from xpnn.errors import DivergenceError
 from xpnn.metrics import MetricFunction
 from xpnn.runtime.inference import score
@@ -56,6 +57,7 @@ class Fit:
         self._savers = [one for one in self.callbacks if isinstance(one, Saver)]
         self._rollback, self._thread = Rollback(self._state), threading.get_ident()
         self._starts_afresh = True
+        self._shuffled: dict[int, list[Piece]] = {}
         self._is_stopped = self._has_ended = self._is_in_step = self._is_saving = False
 
     @property
@@ -125,7 +127,10 @@ class Fit:
             or runner.model.calls_python
             or not isinstance(self.data, ArrayFeed)
         )
-        if not math.isfinite(sum(losses)) or (commits and not rollback.is_finite()):
+        is_sound = rollback.is_finite() if commits else True
+        if self._device != "cpu":
+            losses, is_sound = [self._wait_for(losses[0], is_sound, most > 1)], True
+        if not (math.isfinite(sum(losses)) and is_sound):
             if not joined:
                 raise self._divergence()
             rollback.undo()  # and find the epoch by taking them one by one
@@ -142,13 +147,26 @@ class Fit:
         self._is_in_step = self._starts_afresh = False
         return scores
 
-    def _train(self, progress: Progress) -> float:
-        """The rest of the epoch, if part of it was done on such data, and else all of it."""
+    def _wait_for(self, loss: Any, is_sound: Any, has_next: bool) -> float:
+        """An epoch's one wait for a GPU, before which the host shuffles the next epoch's rows."""
+        if has_next and type(self.data) is ArrayFeed:
+            shuffler = self._shuffler(epoch := self._state.clock.epochs + 1)
+            self._shuffled = {epoch: list(self.data.pieces(self.batch_size, shuffler))}
+        if lies_on_gpu(is_sound):
+            return float(np.where(is_sound, loss, math.nan))
+        return float(loss) if is_sound else math.nan
+
+    def _train(self, progress: Progress) -> Any:
+        """The rest of the epoch, if part of it was done on such data, and else all of it.
+
+        Returns the mean loss: a float, or on a GPU one that may not be ready.
+        """
         clock = self._state.clock
         if clock.batching != self._batching or (clock.batches and not self.data.can_reread):
             clock.batching, clock.batches, clock.loss = self._batching, 0, 0.0
         to_skip, rows = clock.batches, 0
-        for piece in self.data.pieces(self.batch_size, self._shuffler(clock.epochs)):
+        ready = self._shuffled.pop(clock.epochs, None)
+        for piece in ready or self.data.pieces(self.batch_size, self._shuffler(clock.epochs)):
             rows += len(piece.order)
             if to_skip:
                 skipped = min(to_skip, math.ceil(len(piece.order) / piece.batch_size))
@@ -160,7 +178,7 @@ class Fit:
         if to_skip:  # a loader of unknown length turned out to be another one
             clock.batching = None
             return self._train(progress)
-        return float(clock.loss) / rows
+        return clock.loss / rows
 
     def _can_join_epochs(self) -> bool:
         """Whether they are short and of equal batches, with nothing to do between them."""

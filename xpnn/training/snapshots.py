@@ -2,18 +2,21 @@
 
 import contextlib
 import copy
+import operator
 import time
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, beside, get_array_module
+from xpnn.backend.arrays import Array, beside, get_array_module, lies_on_gpu
 from xpnn.layers.tree import members, own_values
 from xpnn.runtime.model import Model
 from xpnn.runtime.state import TrainingState
 
 _SMALL = 1 << 13  # elements; a NumPy call on fewer is mostly overhead
+_SMALL_ON_GPU = 1 << 20
 
 # Ctrl-C can land in the middle of a step, so it goes back to a snapshot too. Inside a long epoch
 # one is taken for it this often, unless they would then take more than this part of the time.
@@ -34,8 +37,10 @@ class _Arrays:
 
     def __init__(self, arrays: Iterable[Array]) -> None:
         flat = [array.reshape(-1) for array in arrays]
-        small = [array for array in flat if array.size <= _SMALL]
-        self._groups = [[array] for array in flat if array.size > _SMALL] + [small] * bool(small)
+        self._is_on_gpu = bool(flat) and lies_on_gpu(flat[0])
+        most = _SMALL_ON_GPU if self._is_on_gpu else _SMALL
+        small = [array for array in flat if array.size <= most]
+        self._groups = [[array] for array in flat if array.size > most] + [small] * bool(small)
         self._join = get_array_module(flat[0]).concatenate if flat else np.concatenate
 
     def copies(self) -> list[Array]:
@@ -46,8 +51,12 @@ class _Arrays:
             for array in group:
                 array[...], rest = rest[: array.size], rest[array.size :]
 
-    def are_finite(self) -> bool:
-        return all(is_finite(self._join(one) if one[1:] else one[0]) for one in self._groups)
+    def are_finite(self) -> Any:
+        """A bool, or on a GPU one that may not be ready."""
+        groups = (self._join(one) if one[1:] else one[0] for one in self._groups)
+        if self._is_on_gpu:
+            return reduce(operator.and_, (np.isfinite(group).all() for group in groups))
+        return all(map(is_finite, groups))
 
 
 class Undeclared:
@@ -130,9 +139,10 @@ class Rollback:
         if time.monotonic() > self._next_snapshot:
             self._take_snapshot()
 
-    def is_finite(self) -> bool:
+    def is_finite(self) -> Any:
+        """A bool, or on a GPU one that may not be ready."""
         assert self._start is not None
-        return self._arrays().are_finite() and self._start.undeclared.have_stayed_finite()
+        return self._start.undeclared.have_stayed_finite() and self._arrays().are_finite()
 
     def commit(self) -> None:
         self._start = None

@@ -13,6 +13,7 @@ from xpnn.estimators.mlp.objective import Rows
 from xpnn.layers.dense import FCLayer
 from xpnn.network import Network
 from xpnn.runtime import reading
+from xpnn.runtime.auto import Demand
 
 Gradient: TypeAlias = Callable[[Weights], tuple[float, Weights]]
 """The loss at these weights, and if that is finite, its gradient by each."""
@@ -20,6 +21,7 @@ Gradient: TypeAlias = Callable[[Weights], tuple[float, Weights]]
 # Batches of this size stay in cache. A last, shorter one needs a recording of its own, which few
 # rows would not repay.
 _BATCH_ROWS, _ROWS_IN_ONE_BATCH = 256, 1024
+_USUAL_PASSES = 100  # by which "auto" weighs a fit
 
 
 class Packing:
@@ -56,10 +58,12 @@ class _Network:
     """Its rows are checked and placed once."""
 
     def __init__(self, net: Network, x: Any, y: np.ndarray) -> None:
-        self._runner, self._device, self._rows = net._current_runner(), net.device, len(y)
         self._batch_size = len(y) if len(y) <= _ROWS_IN_ONE_BATCH else _BATCH_ROWS
         with working_on(net.device):
-            feed = reading.for_loss(self._runner.model, net.columns.matched, x, y)
+            feed = reading.for_loss(net._current_runner().model, net.columns.matched, x, y)
+        net._calls_for(Demand(x, feed, self._batch_size, _USUAL_PASSES))
+        self._runner, self._device, self._rows = net._current_runner(), net.device, len(y)
+        with working_on(net.device):
             self._feed = reading.on_device(self._runner.model, feed, is_reused=True)
 
     @np.errstate(all="ignore")

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from xpnn.backend.dataframes import is_frame
-from xpnn.backend.devices import resolve_device
+from xpnn.backend.devices import resolve_device, starting_device
 from xpnn.checks import named
 from xpnn.estimators.classical.columns import has_text_labels
 from xpnn.estimators.classical.common import generator, sample_weights
@@ -35,6 +35,7 @@ from xpnn.tables.coding import Coder, has_names
 
 _FOLDS_OF_STATISTICS = 20
 _BAR_DELAY_SECONDS = 1
+_ROWS_FOR_A_GPU = 2000  # with fewer, "auto" would not repay starting one
 _NO_FOLD = -1
 
 
@@ -119,7 +120,7 @@ class BaseTabular(Portable, BaseEstimator, ABC):
         Each member holds out another fold of the rows, by which it stops and is calibrated. The
         rows of one of `groups` stay together. With `X_val` and `y_val`, those are held out instead.
         """
-        effort, device = named("effort", self.effort, EFFORTS), resolve_device(self.device)
+        effort, device = named("effort", self.effort, EFFORTS), starting_device(self.device)
         if (X_val is None) != (y_val is None):
             raise ValueError("validation rows need both X_val and y_val")
         if y is None:
@@ -133,6 +134,7 @@ class BaseTabular(Portable, BaseEstimator, ABC):
         rows = training._replace(weights=self._weights(training, training))
         rows = rows if rows.weights.all() else rows.counted()
         cells, y, weights = rows.x, rows.y, rows.weights
+        device = resolve_device(self.device) if len(y) >= _ROWS_FOR_A_GPU else device
         if X_val is not None:
             held = self._rows(self._cells(X_val), self._targets(y_val, is_first=False))
             held = held._replace(weights=self._weights(held, training))
@@ -165,7 +167,7 @@ class BaseTabular(Portable, BaseEstimator, ABC):
         with _progress(self.verbose, len(assignments)) as report:
             trained = train(lesson, assignments, device, report)
         combined = self._combined(trained, Course(lesson, folds, effort, random, device))
-        net = Network([front, combined], device=device)
+        net = Network([front, combined], device=self.device)
 
         def answers(cells: np.ndarray) -> np.ndarray:
             return self._answers(cores.predict(net, cells))
