@@ -59,6 +59,7 @@ class Prediction(CompiledCall):
             samples.x.reshape(rows, *samples.x_shape),
             self.plan.first_step(),
             () if self.faults is None else self.faults.reshape(-1).data,
+            [check.table.reshape(-1).data for check in self.checks],
             self.results.reshape(rows, *model.output_shape(samples.x_shape)),
         )
 
@@ -204,10 +205,10 @@ class Shortcuts:
         call = self._cache.pop(key := (x.shape, x.dtype), None)
         if call is None or (call.trace is not None and not self._model.still_has(call.trace)):
             return None
-        given, run, faults, output = call.parts
+        given, run, faults, checks, output = call.parts
         given[...] = x
         run()
-        result = None if any(faults) else output.copy()
+        result = None if any(faults) or (checks and any(map(any, checks))) else output.copy()
         self._cache[key] = call
         return result
 
@@ -250,6 +251,5 @@ class Shortcuts:
         counts[key] = -sys.maxsize  # if it will not do, it is not tried again while it keeps coming
         if kind.suits(runner, samples):
             call = self._cache.record(partial(kind, runner, samples))
-            # Only a step has its noise planned, and a prediction has no time to look at checks.
-            if kind is Step or not (call.key_tables or (call.checks and kind is Prediction)):
+            if kind is Step or not call.key_tables:  # only a step has its noise planned
                 counts[key], self._cache[key] = 0, call
