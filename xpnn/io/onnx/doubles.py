@@ -4,6 +4,7 @@ Each takes the inputs and the attributes that the exporters give that operator.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -89,33 +90,64 @@ def _resize(graph: Graph, edge: Edge, region: Edge, scales: Edge, mode: str) -> 
     return [x.edge]
 
 
-def _lstm(graph: Graph, x: Edge, *arrays: Edge, hidden_size: int) -> list[Edge]:
-    inward, onward, bias = (graph.values_of(edge)[0].T for edge in arrays)
-    sequence: Any = Term(graph, x, DOUBLE)
-    driven = (sequence @ inward + sum(np.split(bias, 2))).edge
+def _gates(matrix: Any, count: int, size: int) -> list[Any]:
+    return list(map(matrix.columns, np.arange(count * size).reshape(count, size)))
 
-    def step(*edges: Edge) -> list[Edge]:
-        hidden, cell, drive = (cast(Any, Term(graph, edge, DOUBLE)) for edge in edges)
-        gates = drive + hidden @ onward
-        entry, output, forget, news = map(gates.columns, np.arange(len(bias) // 2).reshape(4, -1))
-        cell = expit(forget) * cell + expit(entry) * news.node("Tanh")
-        hidden = expit(output) * cell.node("Tanh")
-        return [hidden.edge, cell.edge, hidden.edge]
 
+def _lstm_cell(drive: Any, echo: Any, size: int, hidden: Any, cell: Any) -> list[Any]:
+    entry, output, forget, news = _gates(drive + echo, 4, size)
+    cell = expit(forget) * cell + expit(entry) * news.node("Tanh")
+    return [expit(output) * cell.node("Tanh"), cell]
+
+
+def _gru_cell(drive: Any, echo: Any, size: int, hidden: Any) -> list[Any]:
+    drives, echoes = _gates(drive, 3, size), _gates(echo, 3, size)
+    keep, reset = expit(drives[0] + echoes[0]), expit(drives[1] + echoes[1])
+    return [keep * hidden + (1 - keep) * (drives[2] + reset * echoes[2]).node("Tanh")]
+
+
+def _recurrent(
+    cell: Callable[..., list[Any]],
+    states: int,
+    graph: Graph,
+    x: Edge,
+    *others: Edge,
+    hidden_size: int,
+    direction: str = "forward",
+    linear_before_reset: int = 1,
+) -> list[Edge]:
+    """After the weights may come the sequences' lengths, past which a state stands still."""
+    steps = Term(graph, graph.reshape(graph.range(graph.size(x, 0)), -1, 1, 1), WHOLE)
+    ends = steps + 1
+    if others[3:]:
+        ends = Term(graph, graph.reshape(others[3], -1, 1), np.int32).astype(WHOLE)
+    counts = cast(Any, steps < ends).astype(DOUBLE).edge
     rows = graph.add("Shape", x, rank=1, start=1, end=2)
     shape = graph.add("Concat", rows, graph.integers([hidden_size]), axis=0)
-    zeros = graph.add("Expand", graph.constant(0), shape, rank=2)
-    last, _, every = graph.scan(step, [zeros, zeros], driven)
-    return [
-        graph.add("Unsqueeze", edge, graph.integers([axis]), rank=edge.rank + 1)
-        for edge, axis in ((every, 1), (last, 0))
-    ]
+    zeros = [graph.add("Expand", graph.constant(0), shape, rank=2)] * states
+
+    def one_way(is_backward: int, inward: Any, onward: Any, biases: Any) -> tuple[Edge, Edge]:
+        def step(*edges: Edge) -> list[Edge]:
+            *old, drive, share = (cast(Any, Term(graph, edge, DOUBLE)) for edge in edges)
+            new = cell(drive, old[0] @ onward.T + hidden_bias, hidden_size, *old)
+            kept = [share * now + (1 - share) * then for now, then in zip(new, old, strict=True)]
+            return [term.edge for term in (*kept, share * new[0])]
+
+        bias, hidden_bias = np.split(biases, 2)
+        driven = (cast(Any, Term(graph, x, DOUBLE)) @ inward.T + bias).edge
+        last, *_, every = graph.scan(step, zeros, [driven, counts], is_backward)
+        return graph.reshape(every, 0, 1, -1, hidden_size), graph.reshape(last, 1, -1, hidden_size)
+
+    arrays = zip(*map(graph.values_of, others[:3]), strict=True)
+    every, last = zip(*(one_way(way, *each) for way, each in enumerate(arrays)), strict=True)
+    return [graph.add("Concat", *every, axis=1), graph.add("Concat", *last, axis=0)]
 
 
 SPELLED_OUT: dict[str, Callable[..., list[Edge]]] = {
     "Erf": _erf,
     "Conv": _convolution,
     "AveragePool": _average_pool,
-    "LSTM": _lstm,
+    "LSTM": partial(_recurrent, _lstm_cell, 2),
+    "GRU": partial(_recurrent, _gru_cell, 1),
     "Resize": _resize,
 }

@@ -133,10 +133,17 @@ class Graph:
         second, _ = self._subgraph("else_branch", otherwise)
         return self.several("If", [condition], ranks, then_branch=first, else_branch=second)
 
-    def scan(self, step: Callable[..., list[Edge]], states: list[Edge], x: Edge) -> list[Edge]:
-        """Along the first axis. `step` goes from states and an item to states and outputs."""
-        ranks = [*(state.rank for state in states), x.rank - 1]
+    def scan(
+        self, step: Callable[..., list[Edge]], states: list[Edge], xs: list[Edge], is_backward: int
+    ) -> list[Edge]:
+        """Along the first axis. `step` goes from states and items to states and one output."""
+        ranks = [*(state.rank for state in states), *(x.rank - 1 for x in xs)]
         inputs = [self._edge(f"carried_{next(self._numbers)}", rank) for rank in ranks]
         body, ranks = self._subgraph("step", step, inputs)
-        ranks[len(states) :] = (rank + 1 for rank in ranks[len(states) :])
-        return self.several("Scan", [*states, x], ranks, body=body, num_scan_inputs=1)
+        ranks[-1] += 1
+        options: dict[str, Any] = {
+            "num_scan_inputs": len(xs),
+            "scan_input_directions": [is_backward] * len(xs),
+            "scan_output_directions": [is_backward],
+        }
+        return self.several("Scan", [*states, *xs], ranks, body=body, **options)
