@@ -4,6 +4,7 @@ import numpy as np
 
 from tests.support import ACTIVATIONS, fit, normal
 from xpnn import (
+    GRU,
     LSTM,
     ActivationLayer,
     AvgPool2D,
@@ -81,7 +82,13 @@ def sequences():
     return layers, np.random.default_rng(0).integers(7, size=(24, 5))
 
 
-KINDS = [dense, rescaled, images, augmented, signals, sequences]
+def padded():
+    layers = [Embedding(4, 3, padding=0), GRU(3, 2, bidirectional=True)]
+    layers += [LSTM(4, 2, bidirectional=True), GRU(4, 3, last_only=True)]
+    return layers, np.random.default_rng(0).integers(4, size=(24, 5))
+
+
+KINDS = [dense, rescaled, images, augmented, signals, sequences, padded]
 
 
 def trained(kind, dtype="float32", compiled=False, **options):

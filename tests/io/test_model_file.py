@@ -26,7 +26,7 @@ BUILT_IN_LAYERS = {
     for name in set(xpnn.__all__) - set(xpnn._LAZY)
     if isinstance(kind := getattr(xpnn, name), type) and issubclass(kind, xpnn.BaseLayer)
 } - {xpnn.BaseLayer}
-SINCE_VERSION_1 = {xpnn.Rescale, xpnn.HoldOutputs}
+SINCE_VERSION_1 = {xpnn.Rescale, xpnn.HoldOutputs, xpnn.GRU}
 SINCE_VERSION_1 |= {xpnn.Conv1D, xpnn.Upsample2D, xpnn.RandomCrop, xpnn.RandomFlip}
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.support import assert_close, both_dtypes, fit, in_parts, mlp, normal, regression
-from xpnn import ActivationLayer, FCLayer, Network, Residual
+from xpnn import ActivationLayer, BaseLayer, FCLayer, Network, Residual
 
 
 @both_dtypes
@@ -140,3 +140,18 @@ def test_repeated_small_calls_see_a_layer_move_to_the_shortcut():
         net.predict(x)
     block.shortcut.append(block.layers.pop())
     assert_close(net.predict(x), np.maximum(x, 0) + np.tanh(x), "float64")
+
+
+def test_repeated_small_calls_still_refuse_an_index_out_of_bounds():
+    class Pick(BaseLayer):
+        def __init__(self):
+            self.add_parameter("table", [10, 20, 30])
+
+        def forward(self, x):
+            return self.table[x]
+
+    net = Network([Pick()])
+    for _ in range(2):
+        assert [net.predict(np.array([[n % 3]])).item() for n in range(6)] == [10, 20, 30] * 2
+        with pytest.raises(IndexError):
+            net.predict(np.array([[3]]))
