@@ -47,6 +47,7 @@ from xpnn.layers.upsampling import Upsample2D
 from xpnn.losses import mse, mse_deriv, to_categorical
 from xpnn.network import Network
 from xpnn.optimizers import SGD, Adam, AdamW, Muon, RMSprop
+from xpnn.runtime.carrying import State
 from xpnn.schedules import CosineDecay, OneCycle, StepDecay
 from xpnn.training.callback import Callback
 from xpnn.training.history import History
@@ -125,6 +126,7 @@ __all__ = [
     "Rescale",
     "Residual",
     "SelfOrganizingMap",
+    "State",
     "StepDecay",
     "TabularClassifier",
     "TabularRegressor",

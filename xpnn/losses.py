@@ -28,6 +28,9 @@ from xpnn_kernels.formulas import losses as formulas
 Limits: TypeAlias = tuple[float, float]
 LossFunction: TypeAlias = Callable[[Array, Array], Any]
 
+LEFT_OUT = -100
+"""The class number of a target that does not count, as in PyTorch."""
+
 
 def _difference(y_label: Any, y_pred: Any) -> Array:
     label, prediction = as_float_array(y_label, "y_label"), as_float_array(y_pred, "y_pred")
@@ -47,8 +50,10 @@ def mse_deriv(y_label: Any, y_pred: Any) -> Array:
     return 2 * difference / difference.size
 
 
-def require_classes(y: Array, count: int) -> None:
+def require_classes(y: Array, count: int, may_leave_out: bool = False) -> None:
     """`y` is a matrix."""
+    if may_leave_out and y.min() == LEFT_OUT:
+        y = get_array_module(y).where(y == LEFT_OUT, 0, y)
     require_indices(y, count, "y must hold class numbers")
 
 
@@ -114,6 +119,10 @@ class Loss:
         )
         return gradient.reshape(*output.shape)
 
+    def leaves_out(self, y: Array) -> bool:
+        """Whether any of these valid targets does not count."""
+        return False
+
     def terms_in_mean(self, batch_shape: Shape) -> int:
         """What the sum over a batch of outputs is divided by."""
         return math.prod(batch_shape)
@@ -138,7 +147,7 @@ class CrossEntropy(Loss):
                 "use loss='binary_cross_entropy'"
             )
         if squeezed(shape) == squeezed(output_shape[:-1]):
-            require_classes(y, classes)
+            require_classes(y, classes, may_leave_out=True)
         elif squeezed(shape) == squeezed(output_shape):
             demand = "y's rows must be one-hot, or probabilities that sum to 1"
             require_between(y, 0, 1, demand)
@@ -154,6 +163,9 @@ class CrossEntropy(Loss):
                 f"y has shape {(len(y), *shape)}, but cross_entropy needs class numbers of shape "
                 f"{(len(y), *output_shape[:-1])} or one-hot rows of {(len(y), *output_shape)}"
             )
+
+    def leaves_out(self, y: Array) -> bool:
+        return bool(y.min() < 0)
 
     def terms_in_mean(self, batch_shape: Shape) -> int:
         return math.prod(batch_shape[:-1])

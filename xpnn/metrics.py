@@ -9,7 +9,7 @@ import numpy as np
 from xpnn.backend.arrays import Array, squeezed
 from xpnn.checks import named
 from xpnn.data.validation import require_between
-from xpnn.losses import require_classes
+from xpnn.losses import LEFT_OUT, require_classes
 
 MetricFunction: TypeAlias = Callable[[Array, Array], float]
 """Takes the targets and the predictions."""
@@ -39,7 +39,10 @@ def label_accuracy(y: Array, predictions: Array) -> float:
 
 
 def accuracy(y: Array, predictions: Array) -> float:
-    """The share of rows whose largest output is at their class. One output is a yes or no."""
+    """The share of rows whose largest output is at their class. One output is a yes or no.
+
+    The class number -100 is left out.
+    """
     classes = predictions.shape[-1]
     if classes == 1:
         return label_accuracy(y, predictions)
@@ -48,8 +51,11 @@ def accuracy(y: Array, predictions: Array) -> float:
         y = y.reshape(predictions.shape).argmax(axis=-1)
     elif squeezed(y.shape) != squeezed(chosen.shape):
         raise _mismatch("accuracy", y, predictions)
-    require_classes(y.reshape(len(y), -1), classes)
-    return _share(chosen == y.reshape(chosen.shape), predictions)
+    require_classes(y.reshape(len(y), -1), classes, may_leave_out=True)
+    y = y.reshape(chosen.shape)
+    if (counts := y != LEFT_OUT).all():
+        return _share(chosen == y, predictions)
+    return _share((chosen == y)[counts], predictions[counts]) if counts.any() else math.nan
 
 
 def r2(y: Array, predictions: Array) -> float:

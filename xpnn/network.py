@@ -30,6 +30,7 @@ from xpnn.parameter import DTYPES
 from xpnn.runtime import forks, ownership, reading
 from xpnn.runtime.auto import AutoDevice, Demand
 from xpnn.runtime.calls import Calls, finite_loss
+from xpnn.runtime.carrying import State
 from xpnn.runtime.model import Model, calls_python
 from xpnn.runtime.runner import Runner
 from xpnn.runtime.state import Stream, TrainingState, move
@@ -312,23 +313,31 @@ class Network(Stored):
         options = {"batch_size": 1, "shuffle": False, **options}
         return self.fit(x, y, epochs, optimizer=SGD(lr), **options)
 
-    def step(self, x: Any, y: Any = None, optimizer: Optimizer | str | None = None) -> float:
+    def step(
+        self,
+        x: Any,
+        y: Any = None,
+        optimizer: Optimizer | str | None = None,
+        *,
+        state: State | None = None,
+    ) -> float:
         """One update on this batch. Returns its loss, from before the update.
 
         It is for loops in which each batch depends on the last step, as in reinforcement learning
         or a GAN. `optimizer` is as in `fit`. Unlike `fit`, it cannot undo a step that diverges.
+        With a `State`, the sequences go on from its last call.
         """
         if not self._fitting.acquire(blocking=False):
             raise RuntimeError("this network is already being trained by another call")
         try:
-            state, calls = self._state, self._calls
-            if optimizer is not None and optimizer is not state.optimizer:
-                state.optimizer = resolve_optimizer(optimizer)
+            own, calls = self._state, self._calls if state is None else None
+            if optimizer is not None and optimizer is not own.optimizer:
+                own.optimizer = resolve_optimizer(optimizer)
             loss = None if calls is None else calls.shortcuts.step(x, y, self.layers, self.loss)
             if loss is None:
-                resolve_optimizer(state.optimizer)  # which checks any edits to it
+                resolve_optimizer(own.optimizer)  # which checks any edits to it
                 columns = replace(self.columns)
-                loss = self._current_calls().step(self._calls_for, columns.learning, x, y)
+                loss = self._current_calls().step(self._calls_for, columns.learning, x, y, state)
                 self.columns = columns
             return finite_loss(loss)
         finally:
@@ -351,20 +360,23 @@ class Network(Stored):
         """The attributes that a trace of it depends on."""
         return ["layers"]
 
-    def predict(self, x: Any, training: bool = False) -> Any:
+    def predict(self, x: Any, training: bool = False, *, state: State | None = None) -> Any:
         """The last layer's output for each sample. It is on a GPU, as CuPy, if x is.
 
         With `training`, dropout and noise are on, as for an estimate of uncertainty. No running
-        statistic moves.
+        statistic moves. With a `State`, the sequences go on from its last call.
         """
         if active.get() is not None:
-            if training:
-                raise refusal("predict(training=True) cannot be traced", "call its layers instead")
+            if training or state is not None:
+                given = "training=True" if training else "state=..."
+                raise refusal(f"predict({given}) cannot be traced", "call its layers instead")
             return self(x)
-        calls = None if training else self._calls
+        calls = None if training or state is not None else self._calls
         if calls is not None and (output := calls.shortcuts.predict(x, self.layers)) is not None:
             return output
-        return self._current_calls().predict(self._calls_for, self.columns.matched, x, training)
+        return self._current_calls().predict(
+            self._calls_for, self.columns.matched, x, training, state
+        )
 
     def evaluate(
         self,

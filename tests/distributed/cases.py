@@ -96,6 +96,18 @@ def tokens(kind):
     return train(kind(layers, "cross_entropy", seed=0), x, x[:, ::-1], optimizer=xpnn.SGD(0.1))
 
 
+def padded_tokens(kind):
+    layers = [xpnn.Embedding(5, 4, padding=0), xpnn.GRU(4, 5)]
+    x = np.random.default_rng(0).integers(1, 5, (49, 4)) * (np.arange(4) <= LABELS[:, None])
+    options = {"sample_weight": WEIGHTS, "validation": 0.2, "metrics": ["accuracy"]}
+    return train(kind(layers, "cross_entropy", seed=0), x, x, optimizer=xpnn.SGD(0.1), **options)
+
+
+def classes_left_out(kind):
+    y = np.where(np.arange(49) % 16 < 5, -100, LABELS)
+    return train(dense(kind, outputs=3, loss="cross_entropy"), X, y, validation=(X, y))
+
+
 def divergence_and_going_on(kind):
     net = dense(kind)
     try:
@@ -119,6 +131,8 @@ ALIKE = [
     early_stopping,
     images,
     tokens,
+    padded_tokens,
+    classes_left_out,
     divergence_and_going_on,
 ]
 

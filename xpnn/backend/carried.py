@@ -18,8 +18,19 @@ class Carried:
         self._ops, self.room = ops, room
         self.values: list[Array] = []
         self.histories: list[Array] = []
-        self.limits: list[tuple[int, str]] = []
-        """The most steps that a layer can take over all calls, and that layer's name."""
+        self.limits: list[tuple[Array, int, str]] = []
+        """Counts of the steps so far, the most that each may be, and the layer that says so."""
+        self.holds: object = None
+        """Tells which state its arrays are up to date with."""
+
+    @property
+    def layout(self) -> object:
+        """What all the calls that serve one state have alike."""
+        return [array.shape for array in self.values], [a.shape[::2] for a in self.histories]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*self.values, *self.histories))
 
     def kept(self, shape: Shape) -> Tensor:
         """Zeros in the first call, and after that whatever the last call left in it."""

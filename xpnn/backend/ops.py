@@ -100,6 +100,10 @@ class Ops(ABC):
         """Of a matrix of noise, for the hash that makes it."""
         return self.constant(np.arange(count)[:, None], np.uint32)
 
+    def over_ranks(self, *numbers: Value) -> Sequence[Value]:
+        """Each one's sum over all the processes that share this batch."""
+        return numbers
+
     def write(self, parameter: Parameter, value: Value) -> None:
         """Set a statistic that a layer keeps."""
         self.copy(value, self.read(parameter).reshape(*value.shape))

@@ -13,7 +13,8 @@ import numpy as np
 
 from xpnn.data.samples import Samples, checked_samples
 
-Check: TypeAlias = Callable[[Samples], None]
+Check: TypeAlias = Callable[[Samples], Samples]
+"""Raises for bad data, and gives the rest back with what it has learnt of it."""
 Match: TypeAlias = Callable[[Any, Any], tuple[Any, Any]]
 """Puts the columns of x and y in order."""
 Part = TypeVar("Part")
@@ -134,11 +135,9 @@ class Reader:
 
     def samples(self, x: Any, y: Any, where: str) -> Samples:
         try:
-            samples = checked_samples(x, y, None, self.dtype)
-            self.check(samples)
+            return self.check(checked_samples(x, y, None, self.dtype))
         except ValueError as error:
             raise ValueError(f"{where}: {error}") from None
-        return samples
 
     def excerpt(self, x: Any, y: Any, rows: np.ndarray, where: str) -> Samples:
         """As `samples`, for these rows of a larger whole, whose numbers an error then gives."""

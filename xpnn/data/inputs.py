@@ -36,8 +36,7 @@ def make_feed(x: Any, y: Any, sample_weight: Any, reader: Reader) -> Feed:
     if is_large_map(x) or (isinstance(x, np.ndarray) and is_large_map(y)):
         return MappedFeed.of(x, y, sample_weight, reader)
     samples = checked_samples(x, y, sample_weight, reader.dtype, reader.defers_x)
-    reader.check(samples)
-    return ArrayFeed(samples)
+    return ArrayFeed(reader.check(samples))
 
 
 def _feed_of_pairs(source: Any, sample_weight: Any, reader: Reader) -> Feed:

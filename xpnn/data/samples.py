@@ -37,6 +37,7 @@ class Form(NamedTuple):
     y: tuple[Shape, str] | None
     """One sample's shape, and the kind of dtype that it was given in."""
     is_unchecked: bool
+    leaves_out: bool
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Samples:
     """Whether it is left to the step to see that x is finite, while each batch is in cache."""
     y_kind: str = "f"
     """Of the dtype that y was given in: "f", "i" or "b"."""
+    leaves_out: bool = False
+    """Whether some targets do not count. Only then does a step look for them."""
 
     def __len__(self) -> int:
         return self.x.shape[0] if self.rows is None else len(self.rows)
@@ -70,7 +73,7 @@ class Samples:
     def form(self) -> Form:
         matrices = tuple([(m.dtype, m.shape[1], is_sparse(m)) for m in self.matrices])
         y = None if self.y is None else (self.y_shape, self.y_kind)
-        return Form(self.x_shape, matrices, y, self.is_unchecked)
+        return Form(self.x_shape, matrices, y, self.is_unchecked, self.leaves_out)
 
     @property
     def touches_gpu(self) -> bool:

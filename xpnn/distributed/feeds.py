@@ -117,8 +117,8 @@ class ShardedFeed(SharedFeed):
         runs, rank = self._runs(batch_size, random), job().rank
         samples, order, size = next(runs)
         while True:
-            own = size and len(order) // size, size, samples.x_shape
-            counts, sizes, shapes = zip(*job().gather(own), strict=True)
+            own = size and len(order) // size, size, samples.x_shape, samples.leaves_out
+            counts, sizes, shapes, leave_out = zip(*job().gather(own), strict=True)
             if not any(counts):
                 return
             # The shape sets how many steps share a run, and the ranks must pause at the same ones.
@@ -128,6 +128,7 @@ class ShardedFeed(SharedFeed):
             if size:
                 batches[:, portion.rows] = order[: steps * size].reshape(steps, size)
             shared = replace(samples, portion_of={portion.total: portion}.__getitem__)
+            shared = replace(shared, leaves_out=any(leave_out))  # all count together, or none
             yield Piece(shared, batches.reshape(-1), portion.total)
             if not len(order := order[steps * size :]):
                 samples, order, size = next(runs)

@@ -72,6 +72,10 @@ class RankRecorder(Recorder):
         start = first * (count // size) if size and count % size == 0 else 0
         return self.constant(start + np.arange(count)[:, None], np.uint32)
 
+    def over_ranks(self, *numbers: Value) -> Sequence[Value]:
+        counts = self.scalar(self._portion.size > 0)
+        return self._reduced([self.map(arithmetic.multiply, one, counts) for one in numbers])
+
     def weighted(self, value: Value) -> Value:
         """From a mean over this rank's rows to its part of the mean over the batch."""
         return self.map(arithmetic.multiply, value, per_row=[self._fraction])

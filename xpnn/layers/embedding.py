@@ -112,9 +112,9 @@ class PositionEmbedding(FusedLayer):
 
     def _by_counting(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
         weights, rows = self._parameters["weights"], ops.empty(x.shape)
-        if ops.carried is not None:
-            ops.carried.limits.append((weights.shape[0], repr(self)))
         places = masking.positions(ops, *x.shape[:2]).reshape(-1, 1)
+        if (carried := ops.carried) is not None:
+            carried.limits.append((carried.values[-1], weights.shape[0] - x.shape[1], repr(self)))
         ops.emit(Lookup(ops.read(weights), places, as_matrix(rows)))
 
         def backward(error: Value) -> Value:

@@ -119,7 +119,7 @@ def as_block(layer: BaseLayer, x: Traced, in_python: bool = False) -> Traced:
     if mask is not None and scratch.mask is not given:
         mask = scratch.mask and blocks.mask_from(y)
     if given is not None:
-        tape.masks.set(y.node, None if mask is None else mask.node)
+        tape.masks.put(y.node, None if mask is None else mask.node)
     return y
 
 

@@ -13,11 +13,19 @@ from xpnn.errors import DivergenceError
 from xpnn.metrics import MetricFunction
 from xpnn.runtime import inference, reading
 from xpnn.runtime.auto import Demand
+from xpnn.runtime.carrying import State
 from xpnn.runtime.runner import Runner
 from xpnn.runtime.shortcuts import Evaluation, Prediction, Shortcuts, Step
 
 Place: TypeAlias = Callable[[Demand], "Calls | None"]
 """Told of the work once its data is read. It may move the network, and give the calls there."""
+
+
+def _require_one_batch(feed: Feed, state: State | None) -> None:
+    if state is not None and not isinstance(state, State):
+        raise TypeError(f"state must be an xpnn.State, not {type(state).__name__}")
+    if state is not None and not isinstance(feed, ArrayFeed):
+        raise TypeError("a state goes with one batch, as arrays in memory")
 
 
 class Calls:
@@ -26,11 +34,14 @@ class Calls:
     def __init__(self, runner: Runner) -> None:
         self.runner, self.shortcuts, self._model = runner, Shortcuts(runner), runner.model
 
-    def predict(self, place: Place, match: Match, x: Any, is_noisy: bool) -> Any:
+    def predict(
+        self, place: Place, match: Match, x: Any, is_noisy: bool, state: State | None
+    ) -> Any:
         with working_on(self._model.device):
             feed = reading.for_outputs(
                 self._model, match, x, defers_x=self.runner.is_self_contained
             )
+        _require_one_batch(feed, state)
         calls = place(Demand(x, feed)) or self
         model, destination = calls._model, device_of(x)
         # A network on the CPU answers a CUDA tensor with NumPy, since it may have no CuPy.
@@ -40,8 +51,8 @@ class Calls:
                 destination = device_of(feed.samples.x)
         with working_on(model.device):
             placed = reading.on_device(model, feed)
-            output = inference.predict(calls.runner, placed, destination, is_noisy)
-        if isinstance(feed, ArrayFeed) and not is_noisy and calls is self:
+            output = inference.predict(calls.runner, placed, destination, is_noisy, state)
+        if isinstance(feed, ArrayFeed) and not is_noisy and state is None and calls is self:
             self.shortcuts.note(Prediction, feed.samples, x)
         return output
 
@@ -68,12 +79,13 @@ class Calls:
             return inference.score(self.runner, placed, metrics, with_loss)
 
     @np.errstate(all="ignore")
-    def step(self, place: Place, match: Match, x: Any, y: Any) -> float:
+    def step(self, place: Place, match: Match, x: Any, y: Any, state: State | None) -> float:
         """It counts as a step, but as no part of an epoch."""
         with working_on(self._model.device):
             feed = reading.for_loss(self._model, match, x, y)
         if not isinstance(feed, ArrayFeed):
             raise TypeError("step takes one batch, as arrays; for a source of batches call fit")
+        _require_one_batch(feed, state)
         rows = len(feed.samples)
         calls = place(Demand(x, feed, rows, epochs=None)) or self
         model, runner, clock = calls._model, calls.runner, calls.runner.state.clock
@@ -82,11 +94,12 @@ class Calls:
             batches, so_far, clock.loss = clock.batches, clock.loss, 0.0
             try:
                 for piece in reading.on_device(model, feed).pieces(rows, None):
-                    runner.train(piece, lambda: 1, lambda count: None, is_guarded=True)
+                    runner.train(piece, lambda: 1, lambda count: None, is_guarded=True, state=state)
                 loss = float(clock.loss) / rows
             finally:
                 clock.batches, clock.loss = batches, so_far
-        calls.shortcuts.note(Step, feed.samples, x, y)
+        if state is None:
+            calls.shortcuts.note(Step, feed.samples, x, y)
         return loss
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from xpnn.backend.arena import Workspace
 from xpnn.backend.arrays import Array
+from xpnn.backend.carried import Carried
 from xpnn.backend.cpu.segment import has_kernel
 from xpnn.backend.devices import array_module
 from xpnn.backend.operations import Operation, Source, Value
@@ -18,6 +19,7 @@ from xpnn.backend.views import as_matrix
 from xpnn.data.samples import Form, Portion, Samples
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.tree import reachable
+from xpnn.runtime import counting
 from xpnn.runtime.model import Model
 from xpnn.runtime.state import TrainingState
 from xpnn.runtime.update import Update, UpdateKind
@@ -53,6 +55,8 @@ class Signature(NamedTuple):
     is_noisy: bool = False
     """Whether predictions have the dropout and the noise of training."""
     sums_gradients: bool = False
+    room: int | None = None
+    """For a call that goes on from a state: how many earlier steps a history can hold."""
 
 
 def _plan(
@@ -102,11 +106,15 @@ class CompiledCall:
         self.model, self.signature = model, signature
         self.update = signature.update and Update(model, signature.update, state)
         work = self.update.work if self.update else 0
+        capacity = capacity if signature.room is None else 1
         self.capacity = capacity or _longest_run(model, signature, work)
         self.faults: Array = None
         """For rows that nothing has checked: a table that stays zero while they are finite."""
         self.results: Array = None
+        self.masks: Array = None
+        """For a loss or outputs of padded sequences: a table that is 1 where a step counts."""
         ops = self._record(compiled)
+        self.carried = ops.carried
         self.key_tables = ops.key_tables
         self._upload = None if model.device == "cpu" else ops.upload
         self.plan = plan = _plan(model, ops.operations, compiled, workspace)
@@ -121,7 +129,7 @@ class CompiledCall:
 
     @property
     def nbytes(self) -> int:
-        return self.plan.nbytes + (0 if self.results is None else self.results.nbytes)
+        return sum(one.nbytes for one in (self.plan, self.results, self.carried) if one is not None)
 
     def _record(self, compiled: bool) -> Recorder:
         model, signature, update = self.model, self.signature, self.update
@@ -130,6 +138,7 @@ class CompiledCall:
         rank = portion and portion.recorder(xp, model.dtype, self.capacity)
         ops = rank or Recorder(xp, model.dtype, goes_back or signature.is_noisy, self.capacity)
         model.prepare(ops, compiled)
+        ops.carried = None if signature.room is None else Carried(ops, signature.room)
         if signature.is_noisy:  # so that no running statistic moves
             ops.frozen = {id(layer): layer for layer in reachable(model.layers)}
 
@@ -152,6 +161,9 @@ class CompiledCall:
         faults = [self._record_faults(ops, x, values)] if form.is_unchecked else []
         if signature.keeps == "outputs":
             self._keep(ops, values[-1])
+        if ops.mask is not None and not goes_back:
+            self.masks, entry = ops.results(ops.mask.shape[:2])
+            ops.copy(ops.mask.reshape(*entry.shape), entry)
         if not targets:
             return ops
 
@@ -199,6 +211,13 @@ class CompiledCall:
         """The loss of each row, and the output's gradient."""
         loss = self.model.loss
         assert loss is not None
+        counts = counting.counts_of(ops, loss, output, y, self.signature.form.leaves_out)
+        if counts is not None:
+            # A score's batches may have spare rows, so its caller does the counting.
+            is_mean = self.update is not None or self.signature.sums_gradients
+            weights = counting.term_weights(ops, counts, weights, is_mean)
+            self.losses, losses = ops.results(counts.shape)
+            return losses, counting.applied(ops, loss, output, y, weights, losses)
         self.losses, losses = ops.results((output.shape[0], loss.terms_a_sample(output.shape[1:])))
         return losses, loss.apply(ops, output, y, weights, losses)
 

@@ -57,6 +57,8 @@ class Outline(NamedTuple):
     """In multiply-adds, roughly."""
     operations: int
     trace: "Trace | None"
+    is_masked: bool
+    """Whether the output has steps, of which some may be padding."""
 
 
 class Model:
@@ -220,9 +222,8 @@ class Model:
         if trace is None or trace.has_output:
             shapes += (value.shape[1:] for value in self.forward(ops, x, trace)[0][1:])
         work = sum(operation.work for operation in ops.operations) // rows
-        return Outline(
-            shapes, sum(map(math.prod, shapes)), work, unrolled_count(ops.operations), trace
-        )
+        sizes = sum(map(math.prod, shapes)), work, unrolled_count(ops.operations)
+        return Outline(shapes, *sizes, trace, ops.mask is not None)
 
     def needs_all_rows(self, given: Shape) -> bool:
         """Whether predicting a part of the rows would fail, or give other results."""

@@ -3,6 +3,7 @@
 from __future__ import annotations  # or they would import numpy.random
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -20,7 +21,7 @@ from xpnn.losses import LOSSES, TracedLoss
 from xpnn.runtime.model import Model
 
 
-def _check_inputs(model: Model, samples: Samples) -> None:
+def _check_inputs(model: Model, samples: Samples) -> Samples:
     dense = model.first_dense if samples.x_shape == () else None
     if dense is not None and dense.in_size == len(samples) > 1:
         raise ValueError(
@@ -37,9 +38,10 @@ def _check_inputs(model: Model, samples: Samples) -> None:
             raise ValueError(
                 f"layer 0, {first!r}, cannot take x of shape {shape}: {error}"
             ) from None
+    return samples
 
 
-def _check_inputs_and_targets(model: Model, samples: Samples) -> None:
+def _check_inputs_and_targets(model: Model, samples: Samples) -> Samples:
     assert model.loss is not None
     _check_inputs(model, samples)
     shapes = model.shapes(samples.x_shape)
@@ -50,6 +52,7 @@ def _check_inputs_and_targets(model: Model, samples: Samples) -> None:
             "write loss(y, outputs) in NumPy"
         )
     model.loss.check_targets(samples.y, samples.y_shape, shapes[-1])
+    return replace(samples, leaves_out=True) if model.loss.leaves_out(samples.y) else samples
 
 
 def _reader(model: Model, check: Any, needs_y: bool, match: Match, defers_x: bool) -> Reader:

@@ -17,6 +17,7 @@ from xpnn.data.samples import Samples
 from xpnn.data.validation import require_finite
 from xpnn.parameter import Parameter
 from xpnn.runtime.cache import CallCache
+from xpnn.runtime.carrying import State
 from xpnn.runtime.compiled import CompiledCall, Signature
 from xpnn.runtime.forks import keep_unlocked
 from xpnn.runtime.model import Model
@@ -78,7 +79,10 @@ class Runner:
                 self.cache.clear()
 
     @contextlib.contextmanager
-    def _call(self, signature: Signature, samples: Samples) -> Iterator[CompiledCall]:
+    def _call(
+        self, signature: Signature, samples: Samples, state: State | None = None
+    ) -> Iterator[CompiledCall]:
+        signature = signature if state is None else signature._replace(room=state._room)
         with self._turn:
             try:
                 workspace = self._workspaces.pop()
@@ -90,7 +94,10 @@ class Runner:
                     call = self.cache.record(partial(self._new_call, signature, samples, workspace))
                 try:
                     call.bind(samples)
-                    yield call
+                    with (
+                        contextlib.nullcontext() if state is None else state._lent_to(call.carried)
+                    ):
+                        yield call
                 finally:
                     call.plan.release()
                 self.cache[signature, workspace] = call
@@ -119,17 +126,19 @@ class Runner:
         order: np.ndarray,
         outputs: Array | None = None,
         is_noisy: bool = False,
+        masks: Array | None = None,
+        state: State | None = None,
     ) -> float:
-        """Fill `outputs`, if given. Returns the loss summed over the rows, or 0 with no y."""
+        """Fill any `outputs` and `masks`. Returns the loss summed over the rows, or 0 with no y."""
         x_shape, is_unchecked = samples.x_shape, samples.is_unchecked
-        batch_size = self._most_rows(x_shape, len(order))
+        batch_size = self._most_rows(x_shape, len(order)) if state is None else len(order)
         self._count_work(_WORK_A_CALL + len(order) * self.model.outline(x_shape).work)
         total, done, keeps = 0.0, 0, None if outputs is None else "outputs"
         while done < len(order):
             real = min(batch_size, len(order) - done)
-            rows = self.padded(real, x_shape)
+            rows = self.padded(real, x_shape) if state is None else real
             signature = Signature(rows, samples.form, keeps=keeps, is_noisy=is_noisy)
-            with self._call(signature, samples) as call:
+            with self._call(signature, samples, state) as call:
                 count = min((len(order) - done) // real, call.capacity)
                 taken, indices = slice(done, done + count * real), call.indices[:count, :, 0]
                 indices[:, :real], indices[:, real:] = order[taken].reshape(count, real), 0
@@ -142,6 +151,8 @@ class Runner:
                 if outputs is not None:
                     results = call.results[:count, :real]
                     outputs[taken].reshape(results.shape)[...] = results
+                if masks is not None:
+                    masks[taken] = call.masks[:count, :real].reshape(count * real, -1)
                 if samples.y is not None:
                     total += rows * call.loss(count, rows=real)
             done = taken.stop
@@ -195,6 +206,7 @@ class Runner:
         pause: Callable[[], int],
         on_steps: Callable[[int], None],
         is_guarded: bool = False,
+        state: State | None = None,
     ) -> None:
         """Advances the clock, and stops early once its loss is lost.
 
@@ -205,7 +217,7 @@ class Runner:
         longest = _STEPS_A_RUN_IN_PYTHON if self.model.calls_python else len(order)
         while len(order) and not is_lost(clock.loss):
             rows = min(batch_size, len(order))
-            with self._call(self.step_signature(samples, rows, is_guarded), samples) as call:
+            with self._call(self.step_signature(samples, rows, is_guarded), samples, state) as call:
                 most = 1 if call.trace and call.trace.reads("steps_done") else longest
                 count = min(len(order) // rows, call.capacity, most, pause())
                 first = self._take_steps(call, order[: count * rows].reshape(count, rows))

@@ -89,6 +89,7 @@ class _WithTargets(CompiledCall):
         self._bound_on_squares = _EXACT_SQUARES if "i" in kinds else math.inf
         self._output_shape = model.shapes(samples.x_shape)[-1]
         self._limits = model.loss.target_limits(samples.y_kind, samples.y_shape, self._output_shape)
+        self._limits = None if samples.leaves_out else self._limits
         if copies_x:
             return replace(samples, x=x, y=y, is_unchecked=False)
         no_rows = np.empty((0, samples.x.shape[1]), samples.x.dtype)
@@ -111,7 +112,7 @@ class _WithTargets(CompiledCall):
             loss.check_targets(samples.y, samples.y_shape, self._output_shape)
         except ValueError:
             return False
-        return True
+        return samples.leaves_out or not loss.leaves_out(samples.y)
 
 
 def _places(matrix: np.ndarray, shape: Any) -> list[tuple[Any, np.ndarray]]:
@@ -131,7 +132,8 @@ class Evaluation(_WithTargets):
     @staticmethod
     def suits(runner: Runner, samples: Samples) -> bool:
         is_one_batch = runner.padded(len(samples), samples.x_shape) >= len(samples)
-        return is_one_batch and _are_small(runner, *samples.matrices)
+        counts_all = not (samples.leaves_out or runner.model.outline(samples.x_shape).is_masked)
+        return is_one_batch and counts_all and _are_small(runner, *samples.matrices)
 
     @np.errstate(all="ignore")
     def answer(self, x: Any, y: Any) -> float | None:

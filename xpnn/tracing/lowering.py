@@ -209,7 +209,10 @@ class Lowering:
     def _block(self, node: Node, x: Tensor, *others: Tensor) -> Tensor:
         ops, outer = self._ops, self._ops.mask
         ops.mask = self.for_layer(others[-1]) if node.setting.takes_mask else None
-        output, self._backwards[node] = node.setting.record(ops, self.for_layer(x))
+        try:
+            output, self._backwards[node] = node.setting.record(ops, self.for_layer(x))
+        except ValueError as error:  # which the trace could not foresee, as with a state
+            raise ValueError(f"{node.setting.name}: {error}") from error
         self._masks[node], ops.mask = ops.mask, outer
         return output
 

@@ -78,11 +78,13 @@ class Masks:
         """Over steps whose padding is zeros. They are right, until they are made a mean."""
         self._picked: list[Traced] = []
         """The masks of single steps that the code has taken."""
+        self.own: set[Node] = set()
+        """Masks, and arrays that have just been given one. The user did not write these."""
         self.is_lost = False
         self.is_known = False
         """Whether the code has asked for a mask, or given one."""
 
-    def set(self, node: Node, mask: Node | None, is_zero: bool = False) -> None:
+    def put(self, node: Node, mask: Node | None, is_zero: bool = False) -> None:
         self._steps[node] = mask and _in_front(mask, node.shape, is_zero)
 
     def get(self, node: Node) -> _Steps | None:
@@ -173,7 +175,7 @@ class Masks:
         """As `tokens != 0` does, or `steps < lengths`: such code makes a mask of its own."""
         needed = set(results)
         for node in reversed(self._tape.nodes):
-            if node in needed and not (node.op == "same" and node.setting == "mask"):
+            if node in needed and node not in self.own:
                 if node.kind == "b" and node in self._from_inputs and not self._steps[node]:
                     return True
                 needed.update(node.args[:1] if node.op == "checked" else node.args)
@@ -186,17 +188,23 @@ def _masks() -> Masks:
     return tape.masks
 
 
+def _marked(x: Traced, mark: object) -> Traced:
+    result = identity("same", x, mark=mark)
+    _masks().own.add(result.node)
+    return result
+
+
 def as_mask(counts: Traced) -> Traced:
     """With a last axis of one, from an array that is not zero where a step counts."""
     with current().in_library():
         mask = (counts if counts.kind == "b" else counts != 0).astype(float)
-    return identity("same", mask.reshape(*counts.shape, 1), mark="mask")
+    return _marked(mask.reshape(*counts.shape, 1), "mask")
 
 
 def attached(x: Traced, mask: Traced, is_zero: bool = False) -> Traced:
     """The same values, with this mask. `is_zero` says that its padded steps hold zeros."""
-    result = identity("same", x, mark=("masked", mask.node.number))
-    _masks().set(result.node, mask.node, is_zero)
+    result = _marked(x, ("masked", mask.node.number))
+    _masks().put(result.node, mask.node, is_zero)
     return result
 
 

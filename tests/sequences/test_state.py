@@ -1,0 +1,102 @@
+"""A sequence that comes in pieces gives what it gives whole."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import xpnn
+from tests.layers.twins import Twin, scrambled
+from tests.sequences.models import WIDTH, Chain, Gated, conv, network, padded, sequences
+from tests.support import Holder, normal
+from xpnn import GRU, LSTM, Network, PositionEmbedding, Residual, State
+
+
+def shared():
+    layer = GRU(WIDTH, WIDTH)
+    return [layer, layer]
+
+
+CAUSAL = {
+    "recurrent": lambda: [LSTM(WIDTH, WIDTH), Residual(GRU(WIDTH, WIDTH))],
+    "one layer twice": shared,
+    "positions": lambda: [PositionEmbedding(50, WIDTH), xpnn.BatchNorm(WIDTH)],
+    "convolution": lambda: [conv(3, 1, "causal", 2), conv(1)],
+    "traced": lambda: [Chain(PositionEmbedding(50, WIDTH), Gated(), LSTM(WIDTH, WIDTH))],
+}
+X = np.stack(sequences([40] * 3))
+
+
+def in_pieces(net, x, cuts, state=None):
+    state = state or State()
+    return np.concatenate([net.predict(part, state=state) for part in np.split(x, cuts, 1)], 1)
+
+
+@pytest.mark.parametrize("name", CAUSAL)
+@pytest.mark.parametrize("compiled", [True, False])
+def test_pieces_give_what_the_whole_does(name, compiled):
+    net = network(CAUSAL[name](), None, compiled=compiled)
+    for cuts in (range(3, 40), [1, 18, 19]):
+        assert_allclose(in_pieces(net, X, cuts), net.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", CAUSAL.keys() - {"convolution"})
+def test_prompts_of_several_lengths_go_on_together(name):
+    net, state, prompts = network(CAUSAL[name]()), State(), sequences([2, 6, 4])
+    net.predict(padded(prompts, 7, 0.5), state=state)
+    for prompt, rest, outputs in zip(prompts, X, in_pieces(net, X[:, :3], 3, state), strict=True):
+        assert_allclose(outputs, net.predict([[*prompt, *rest[:3]]])[0, -3:], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", CAUSAL)
+def test_states_and_their_copies_take_turns(name):
+    net, first = network(CAUSAL[name](), None), State()
+    whole, other = net.predict(X), net.predict(np.c_[X[:, :3], X[::-1, 3:]])
+    in_pieces(net, X[:, :3], 3, first)
+    second, third = first.copy(), pickle.loads(pickle.dumps(first))
+    for step in range(3, 6):
+        for state, x, expected in ((first, X, whole), (second, X[::-1], other), (third, X, whole)):
+            outputs = net.predict(x[:, step], state=state)
+            assert_allclose(outputs[:, 0], expected[:, step], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [LSTM, GRU])
+def test_steps_with_a_state_are_truncated_backpropagation(torch, kind):
+    (layer,), state, last = scrambled([kind(2, 3)]), State(), None
+    net = Network([layer], "mse", device="cpu")
+    for seed in range(3):
+        x, y, twin = normal(4, 5, 2, seed=seed), normal(4, 5, 3), Twin(torch, [])
+        outputs, last = twin.recurrent_module(layer)(torch.tensor(x).double(), last)
+        last = tuple(part.detach() for part in last) if kind is LSTM else last.detach()
+        (loss := ((outputs - torch.tensor(y)) ** 2).mean()).backward()
+        before = {name: getattr(layer, name).copy() for name in layer.named_parameters()}
+        assert net.step(x, y, xpnn.SGD(1), state=state) == pytest.approx(loss.item(), rel=1e-5)
+        for _, name, tensor, turn in twin.links:
+            assert_allclose(before[name] - getattr(layer, name), turn(tensor.grad.numpy()), 0, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (lambda: GRU(WIDTH, WIDTH // 2, bidirectional=True), "GRU.*needs all the steps"),
+        (lambda: Chain(xpnn.GlobalAvgPool()), "GlobalAvgPool.*needs all the steps"),
+        (lambda: conv(3, 1, "same"), 'needs padding="causal"'),
+        (lambda: Holder([GRU(WIDTH, WIDTH)]), "no mask or state can pass"),
+    ],
+)
+def test_a_layer_that_cannot_go_on_says_so(layer, message):
+    with pytest.raises(ValueError, match=message):
+        network([layer()], None).predict(X, state=State())
+
+
+def test_a_refused_call_leaves_the_state_as_it_was():
+    net, state = network([PositionEmbedding(40, WIDTH), GRU(WIDTH, WIDTH)], None), State()
+    net.predict(X[:, :39], state=state)
+    with pytest.raises(ValueError, match=r"too long for PositionEmbedding.*39 steps"):
+        net.predict(X[:, :2], state=state)
+    with pytest.raises(ValueError, match="another number of rows"):
+        net.predict(X[:2, :1], state=state)
+    with pytest.raises(TypeError, match=r"state must be an xpnn\.State"):
+        net.predict(X, state={})
+    assert_allclose(net.predict(X[:, 39:], state=state), net.predict(X)[:, 39:], atol=1e-5)
