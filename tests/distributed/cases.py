@@ -14,6 +14,7 @@ from xpnn.layers.tree import parameters_of
 # With batches of 16, the last has one row: fewer than there are ranks.
 X, Y = regression(49)
 LABELS = (Y[:, 0] > 0) + (Y[:, 1] > 0) * 1
+FEW_OUT = np.where(np.arange(49) < 4, -100, LABELS)
 WEIGHTS = np.arange(49.0) ** 2
 
 
@@ -103,9 +104,12 @@ def padded_tokens(kind):
     return train(kind(layers, "cross_entropy", seed=0), x, x, optimizer=xpnn.SGD(0.1), **options)
 
 
+def classifier(kind, **options):
+    return dense(kind, outputs=3, loss="cross_entropy", **options)
+
+
 def classes_left_out(kind):
-    y = np.where(np.arange(49) % 16 < 5, -100, LABELS)
-    return train(dense(kind, outputs=3, loss="cross_entropy"), X, y, validation=(X, y))
+    return train(classifier(kind), X, FEW_OUT, validation=(X, FEW_OUT))
 
 
 def divergence_and_going_on(kind):
@@ -162,6 +166,9 @@ def on_ranks_only(distributed):
             dense(kind, sharded=True), X[own], Y[own], optimizer=xpnn.SGD(1e-30)
         ),
         "sharded streams": train(dense(kind, sharded=True), batches, None),
+        "one shard leaves out": train(
+            classifier(kind, sharded=True), X[own], FEW_OUT[own], **whole
+        ),
         "seeds": train(dense(kind, Dropout(0.3), seed=rank), validation=0.2),
         "one stops": train(dense(kind), epochs=5, callbacks=[lambda net, history: rank == 1]),
         "batch norm": train(with_batch_norm(kind), epochs=1, shuffle=False, **whole),

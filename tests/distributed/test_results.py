@@ -45,6 +45,11 @@ def test_unequal_shards_count_by_their_rows(ranks):
     assert_matches(ranks[0]["shards"], train(dense(Network), batch_size=49, **options))
 
 
+def test_targets_that_one_shard_leaves_out_are_counted_by_all(ranks):
+    alone = train(cases.classifier(Network), X, cases.FEW_OUT, batch_size=49, optimizer=SGD(0.1))
+    assert_matches(ranks[0]["one shard leaves out"], alone)
+
+
 def test_an_epoch_takes_each_row_of_each_shard_once(ranks):
     """Its rate is too small to move the weights."""
     assert_allclose(ranks[0]["shuffled shards"]["loss"], dense(Network).evaluate(X, Y), atol=1e-5)

@@ -70,8 +70,8 @@ def require_no_hidden_steps(ops: Ops, layers: Iterable[Any]) -> None:
         lacks = layer.mixes_steps and (ops.mask is not None or ops.carried is not None)
         if lacks or (layer.takes_tokens and getattr(layer, "padding", None) is not None):
             raise ValueError(
-                f"it has a backward of its own, so no mask or state can pass between {layer!r} "
-                "and the rest of the network; write only its forward"
+                f"it runs in Python, so no mask or state can pass between {layer!r} and the rest "
+                "of the network; give it only a forward, and one that can be traced"
             )
 
 

@@ -17,7 +17,7 @@ from xpnn.data.fields import named_parts
 from xpnn.layers.adapter import Adapter
 from xpnn.layers.base import Backward, BaseLayer, FusedLayer, batch_shape
 from xpnn.layers.input import input_shape
-from xpnn.layers.masking import require_mask_shape, require_same_steps
+from xpnn.layers.masking import require_mask_shape, require_no_hidden_steps, require_same_steps
 from xpnn.layers.tree import parameters_of, reachable
 from xpnn.tracing import blocks, elementwise, indexing, masks, products, reductions  # noqa: F401
 from xpnn.tracing.array import Traced, lift
@@ -157,6 +157,7 @@ def in_python(layer: BaseLayer, value: Any) -> Any:
         return tuple(results)
 
     def record(ops: Ops, *values: Value) -> list[Value]:
+        require_no_hidden_steps(ops, reachable([layer]))
         results = ops.call(call, *values, shapes=shapes)
         return list(results) if len(shapes) > 1 else [results]
 

@@ -152,6 +152,8 @@ class Trace:
         try:
             return self._guarded(layer, partial(tracing.called, layer), value)
         except TracingError:
+            if self._tape.masks is not None:  # which Python would not see
+                raise
             if self.call.needs_gradients and not self._inherits_backward(layer, value):
                 raise
         self.calls_python = True
