@@ -27,7 +27,6 @@ from xpnn.backend.devices import available_devices
 from xpnn.callbacks import Checkpoint, EarlyStopping
 from xpnn.errors import DeviceError, DivergenceError, ModelFileError, TracingError
 from xpnn.gradient_check import check_gradients
-from xpnn.io.model_file import load
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.attention import MultiHeadAttention
 from xpnn.layers.augmentation import RandomCrop, RandomFlip
@@ -44,6 +43,7 @@ from xpnn.layers.rescale import HoldOutputs, Rescale
 from xpnn.layers.reshape import Flatten
 from xpnn.layers.residual import Residual
 from xpnn.layers.upsampling import Upsample2D
+from xpnn.loading import load
 from xpnn.losses import mse, mse_deriv, to_categorical
 from xpnn.network import Network
 from xpnn.optimizers import SGD, Adam, AdamW, Muon, RMSprop

@@ -1,4 +1,4 @@
-"""The network: layers in a row, with a loss."""
+"""The network: layers in a row, with a loss. `runtime/` and `training/` do its work."""
 
 import contextlib
 import os

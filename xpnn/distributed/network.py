@@ -21,6 +21,7 @@ from xpnn.distributed.job import job, place, require_rank
 from xpnn.errors import DeviceError, DivergenceError
 from xpnn.io.atomic import PathLike
 from xpnn.layers.base import BaseLayer
+from xpnn.loading import load_as
 from xpnn.optimizers import Optimizer, resolve_optimizer
 from xpnn.runtime.auto import Demand
 from xpnn.runtime.calls import Calls
@@ -214,9 +215,8 @@ def _require_alike(settings: tuple[dict[str, Any], ...]) -> None:
 
 def load(path: PathLike, device: str = "auto", *, sharded: bool = False, **options: Any) -> Network:
     """As `xpnn.load`, for a network to go on training together. Every rank reads the file."""
-    net: Any = xpnn.load(path, devices.opened(device), **options)
-    if hasattr(net, "get_params"):
+    net = load_as(Network, path, devices.opened(device), **options)
+    if not isinstance(net, Network):
         raise TypeError(f"ranks train a Network together, not a {type(net).__name__}")
-    net.__class__ = Network
     net.sharded = sharded
     return net

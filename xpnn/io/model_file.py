@@ -1,17 +1,16 @@
 """Saving and loading a network, with all that training needs to go on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
-from xpnn.backend.devices import starting_device
 from xpnn.checks import named, whole_number
 from xpnn.data.columns import Columns
-from xpnn.io import container, estimator_file
-from xpnn.io.atomic import Bytes, PathLike
-from xpnn.io.decoding import Decoder, by_name
+from xpnn.io import container
+from xpnn.io.atomic import Bytes
+from xpnn.io.decoding import Decoder
 from xpnn.io.encoding import Encoder
 from xpnn.io.migration import files
 from xpnn.io.pickling import PickleDecoder, PickleEncoder
@@ -201,25 +200,14 @@ def _layers(decoder: Decoder, description: dict[str, Any]) -> list[BaseLayer]:
     return layers
 
 
-def load(
-    path: PathLike, device: str = "auto", *, custom: Iterable[Any] | Mapping[str, Any] = ()
-) -> Any:
-    """The network or the estimator that `save` or `Checkpoint` wrote. No code is taken from it.
-
-    `custom` lists your own layer classes and functions, or maps the file's names for them to them.
-    A loss, optimizer or schedule of yours is needed only to go on training.
-    """
-    from xpnn.network import Network
-
-    starting_device(device)  # a fault here is not the file's
-    supplied = by_name(custom)
-    with container.opened(path) as (description, tensors):
-        if "estimator" in description:
-            return estimator_file.restore(description, tensors, supplied, device)
-        decoder = Decoder(tensors, supplied)
-        layers = _layers(decoder, description)
-        description = files.upgraded(description, layers)
-        contents = _contents(decoder, description, layers, parameters_of(layers))
-        tensors.require_claimed()
-        decoder.fill()
-        return Network._holding(contents, device)
+def read(
+    description: dict[str, Any], tensors: container.Tensors, custom: Mapping[str, Any]
+) -> Contents:
+    decoder = Decoder(tensors, custom)
+    layers = _layers(decoder, description)
+    contents = _contents(
+        decoder, files.upgraded(description, layers), layers, parameters_of(layers)
+    )
+    tensors.require_claimed()
+    decoder.fill()
+    return contents

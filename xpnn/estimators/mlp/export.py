@@ -26,7 +26,8 @@ def to_onnx(mlp: Any) -> bytes:
         array_description(np.zeros(inputs), model.dtype, getattr(mlp, "feature_names_in_", None))
     )
     ports, matrix = one_hot(encoder, model.dtype)
-    output: Any = through(raw_network(model, None, gives_logits=True), matrix, inputs)
+    network = raw_network(model, None, gives_logits=True)
+    output: Any = through(network._current_runner().model, matrix, inputs)
     activation = model.objective.out_activation
     if activation in ("identity", "exp"):
         output = np.exp(output) if activation == "exp" else output

@@ -16,7 +16,7 @@ def to_onnx(model: Any) -> bytes:
     ports, matrix = coded(model._coder, network.dtype)
     scaled = np.minimum(np.maximum((matrix - centres) / scales, -FARTHEST), FARTHEST)
     cells = np.isnan(matrix).where(GAP, scaled)
-    outputs = through(network, cells, len(centres)).astype(DOUBLE)
+    outputs = through(network._current_runner().model, cells, len(centres)).astype(DOUBLE)
     if not hasattr(model, "classes_"):
         return finished(
             ports, {"prediction": (outputs.columns(0) * model._unit + model._offset, None)}

@@ -8,14 +8,14 @@ from xpnn.backend.devices import working_on
 from xpnn.io.onnx import export
 from xpnn.io.onnx.graph import Port
 from xpnn.io.onnx.terms import TEXT, WHOLE, Term
-from xpnn.network import Network
+from xpnn.runtime.model import Model
 
 
-def through(network: Network, x: Term, width: int) -> Term:
+def through(model: Model, x: Term, width: int) -> Term:
     """Its prediction for a matrix with this many columns."""
-    graph, model = x.graph, network._current_runner().model
+    graph = x.graph
     x = x.astype(model.dtype)
-    with working_on(network.device):
+    with working_on(model.device):
         port = Port(x.edge.name, x.dtype, ["batch", width])
         ((_, edge),) = export.outputs_of(graph, model, (width,), [port], "batch")
     return Term(graph, edge, model.dtype)
