@@ -4,7 +4,7 @@ from xpnn.backend.arrays import Array, is_sparse
 from xpnn.backend.operations import Lookup, ScatterAdd
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value, as_matrix
-from xpnn.checks import whole_number
+from xpnn.checks import switch, whole_number
 from xpnn.data.validation import require_indices
 from xpnn.layers import masking
 from xpnn.layers.base import Backward, FusedLayer
@@ -24,13 +24,20 @@ class Embedding(FusedLayer):
 
     The token `padding` gives zeros. In a network, its steps are left out by all later layers, and
     by the loss and the metrics.
+
+    With `sparse`, a step updates only the rows that its batch uses, as PyTorch's `SparseAdam` does,
+    and costs the same for any `count`. The other rows get no momentum and no decay in that step.
     """
 
     takes_tokens = True
     padding: int | None = None
+    sparse = False
 
-    def __init__(self, count: int, width: int, padding: int | None = None) -> None:
+    def __init__(
+        self, count: int, width: int, padding: int | None = None, sparse: bool = False
+    ) -> None:
         self.count, self.width = whole_number("count", count), whole_number("width", width)
+        self.sparse = switch("sparse", sparse)
         if self.count > MOST_TOKENS:
             raise ValueError(f"count can be at most {MOST_TOKENS:,}, not {count:,}")
         self.padding = None if padding is None else whole_number("padding", padding, least=0)
@@ -39,7 +46,7 @@ class Embedding(FusedLayer):
         self._parameters["weights"] = Parameter((self.count, self.width), spread=1.0)
 
     def fixed_settings(self) -> tuple[object, ...]:
-        return self.count, self.width, self.padding
+        return self.count, self.width, self.padding, self.sparse
 
     def check_input(self, samples: Array) -> None:
         if is_sparse(samples):

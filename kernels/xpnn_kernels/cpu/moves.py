@@ -7,14 +7,22 @@ import numpy as np
 from llvmlite import ir
 
 from xpnn_kernels.cpu.compiler import helper
-from xpnn_kernels.cpu.machine import instruction, read_integer, record_reader, scalar_reader
+from xpnn_kernels.cpu.machine import (
+    instruction,
+    prefetch,
+    read_integer,
+    record_reader,
+    scalar_reader,
+)
 from xpnn_kernels.cpu.matmul import element
-from xpnn_kernels.cpu.records import COPY, LOOKUP, SUM_RUN, TALLY
+from xpnn_kernels.cpu.records import CACHE_LINE, COPY, LOOKUP, SUM_RUN, TALLY
 from xpnn_kernels.cpu.runs import run_carrier, run_clearer, run_mover
 from xpnn_kernels.cpu.vectors import FLOAT64, Vectors
 
 copy_at, lookup_at, tally_at = record_reader(COPY), record_reader(LOOKUP), record_reader(TALLY)
 TALLY_BYTES = TALLY.itemsize
+# A larger table is not all in cache, so its rows are asked for this far ahead of their turn.
+CACHED_BYTES, AHEAD_BYTES = 1 << 19, 2048
 
 
 def copy(dtype: np.dtype) -> Callable[[int, int], None]:
@@ -46,7 +54,7 @@ def copy(dtype: np.dtype) -> Callable[[int, int], None]:
     return run
 
 
-def _token_reader(dtype: np.dtype) -> Any:
+def token_reader(dtype: np.dtype) -> Any:
     read = scalar_reader(dtype)
 
     @helper
@@ -60,11 +68,18 @@ def _token_reader(dtype: np.dtype) -> Any:
 
 def lookup(dtype: np.dtype) -> Callable[[int, int], None]:
     """rows[i] = table[tokens[i]]. Takes a `LOOKUP`."""
-    token, copy_run = _token_reader(dtype), run_mover(dtype, adds=False)
+    size, token, copy_run = dtype.itemsize, token_reader(dtype), run_mover(dtype, adds=False)
 
     def run(record: int, step: int) -> None:
         args = lookup_at(record)
+        row_bytes = args.cols * size
+        is_cached = args.table_rows * row_bytes <= CACHED_BYTES or row_bytes > AHEAD_BYTES
+        ahead = args.count if is_cached else AHEAD_BYTES // max(row_bytes, CACHE_LINE)
         for row in range(args.count):
+            if row + ahead < args.count:
+                coming = element(args.table, step, token(args, step, row + ahead), 0)
+                for line in range(coming & -CACHE_LINE, coming + row_bytes, CACHE_LINE):
+                    prefetch(line)
             found = element(args.table, step, token(args, step, row), 0)
             copy_run(args.cols, found, element(args.rows, step, row, 0))
 
@@ -76,7 +91,7 @@ def scatter_add(dtype: np.dtype) -> Callable[[int, int], None]:
 
     A token that comes more than `SUM_RUN` times gets a row of float64 totals.
     """
-    token, clear, add_run = _token_reader(dtype), run_clearer(dtype), run_mover(dtype, adds=True)
+    token, clear, add_run = token_reader(dtype), run_clearer(dtype), run_mover(dtype, adds=True)
     carry, clear_words = run_carrier(dtype), run_clearer(FLOAT64)
 
     def run(record: int, step: int) -> None:

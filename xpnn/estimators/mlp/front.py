@@ -1,5 +1,6 @@
 """The scaling of a model's input, as a layer, and on sparse rows."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -23,9 +24,14 @@ class QuietRescale(Rescale):
 
 
 class FlaggingRescale(QuietRescale):
-    """In prediction, a value outside `limits` makes its row NaN, which spares a pass over X."""
+    """In prediction, a value outside `limits` makes its row NaN, which spares a pass over X.
+
+    It hands on compressed sparse rows untouched, so those must have been scaled already.
+    """
 
     def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
+        if ops.input_is_sparse:
+            return x, lambda error: error
         y, backward = super().apply(ops, x)
         if not ops.training and self.pieces > 1:
             y = ops.map(nan_outside, y, x, *self._rows(ops, "limits"))
@@ -97,5 +103,6 @@ def scaled_stored(x: Any, scaling: Scaling, dtype: np.dtype) -> tuple[Any, bool]
         values, columns = values[others], columns[others]
         scaled[others] = scaling.scaled(values, columns) - scaling.of_zero[columns]
         may_be_far |= not np.array_equal(np.clip(values, *scaling.core[:, columns]), values)
-    scaled = scaled.astype(dtype, copy=False)
-    return sparse.csr_array((scaled, x.indices, x.indptr), x.shape), may_be_far
+    x = copy.copy(x)  # a tenth of the cost of the constructor
+    x.data = scaled.astype(dtype, copy=False)
+    return x, may_be_far
