@@ -3,42 +3,31 @@
 from collections.abc import Callable
 
 import numpy as np
-from llvmlite import ir
 
 from xpnn_kernels.cpu.machine import (
-    instruction,
     read_integer,
     record_reader,
     scalar_reader,
+    scalar_writer,
     write_integer,
 )
 from xpnn_kernels.cpu.matmul import element
 from xpnn_kernels.cpu.moves import token_reader
 from xpnn_kernels.cpu.records import DISTINCT, JOURNAL, SAVE_ROWS, STORE_ROWS
 from xpnn_kernels.cpu.runs import multiple_adder, run_clearer, run_mover
-from xpnn_kernels.cpu.vectors import FLOAT64, scalar_type
+from xpnn_kernels.cpu.vectors import FLOAT64
 
 distinct_at, store_rows_at = record_reader(DISTINCT), record_reader(STORE_ROWS)
 save_rows_at, journal_at = record_reader(SAVE_ROWS), record_reader(JOURNAL)
-read_byte = scalar_reader(np.dtype(np.uint8))
+read_byte, write_byte = scalar_reader(np.dtype(np.uint8)), scalar_writer(np.dtype(np.uint8))
 
 SCATTER = 2654435761  # 2**32 over the golden ratio, which spreads any run of numbers evenly
 LOW_HALF = (1 << 32) - 1
 
 
-@instruction()
-def set_byte(builder: ir.IRBuilder, address: ir.Value) -> None:
-    byte = ir.IntType(8)
-    builder.store(byte(1), builder.inttoptr(address, byte.as_pointer()))
-
-
 def distinct(dtype: np.dtype) -> Callable[[int, int], None]:
     """Takes a `DISTINCT`. A slot of its hash table holds a token, above one more than its place."""
-    token, clear_words, real = token_reader(dtype), run_clearer(FLOAT64), scalar_type(dtype)
-
-    @instruction()
-    def write(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
-        builder.store(builder.sitofp(value, real), builder.inttoptr(address, real.as_pointer()))
+    token, clear_words, write = token_reader(dtype), run_clearer(FLOAT64), scalar_writer(dtype)
 
     def run(record: int, step: int) -> None:
         args = distinct_at(record)
@@ -100,7 +89,7 @@ def save_rows(dtype: np.dtype) -> Callable[[int, int], None]:
                     copy = read_integer(args.copies + 8 * index) + journal.length * cols * size
                     copy_run(cols, table, copy)
                 write_integer(args.saved + 8 * journal.length, number)
-                set_byte(args.is_saved + number)
+                write_byte(args.is_saved + number, 1)
                 journal.length += 1
 
     return run

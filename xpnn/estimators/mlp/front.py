@@ -1,6 +1,5 @@
-"""The scaling of a model's input, as a layer, and on sparse rows."""
+"""The scaling of a model's input, as a layer, and the search for far values."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -89,20 +88,3 @@ def is_within(x: Any, limits: np.ndarray) -> bool:
     """Whether each value of a few columns is inside some pair of rows of `limits`."""
     values = x if isinstance(x, np.ndarray) else x.toarray()
     return not outside_spans(values, limits).any()
-
-
-@np.errstate(over="ignore")
-def scaled_stored(x: Any, scaling: Scaling, dtype: np.dtype) -> tuple[Any, bool]:
-    """The scaled rows, less a scaled row of zeros; and whether any value may be far."""
-    x = canonical(x)
-    values, columns = x.data, x.indices.astype(np.intp, copy=False)
-    low, high, slopes = scaling.through_zero
-    scaled, may_be_far = values * slopes.take(columns), scaling.is_zero_far
-    (others,) = ((values < low.take(columns)) | (values > high.take(columns))).nonzero()
-    if len(others):
-        values, columns = values[others], columns[others]
-        scaled[others] = scaling.scaled(values, columns) - scaling.of_zero[columns]
-        may_be_far |= not np.array_equal(np.clip(values, *scaling.core[:, columns]), values)
-    x = copy.copy(x)  # a tenth of the cost of the constructor
-    x.data = scaled.astype(dtype, copy=False)
-    return x, may_be_far
