@@ -28,7 +28,7 @@ class SparsePrediction(CompiledCall):
         super().__init__(model, signature, runner.state, capacity=1)
         self.indices[0, :, 0] = np.arange(rows)
         self.bind(self._samples, threads=1)
-        self._run, self.needs_more = self.plan.first_step(), bool(self.key_tables or self.checks)
+        self._run = self.plan.first_step()
         self._output = self.results.reshape(rows, *model.output_shape(samples.x_shape))
 
     @staticmethod
@@ -60,4 +60,4 @@ class SparsePrediction(CompiledCall):
         if not values.dot(values) < math.inf:
             return None
         self._run()
-        return self._output.copy()
+        return None if any(check.table.any() for check in self.checks) else self._output.copy()
