@@ -138,6 +138,11 @@ class Assignment:
         shape = parameter.shape
         if len(shape) < 2:
             raise ValueError(f"Muon's matrices include {name.path}, whose shape is {shape}")
+        if isinstance(name.layer, Embedding) and name.layer.sparse:
+            raise ValueError(
+                f"Muon's matrices include {name.path}, but Muon moves every row of a matrix, "
+                "which sparse=True forbids"
+            )
         if _is_filters(parameter, name):
             outputs, inputs = shape = shape[0], math.prod(shape[1:])
         else:

@@ -87,6 +87,10 @@ class Optimizer(ABC):
     def coefficients(self, lr: Any, t: np.ndarray) -> tuple[Any, ...]:
         """The rule's last arguments, for the steps numbered `t` from 1."""
 
+    def lazy_coefficients(self, lr: Any, t: np.ndarray) -> tuple[Any, ...]:
+        """The same, for the used rows of an `Embedding` with `sparse=True`."""
+        return self.coefficients(lr, t)
+
 
 @dataclass
 class SGD(Optimizer):
@@ -167,6 +171,11 @@ class Adam(Optimizer):
         first, second = self.betas
         root = np.sqrt(1 - second**t)
         return lr * root / (1 - first**t), 1 - first, 1 - second, self.eps * root, self._shrink(lr)
+
+    def lazy_coefficients(self, lr: Any, t: np.ndarray) -> tuple[Any, ...]:
+        """As in PyTorch's `SparseAdam`, `eps` is added before the bias correction."""
+        rate, first, second, _, *others = self.coefficients(lr, t)
+        return rate, first, second, self.eps, *others
 
     def _shrink(self, lr: Any) -> Any:
         return 1.0
@@ -260,6 +269,9 @@ class Muon(Optimizer):
             *(1 - self.momentum, self.momentum if self.nesterov else 1, self.eps),
             *self.ns_coefficients,
         )
+
+    def lazy_coefficients(self, lr: Any, t: np.ndarray) -> tuple[Any, ...]:
+        return muon.Coefficients(*self.coefficients(lr, t))._replace(adam_eps=self.adamw_eps)
 
 
 OPTIMIZERS: dict[str, Callable[[], Optimizer]] = {

@@ -73,6 +73,12 @@ def a_traced_model_with_noise(kind):
     return train(kind([VAE()], elbo, seed=0), X > 0, X > 0, optimizer=xpnn.SGD(0.05))
 
 
+def sparse_embeddings(kind):
+    """A row moves if any rank has used it, and else its momentum waits."""
+    layers = [xpnn.Embedding(500, 3, sparse=True), xpnn.Flatten(), FCLayer(12, 2)]
+    return train(kind(layers, "mse", seed=0), abs(30 * X).round(), optimizer=xpnn.SGD(0.05, 0.9))
+
+
 def a_stream(kind):
     batches = [(X[start : start + 8], Y[start : start + 8]) for start in range(0, 49, 8)]
     return train(dense(kind), batches, None, validation=batches[:3])
@@ -131,6 +137,7 @@ ALIKE = [
     held_and_frozen_layers,
     muon,
     a_traced_model_with_noise,
+    sparse_embeddings,
     a_stream,
     early_stopping,
     images,

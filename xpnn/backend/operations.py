@@ -53,6 +53,8 @@ class Source:
     cols: int
     is_sparse: bool = False
     """Whether it is a SciPy matrix of compressed rows."""
+    is_mostly_zeros: bool = False
+    """Whether products should take those as they are. Their indices are then int32."""
     data: Array = None
 
 
@@ -102,7 +104,7 @@ class Lookup(Operation):
 
     def reference(self, array: Resolve) -> None:
         table = array(self.table)
-        array(self.out)[...] = table[_row_numbers(array(self.tokens), len(table))]
+        array(self.out)[...] = table[row_numbers(array(self.tokens), len(table))]
 
 
 @dataclass(eq=False)
@@ -119,13 +121,13 @@ class ScatterAdd(Operation):
 
     def reference(self, array: Resolve) -> None:
         out = array(self.out)
-        xp, numbers = get_array_module(out), _row_numbers(array(self.tokens), len(out))
+        xp, numbers = get_array_module(out), row_numbers(array(self.tokens), len(out))
         totals = xp.zeros(out.shape, np.float64)
         xp.add.at(totals, numbers, array(self.rows).astype(np.float64))
         out[...] = totals
 
 
-def _row_numbers(tokens: Array, count: int) -> Array:
+def row_numbers(tokens: Array, count: int) -> Array:
     return get_array_module(tokens).nan_to_num(tokens[:, 0]).clip(0, count - 1).astype(np.int64)
 
 

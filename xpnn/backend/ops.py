@@ -66,6 +66,8 @@ class Ops(ABC):
         self.may_round = False
         self.lanes = 0
         """How many elements a vector holds, where the CPU's kernels will run."""
+        self.input_is_sparse = False
+        """Whether the network's input was given as a sparse matrix."""
         self.checked_input: Value = None
         """The network's input, if its first layer has already seen that it is valid."""
         self.mask: Value = None

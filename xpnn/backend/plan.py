@@ -5,6 +5,8 @@ from functools import partial
 from itertools import groupby
 from typing import Protocol
 
+import numpy as np
+
 from xpnn.backend.arena import Workspace, allocate
 from xpnn.backend.arrays import Array
 from xpnn.backend.cpu.segment import CompiledSegment, has_kernel, useful_threads
@@ -12,6 +14,7 @@ from xpnn.backend.cpu.widening import widen
 from xpnn.backend.fusion import drop_unused, fuse
 from xpnn.backend.lookups import regroup_lookups
 from xpnn.backend.operations import Gather, Operation, Source
+from xpnn.backend.sparse import SparseMatmul, with_sparse_products
 from xpnn.backend.tensor import Tensor
 
 
@@ -43,7 +46,8 @@ class BasePlan:
 
     def __init__(self, operations: list[Operation], arena: Array) -> None:
         self.arena = arena
-        self._sources = [op.source for op in operations if isinstance(op, Gather)]
+        readers = (op for op in operations if isinstance(op, Gather | SparseMatmul))
+        self._sources = list(dict.fromkeys(op.source for op in readers))
         self._segments: list[Segment] = []
 
     @property
@@ -58,6 +62,7 @@ class BasePlan:
             # Kernels trust these.
             assert array.dtype == source.dtype
             assert array.shape[1:] == (source.cols,)
+            assert not source.is_mostly_zeros or array.indices.dtype == np.int32
             source.data = array
         for segment in self._segments:
             segment.rebind()
@@ -88,6 +93,7 @@ class Plan(BasePlan):
     def __init__(
         self, operations: list[Operation], compiled: bool, workspace: Workspace | None = None
     ) -> None:
+        operations = with_sparse_products(operations)
         operations = drop_unused(regroup_lookups(operations) if compiled else operations)
         self.operations = widen(fuse(operations)) if compiled else operations
         arena = allocate(self.operations, workspace or Workspace(), reuses=compiled)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from xpnn.backend.arrays import Array, Shape, as_real_array, is_sparse, lies_on_gpu, to_host
+from xpnn.backend.sparse import is_mostly_zeros, is_sparse_enough
 from xpnn.data.fields import shape_of
 from xpnn.data.validation import require_between, require_finite
 from xpnn_kernels.waiting import interruptibly
@@ -32,12 +33,13 @@ class Form(NamedTuple):
     """All that a recording depends on, of the data."""
 
     x_shape: Shape
-    matrices: tuple[tuple[np.dtype, int, bool], ...]
-    """The dtype, width and sparseness of x, then of y and the weights where there are any."""
+    matrices: tuple[tuple[np.dtype, int, bool, bool], ...]
+    """The fields of a `Source` for x, then for y and the weights where there are any."""
     y: tuple[Shape, str] | None
     """One sample's shape, and the kind of dtype that it was given in."""
     is_unchecked: bool
     leaves_out: bool
+    was_sparse: bool
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Samples:
     """Where ranks train together: which rows of a batch of that size are this one's."""
     is_unchecked: bool = False
     """Whether it is left to the step to see that x is finite, while each batch is in cache."""
+    was_sparse: bool = False
+    """Whether x was given as a sparse matrix. A GPU has its rows as dense ones."""
     y_kind: str = "f"
     """Of the dtype that y was given in: "f", "i" or "b"."""
     leaves_out: bool = False
@@ -71,9 +75,11 @@ class Samples:
 
     @cached_property
     def form(self) -> Form:
-        matrices = tuple([(m.dtype, m.shape[1], is_sparse(m)) for m in self.matrices])
+        x, *others = self.matrices
         y = None if self.y is None else (self.y_shape, self.y_kind)
-        return Form(self.x_shape, matrices, y, self.is_unchecked, self.leaves_out)
+        first = x.dtype, x.shape[1], is_sparse(x), is_mostly_zeros(x, y is not None)
+        matrices = first, *[(m.dtype, m.shape[1], False, False) for m in others]
+        return Form(self.x_shape, matrices, y, self.is_unchecked, self.leaves_out, self.was_sparse)
 
     @property
     def touches_gpu(self) -> bool:
@@ -90,7 +96,7 @@ class Samples:
         return np.arange(len(self)) if self.rows is None else self.rows
 
     def without_targets(self) -> Samples:
-        return Samples(self.x, self.x_shape, rows=self.rows)
+        return Samples(self.x, self.x_shape, rows=self.rows, was_sparse=self.was_sparse)
 
     def subset(self, rows: np.ndarray) -> Samples:
         weights = None if self.weights is None else with_mean_one(self.weights, rows)
@@ -157,7 +163,7 @@ def _packed(
     return matrix, packed
 
 
-def _compressed_rows(x: Any, dtype: np.dtype) -> Any:
+def _compressed_rows(x: Any, dtype: np.dtype, needs_gradient: bool) -> Any:
     """A sparse matrix as the kernels read it. They trust its indices, so those are checked."""
     from scipy.sparse import csr_array
 
@@ -180,6 +186,11 @@ def _compressed_rows(x: Any, dtype: np.dtype) -> Any:
         raise ValueError(
             f"x must be finite in {dtype}, but row {row} holds NaN or infinity"
         ) from None
+    if is_sparse_enough(x):  # these arrays may be the user's, so they are replaced and not edited
+        x.data = x.data.astype(dtype, copy=False)
+        x.indices, x.indptr = (one.astype(np.int32, copy=False) for one in (x.indices, x.indptr))
+        if needs_gradient and not x.has_sorted_indices:
+            x = x.sorted_indices()
     return x
 
 
@@ -206,10 +217,19 @@ def checked_samples(
 ) -> Samples:
     is_unchecked = defers_x and type(x) is np.ndarray and x.dtype.kind == "f"
     if is_sparse(x):
-        x, x_shape = _compressed_rows(x, dtype), x.shape[1:]
+        x, x_shape = _compressed_rows(x, dtype, y is not None), x.shape[1:]
     else:
         x, x_shape = _matrix(x, "x", dtype, checks=not is_unchecked)
     y, y_shape = (None, ()) if y is None else _matrix(y, "y", dtype, x.shape[0])
     weights = relative_weights(sample_weight, x.shape[0])
     y_kind = "f" if y is None else y.dtype.kind.replace("u", "i")
-    return Samples(x, x_shape, y, y_shape, weights, is_unchecked=is_unchecked, y_kind=y_kind)
+    return Samples(
+        x,
+        x_shape,
+        y,
+        y_shape,
+        weights,
+        is_unchecked=is_unchecked,
+        was_sparse=is_sparse(x),
+        y_kind=y_kind,
+    )

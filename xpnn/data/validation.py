@@ -44,6 +44,8 @@ def require_between(matrix: Array, low: float, high: float, demand: str) -> None
 
 def require_indices(matrix: Array, count: int, demand: str) -> None:
     """Whole numbers below `count`. The message adds that range to `demand`."""
+    if matrix.dtype.kind in "iu" and matrix.size and matrix.min() >= 0 and matrix.max() < count:
+        return
     require(
         matrix,
         lambda part: (part >= 0) & (part < count) & (part == part.round()),

@@ -36,7 +36,7 @@ def _seconds_saved(model: Model, demand: Demand) -> float:
         if feed.samples.touches_gpu:
             return math.inf
         shape, rows = feed.samples.x_shape, min(rows, len(feed.samples))
-        copied = feed.samples.x.size * model.dtype.itemsize
+        copied = math.prod(feed.samples.x.shape) * model.dtype.itemsize  # sparse rows go as dense
     elif (dense := model.first_dense) is not None and not model.traced:
         shape, copied = (dense.in_size,), 0
     else:  # images or sequences of a size that is not yet known, too many to hold in memory

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpnn.backend.arrays import device_of, is_torch_tensor
+from xpnn.backend.arrays import device_of, is_sparse, is_torch_tensor
 from xpnn.backend.devices import working_on
 from xpnn.data.feeds import ArrayFeed, Feed, Match
 from xpnn.errors import DivergenceError
@@ -16,6 +16,7 @@ from xpnn.runtime.auto import Demand
 from xpnn.runtime.carrying import State
 from xpnn.runtime.runner import Runner
 from xpnn.runtime.shortcuts import Evaluation, Prediction, Shortcuts, Step
+from xpnn.runtime.sparse_prediction import SparsePrediction
 
 Place: TypeAlias = Callable[[Demand], "Calls | None"]
 """Told of the work once its data is read. It may move the network, and give the calls there."""
@@ -53,7 +54,7 @@ class Calls:
             placed = reading.on_device(model, feed)
             output = inference.predict(calls.runner, placed, destination, is_noisy, state)
         if isinstance(feed, ArrayFeed) and not is_noisy and state is None and calls is self:
-            self.shortcuts.note(Prediction, feed.samples, x)
+            self.shortcuts.note(SparsePrediction if is_sparse(x) else Prediction, feed.samples, x)
         return output
 
     def mean_loss(self, place: Place, match: Match, x: Any, y: Any, weights: Any) -> float:

@@ -20,6 +20,7 @@ from xpnn.data.samples import Form, Portion, Samples
 from xpnn.layers.dense import FCLayer
 from xpnn.layers.tree import reachable
 from xpnn.runtime import counting
+from xpnn.runtime.lazy import find_used_rows
 from xpnn.runtime.model import Model
 from xpnn.runtime.state import TrainingState
 from xpnn.runtime.update import Update, UpdateKind
@@ -50,8 +51,7 @@ class Signature(NamedTuple):
     update: UpdateKind | None = None
     portion: Portion | None = None
     """Where ranks train together, this one's part of the rows."""
-    keeps: str | None = None
-    """What goes into `results`: "outputs" or "input gradients"."""
+    keeps_outputs: bool = False
     is_noisy: bool = False
     """Whether predictions have the dropout and the noise of training."""
     sums_gradients: bool = False
@@ -72,7 +72,8 @@ def _plan(
 def _longest_run(model: Model, signature: Signature, update_work: int) -> int:
     rows, outline = signature.rows, model.outline(signature.form.x_shape)
     positions = math.prod(outline.shapes[-1][:-1])  # each has a loss
-    weights = sum(math.prod(parameter.shape) for parameter in model.parameters)
+    unread = set(() if signature.portion else model.sparse_tables)
+    weights = sum(math.prod(p.shape) for p in model.parameters if p not in unread)
     # Reading a weight costs about as much as using it on 16 rows.
     work = 3 * (rows * outline.work + 16 * weights) + update_work + 1
     limits = _ON_CPU if model.device == "cpu" else _ON_GPU
@@ -82,9 +83,8 @@ def _longest_run(model: Model, signature: Signature, update_work: int) -> int:
         limits.forward_operations // (outline.operations + 1),
         limits.steps,
     )
-    if signature.keeps:
-        kept = outline.shapes[-1 if signature.keeps == "outputs" else 0]
-        most = min(most, limits.outputs // (rows * math.prod(kept)))
+    if signature.keeps_outputs:
+        most = min(most, limits.outputs // (rows * math.prod(outline.shapes[-1])))
     return max(1, int(most))
 
 
@@ -146,6 +146,7 @@ class CompiledCall:
         self.indices, indices = ops.table((signature.rows, 1), np.int64)
         indices = indices[portion.rows] if portion else indices
         self._sources = [Source(*matrix) for matrix in form.matrices]
+        ops.input_is_sparse = form.was_sparse
         x, *targets = (ops.gather(source, indices) for source in self._sources)
         x = x.reshape(x.shape[0], *model.input_shape(form.x_shape))
 
@@ -153,13 +154,13 @@ class CompiledCall:
         self.trace = trace = model.trace(x.shape[0], form.x_shape, *mode)
         trained = {parameter for parameter in model.changing if parameter.trainable}
         ends_in_trace = model.traced == len(model.layers)
-        needs_output = signature.keeps == "outputs" or not ends_in_trace
+        needs_output = signature.keeps_outputs or not ends_in_trace
         if trace is not None:
             trace.lower(ops, [x, *targets], needs_output, trained)
         self.checks = [] if trace is None else trace.checks
         values, backwards = model.forward(ops, x, trace) if needs_output else ([], [])
         faults = [self._record_faults(ops, x, values)] if form.is_unchecked else []
-        if signature.keeps == "outputs":
+        if signature.keeps_outputs:
             self._keep(ops, values[-1])
         if ops.mask is not None and not goes_back:
             self.masks, entry = ops.results(ops.mask.shape[:2])
@@ -182,14 +183,14 @@ class CompiledCall:
         if trace is not None:
             trace.backward(gradient)
         ops.gradients = {p: value for p, value in ops.gradients.items() if p in trained}
+        # Ranks add up arrays of one shape, which lists of their own rows would not be.
+        listed = find_used_rows(ops, model.sparse_tables if update else (), may_list=not rank)
         if rank:
             self.losses = rank.add_up(losses, model.changing)
-        if signature.keeps == "input gradients":
-            self._keep(ops, gradient)
         if update is None:
             self._sum_gradients(ops)
         else:
-            update.record(ops, [*(check.entry for check in self.checks), *faults])
+            update.record(ops, [*(check.entry for check in self.checks), *faults], listed)
         return ops
 
     def _keep(self, ops: Recorder, value: Value) -> None:

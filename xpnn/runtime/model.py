@@ -11,6 +11,7 @@ from xpnn.backend.arrays import Array, Shape, to_device
 from xpnn.backend.devices import array_module, cpu_rounds
 from xpnn.backend.loop import unrolled_count
 from xpnn.backend.recorder import Recorder
+from xpnn.backend.sparse import is_only_multiplied
 from xpnn.backend.views import Value
 from xpnn.data.fields import Packed
 from xpnn.errors import TracingError
@@ -22,6 +23,7 @@ from xpnn.layers.residual import Residual
 from xpnn.layers.tree import frozen_in, is_frozen, parameters_of, rate_scales, reachable, walk
 from xpnn.losses import CustomLoss, Loss, TracedLoss
 from xpnn.runtime.ending import Ending
+from xpnn.runtime.lazy import Journals, sparse_tables
 from xpnn_kernels.cpu.target import host
 
 if TYPE_CHECKING:
@@ -59,6 +61,8 @@ class Outline(NamedTuple):
     trace: "Trace | None"
     is_masked: bool
     """Whether the output has steps, of which some may be padding."""
+    only_multiplies_input: bool
+    """If so, rows that are mostly zeros stay compressed."""
 
 
 class Model:
@@ -83,6 +87,7 @@ class Model:
         still = set(parameters_of(self.frozen.values()))
         self.changing = [parameter for parameter in self.parameters if parameter not in still]
         """The parameters that are not frozen, statistics among them."""
+        self.sparse_tables, self.journals = sparse_tables(layers), Journals()
         self.ending = Ending(self.layers, loss, self.traced)
         first = self.layers[0]
         self.restricts_input = first.takes_tokens
@@ -223,7 +228,8 @@ class Model:
             shapes += (value.shape[1:] for value in self.forward(ops, x, trace)[0][1:])
         work = sum(operation.work for operation in ops.operations) // rows
         sizes = sum(map(math.prod, shapes)), work, unrolled_count(ops.operations)
-        return Outline(shapes, *sizes, trace, ops.mask is not None)
+        only_multiplies = is_only_multiplied(x, ops.operations)
+        return Outline(shapes, *sizes, trace, ops.mask is not None, only_multiplies)
 
     def needs_all_rows(self, given: Shape) -> bool:
         """Whether predicting a part of the rows would fail, or give other results."""

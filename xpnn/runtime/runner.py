@@ -10,8 +10,9 @@ from itertools import islice
 import numpy as np
 
 from xpnn.backend.arena import Workspace
-from xpnn.backend.arrays import Array, Shape, to_host
+from xpnn.backend.arrays import Array, to_host
 from xpnn.backend.cpu.multiply import are_compiled
+from xpnn.backend.sparse import is_mostly_zeros
 from xpnn.data.feeds import Feed, Piece
 from xpnn.data.samples import Samples
 from xpnn.data.validation import require_finite
@@ -66,11 +67,14 @@ class Runner:
         return self._compiled and self._work_until_compiling <= 0
 
     @property
+    def is_all_kernels(self) -> bool:
+        """Whether its calls are compiled from end to end."""
+        return self.model.device == "cpu" and self.is_compiled and not self.model.calls_python
+
+    @property
     def is_self_contained(self) -> bool:
-        """Whether its calls are compiled from end to end, and no layer asks to see the data."""
-        model = self.model
-        is_compiled = model.device == "cpu" and self.is_compiled
-        return is_compiled and not (model.calls_python or model.checks_input)
+        """Whether, besides, no layer asks to see the data."""
+        return self.is_all_kernels and not self.model.checks_input
 
     def _count_work(self, work: float) -> None:
         if self._work_until_compiling > 0:
@@ -109,15 +113,19 @@ class Runner:
         call.bind(samples)  # which allocates too
         return call
 
-    def _most_rows(self, x_shape: Shape, count: int) -> int:
+    def _most_rows(self, samples: Samples, count: int) -> int:
         """In a batch of predictions, when there are `count` in all."""
         rows, elements = _INFERENCE_ON_CPU if self.model.device == "cpu" else _INFERENCE_ON_GPU
-        most = max(1, min(rows, elements // self.model.outline(x_shape).activations))
+        outline = self.model.outline(x_shape := samples.x_shape)
+        activations = outline.activations
+        if outline.only_multiplies_input and is_mostly_zeros(samples.x, samples.y is not None):
+            activations -= samples.x.shape[1]
+        most = max(1, min(rows, elements // activations))
         return count if count > most and self.model.needs_all_rows(x_shape) else most
 
-    def padded(self, rows: int, x_shape: Shape) -> int:
+    def padded(self, rows: int, samples: Samples) -> int:
         """The rows of a batch for these. A user's layer may look across it, so sees no padding."""
-        most = self._most_rows(x_shape, rows)
+        most = self._most_rows(samples, rows)
         return min(rows if self.model.runs_users_code else _rounded_up(rows), most)
 
     def infer(
@@ -131,13 +139,13 @@ class Runner:
     ) -> float:
         """Fill any `outputs` and `masks`. Returns the loss summed over the rows, or 0 with no y."""
         x_shape, is_unchecked = samples.x_shape, samples.is_unchecked
-        batch_size = self._most_rows(x_shape, len(order)) if state is None else len(order)
+        batch_size = self._most_rows(samples, len(order)) if state is None else len(order)
         self._count_work(_WORK_A_CALL + len(order) * self.model.outline(x_shape).work)
-        total, done, keeps = 0.0, 0, None if outputs is None else "outputs"
+        total, done, keeps = 0.0, 0, outputs is not None
         while done < len(order):
             real = min(batch_size, len(order) - done)
-            rows = self.padded(real, x_shape) if state is None else real
-            signature = Signature(rows, samples.form, keeps=keeps, is_noisy=is_noisy)
+            rows = self.padded(real, samples) if state is None else real
+            signature = Signature(rows, samples.form, keeps_outputs=keeps, is_noisy=is_noisy)
             with self._call(signature, samples, state) as call:
                 count = min((len(order) - done) // real, call.capacity)
                 taken, indices = slice(done, done + count * real), call.indices[:count, :, 0]
@@ -158,19 +166,13 @@ class Runner:
             done = taken.stop
         return float(total)
 
-    def gradients(
-        self, feed: Feed, batch_size: int, by_input: np.ndarray | None = None
-    ) -> tuple[float, dict[Parameter, np.ndarray]]:
-        """The loss and its gradients, summed over the rows, of a model with nothing random in it.
-
-        `by_input`, if given, is filled with the gradient of each row of x.
-        """
+    def gradients(self, feed: Feed, batch_size: int) -> tuple[float, dict[Parameter, np.ndarray]]:
+        """The loss and its gradients, summed over the rows, of a model with no noise in it."""
         self._count_work(math.inf)
-        loss, done, sums = 0.0, 0, dict[Parameter, np.ndarray]()
-        keeps = None if by_input is None else "input gradients"
+        loss, sums = 0.0, dict[Parameter, np.ndarray]()
         for samples, order, size in feed.pieces(batch_size, None):
             while rows := min(size, len(order)):
-                signature = Signature(rows, samples.form, keeps=keeps, sums_gradients=True)
+                signature = Signature(rows, samples.form, sums_gradients=True)
                 with self._call(signature, samples) as call:
                     count = min(len(order) // rows, call.capacity)
                     call.indices[:count, :, 0] = order[: count * rows].reshape(count, rows)
@@ -179,10 +181,7 @@ class Runner:
                     for parameter, total in call.gradient_sums.items():
                         sums[parameter] = sums.get(parameter, 0) + rows * to_host(total)
                         total.fill(0)
-                    if by_input is not None:
-                        results = call.results[:count].reshape(count * rows, -1)
-                        by_input[done : done + count * rows] = rows * results
-                order, done = order[count * rows :], done + count * rows
+                order = order[count * rows :]
         return float(loss), sums
 
     def follow_optimizer(self) -> None:

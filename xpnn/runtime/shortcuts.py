@@ -13,12 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from xpnn.backend.arrays import is_sparse
 from xpnn.backend.threads import thread_limit
 from xpnn.data.fields import Packed
 from xpnn.data.samples import Samples
+from xpnn.layers.base import FusedLayer
 from xpnn.optimizers import resolve_optimizer
 from xpnn.runtime.compiled import CompiledCall, Signature
 from xpnn.runtime.runner import Runner
+from xpnn.runtime.sparse_prediction import SparsePrediction
 
 _CALLS_BEFORE_RECORDING = 3
 _SHAPES_COUNTED = 32
@@ -47,11 +50,15 @@ def _are_small(runner: Runner, *matrices: Any) -> bool:
     return size * runner.model.dtype.itemsize <= _MOST_COPIED_BYTES
 
 
+def _is_compressed(value: Any) -> bool:
+    return is_sparse(value) and value.format == "csr" and value.data.dtype.kind in "biuf"
+
+
 class Prediction(CompiledCall):
     def __init__(self, runner: Runner, samples: Samples) -> None:
         model, rows = runner.model, len(samples)
         self._samples = samples = replace(samples, x=np.zeros(samples.x.shape, samples.x.dtype))
-        signature = Signature(rows, samples.form, keeps="outputs")
+        signature = Signature(rows, samples.form, keeps_outputs=True)
         super().__init__(model, signature, runner.state, capacity=1)
         self.indices[0, :, 0] = np.arange(rows)
         self.bind(samples, threads=1)
@@ -67,7 +74,7 @@ class Prediction(CompiledCall):
     def suits(runner: Runner, samples: Samples) -> bool:
         outline = runner.model.outline(samples.x_shape)
         is_plain = Packed not in (type(samples.x_shape), type(outline.shapes[-1]))
-        return is_plain and len(samples) * outline.work <= _MOST_WORK
+        return is_plain and runner.is_self_contained and len(samples) * outline.work <= _MOST_WORK
 
 
 class _WithTargets(CompiledCall):
@@ -87,6 +94,8 @@ class _WithTargets(CompiledCall):
         shapes = samples.x_shape, samples.y_shape
         kinds = [field.kind for s in shapes if isinstance(s, Packed) for field in s.fields]
         self._bound_on_squares = _EXACT_SQUARES if "i" in kinds else math.inf
+        first = model.layers[0]
+        self._embedding = first if first.takes_tokens and isinstance(first, FusedLayer) else None
         self._output_shape = model.shapes(samples.x_shape)[-1]
         self._limits = model.loss.target_limits(samples.y_kind, samples.y_shape, self._output_shape)
         self._limits = None if samples.leaves_out else self._limits
@@ -97,6 +106,11 @@ class _WithTargets(CompiledCall):
 
     def _take(self, x: Any, y: Any) -> bool:
         """Copy a batch in. False if the general path should look at it."""
+        if self._embedding is not None:
+            try:
+                self._embedding.check_input(x.reshape(self._rows, -1))
+            except ValueError:
+                return False
         for name, place in self._x_places:
             place[...] = x if name is None else x[name]
         for name, place in self._y_places:
@@ -125,13 +139,13 @@ def _places(matrix: np.ndarray, shape: Any) -> list[tuple[Any, np.ndarray]]:
 class Evaluation(_WithTargets):
     def __init__(self, runner: Runner, samples: Samples) -> None:
         self._samples = samples = self._make_arrays(runner, samples)
-        signature = Signature(runner.padded(len(samples), samples.x_shape), samples.form)
+        signature = Signature(runner.padded(len(samples), samples), samples.form)
         super().__init__(runner.model, signature, runner.state, capacity=1)
         self.indices[0, : len(samples), 0] = np.arange(len(samples))
 
     @staticmethod
     def suits(runner: Runner, samples: Samples) -> bool:
-        is_one_batch = runner.padded(len(samples), samples.x_shape) >= len(samples)
+        is_one_batch = runner.padded(len(samples), samples) >= len(samples)
         counts_all = not (samples.leaves_out or runner.model.outline(samples.x_shape).is_masked)
         return is_one_batch and counts_all and _are_small(runner, *samples.matrices)
 
@@ -202,7 +216,9 @@ class Shortcuts:
         """Of recent shapes with several rows, and with one, which those must not crowd out."""
 
     def predict(self, x: Any, layers: list[Any]) -> Any:
-        if type(x) is not np.ndarray or not self._model.is_untouched(layers):
+        if type(x) is not np.ndarray:
+            return self._predict_sparse(x, layers) if _is_compressed(x) else None
+        if not self._model.is_untouched(layers):
             return None
         call = self._cache.pop(key := (x.shape, x.dtype), None)
         if call is None or (call.trace is not None and not self._model.still_has(call.trace)):
@@ -211,6 +227,14 @@ class Shortcuts:
         given[...] = x
         run()
         result = None if any(faults) or (checks and any(map(any, checks))) else output.copy()
+        self._cache[key] = call
+        return result
+
+    def _predict_sparse(self, x: Any, layers: list[Any]) -> Any:
+        key = SparsePrediction, x.shape
+        if (call := self._take_out(key, layers, self._model.loss)) is None:
+            return None
+        result = call.answer(x)
         self._cache[key] = call
         return result
 
@@ -243,7 +267,11 @@ class Shortcuts:
         """Count a call that the general path has answered, and record it once it comes often."""
         runner, counts = self._runner, self._counts[len(samples) == 1]
         key = _key(*given) if kind is Prediction else (kind, *map(_key, given))
-        if not (runner.is_self_contained and all(map(_is_plain, given))) or key in self._cache:
+        is_plain = all(map(_is_plain, given))
+        if kind is SparsePrediction:
+            key, is_plain = (kind, samples.x.shape), _is_compressed(*given)
+        is_fit = runner.is_self_contained or (runner.is_all_kernels and self._model.restricts_input)
+        if not (is_fit and is_plain) or key in self._cache:
             return
         counts[key] = count = counts.pop(key, 0) + 1
         for old in list(counts)[:-_SHAPES_COUNTED]:

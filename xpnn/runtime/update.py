@@ -9,6 +9,8 @@ from xpnn.backend.views import Value, as_matrix
 from xpnn.checks import is_built_in
 from xpnn.layers.tree import reachable
 from xpnn.optimizers import Optimizer, Rule
+from xpnn.parameter import Parameter
+from xpnn.runtime.lazy import UsedRows
 from xpnn.runtime.model import Model
 from xpnn.runtime.state import TrainingState, is_users_schedule
 from xpnn_kernels.formulas import arithmetic, updates
@@ -40,8 +42,11 @@ class Update:
         """The steps that the tables hold, from their first row."""
         self._filled_for: Any = None
 
-    def record(self, ops: Recorder, faults: list[Value]) -> None:
-        """Of `ops.gradients`. Each of `faults` is a number, which is zero if the input is good."""
+    def record(self, ops: Recorder, faults: list[Value], listed: dict[Parameter, Value]) -> None:
+        """Of `ops.gradients`. Each of `faults` is a number, which is zero if the input is good.
+
+        `listed` numbers the rows of each gradient that has only some of its table's.
+        """
         model, kind = self._model, self._kind
         self._rates, self._key_tables = ops.rates, ops.key_tables
         scales = {
@@ -51,12 +56,13 @@ class Update:
             for parameter in layer._parameters.values()
         }
         count, columns = kind.rule.coefficients + 2, {}
-        self._coefficients: dict[float, np.ndarray] = {}
-        """A table for each multiple of the learning rate."""
-        for scale in dict.fromkeys([1, *scales.values()]):
-            self._coefficients[scale], row = ops.table((1, count))
-            columns[scale] = [row[:, column : column + 1] for column in range(count)]
-        limit, l2 = columns[1][-2:]
+        self._coefficients: dict[tuple[float, bool], np.ndarray] = {}
+        """A table for each multiple of the learning rate, and others for sparse tables."""
+        keys = {p: (scales.get(p, 1), p in model.sparse_tables) for p in ops.gradients}
+        for key in dict.fromkeys([(1, False), *keys.values()]):
+            self._coefficients[key], row = ops.table((1, count))
+            columns[key] = [row[:, column : column + 1] for column in range(count)]
+        limit, l2 = columns[1, False][-2:]
         is_valid = None
         for fault in faults if kind.is_guarded else ():
             is_valid = ops.map(updates.unless_faulty, fault, is_valid or ops.scalar(1))
@@ -69,18 +75,34 @@ class Update:
             }
         for parameter, gradient in gradients.items():
             arrays = (parameter.value, *self._slots[parameter])
-            kept = [ops.view(array).reshape(*gradient.shape) for array in arrays]
-            formula, per_row = kind.rule.formula, columns[scales.get(parameter, 1)][:-2]
+            kept = [ops.view(array).reshape(-1, gradient.shape[1]) for array in arrays]
             penalty = l2 if kind.penalises and len(parameter.shape) > 1 else None
             guards = [*filter(None, (ops.gradient_counts.get(parameter), is_valid))]
-            if parameter in self._special:
-                self._special[parameter].record(ops, gradient, kept, per_row, penalty, guards)
-                continue
-            if penalty is not None:
-                formula, per_row = updates.with_l2(formula), [*per_row, penalty]
-            for uses in guards:
-                formula, per_row = updates.only_if_used(formula), [*per_row, uses]
-            ops.map(formula, gradient, *kept, per_row=per_row, out=kept)
+            record = self._special[parameter].record if parameter in self._special else self._apply
+            per_row = columns[keys[parameter]][:-2]
+            if parameter in model.sparse_tables:
+                journal = model.journals.of(parameter, arrays) if model.device == "cpu" else None
+                rows = UsedRows(ops, kept, listed.get(parameter), journal)
+                record(ops, gradient, rows.kept, per_row, penalty, guards)
+                rows.store()
+            else:
+                record(ops, gradient, kept, per_row, penalty, guards)
+
+    def _apply(
+        self,
+        ops: Recorder,
+        gradient: Value,
+        kept: list[Value],
+        per_row: list[Value],
+        l2: Value | None,
+        guards: list[Value],
+    ) -> None:
+        formula = self._kind.rule.formula
+        if l2 is not None:
+            formula, per_row = updates.with_l2(formula), [*per_row, l2]
+        for uses in guards:
+            formula, per_row = updates.only_if_used(formula), [*per_row, uses]
+        ops.map(formula, gradient, *kept, per_row=per_row, out=kept)
 
     @property
     def has_current_slots(self) -> bool:
@@ -112,8 +134,9 @@ class Update:
         first = clock.steps - clock.rule_start + 1
         numbers = np.arange(first, first + count, dtype=float)
         extras = optimizer.clip_norm or 0, optimizer.penalty(rows)
-        for scale, table in self._coefficients.items():
-            coefficients = optimizer.coefficients(rates * scale, numbers)
+        for (scale, is_lazy), table in self._coefficients.items():
+            of_steps = optimizer.lazy_coefficients if is_lazy else optimizer.coefficients
+            coefficients = of_steps(rates * scale, numbers)
             for column, values in enumerate((*coefficients, *extras)):
                 table[:count, 0, column] = values
         self._rates[:count, 0, 0] = rates

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpnn.backend.arrays import Array, beside, get_array_module, lies_on_gpu
+from xpnn.backend.table_rows import Journal
 from xpnn.layers.tree import members, own_values
 from xpnn.runtime.model import Model
 from xpnn.runtime.state import TrainingState
@@ -22,6 +23,7 @@ _SMALL_ON_GPU = 1 << 20
 # one is taken for it this often, unless they would then take more than this part of the time.
 _SECONDS_BETWEEN_SNAPSHOTS = 0.1
 _TIME_FOR_SNAPSHOTS = 0.005
+_SCATTERED_BYTES_A_SECOND = 2e9
 
 
 def is_finite(value: Any) -> bool:
@@ -92,14 +94,38 @@ class Weights:
         self.undeclared.restore()
 
 
+class _ChangedRows:
+    """With a journal of all that has changed, a copy of a table need hold only those rows."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._rows, self._has_fault = journal.rows, journal.header["has_fault"].copy()
+        self._copies = [table.take(self._rows, axis=0) for table in journal.tables]
+
+    def restore(self, journal: Journal) -> None:
+        journal.header["has_fault"] = self._has_fault
+        for table, rows in zip(journal.tables, self._copies, strict=True):
+            table[self._rows] = rows
+
+
+def _has_stayed_finite(journal: Journal) -> bool:
+    """A step that lists its rows looks at them. One that does not has saved them all."""
+    is_whole = len(journal.rows) == len(journal.saved)
+    return not journal.header["has_fault"][0] and (not is_whole or is_finite(journal.tables))
+
+
 class _Snapshot:
     def __init__(self, model: Model, state: TrainingState, arrays: _Arrays) -> None:
         self._state, self._fields, self._clock = state, vars(state).copy(), vars(state.clock).copy()
         self._arrays, self._copies = arrays, arrays.copies()
-        self.undeclared = Undeclared(model.users_layers)
+        self.undeclared, self.journals = Undeclared(model.users_layers), model.journals
+        self._changed = {one: _ChangedRows(one) for one in self.journals.values() if len(one.rows)}
 
     def restore(self) -> None:
         self._arrays.restore(self._copies)
+        for journal in self.journals.values():
+            journal.undo()
+        for journal, rows in self._changed.items():
+            rows.restore(journal)
         self.undeclared.restore()
         vars(self._state).update(self._fields)
         vars(self._state.clock).update(self._clock)
@@ -116,8 +142,10 @@ class Rollback:
     def _arrays(self) -> _Arrays:
         model, slots = self._model, self._state.slots
         if self._gathered_from[0] is not model or self._gathered_from[1] is not slots:
-            kept = (array for arrays in slots.values() for array in arrays)
-            self._gathered = _Arrays([*(one.value for one in model.parameters), *kept])
+            logged = set(model.sparse_tables if model.device == "cpu" else ())
+            values = (one.value for one in model.parameters if one not in logged)
+            kept = (array for one in slots if one not in logged for array in slots[one])
+            self._gathered = _Arrays([*values, *kept])
             self._gathered_from = model, slots
         return self._gathered
 
@@ -125,7 +153,7 @@ class Rollback:
         start = time.monotonic()
         self._recent = _Snapshot(self._model, self._state, self._arrays())
         wait = max(_SECONDS_BETWEEN_SNAPSHOTS, (time.monotonic() - start) / _TIME_FOR_SNAPSHOTS)
-        self._next_snapshot = start + wait
+        self._next_snapshot, self._last_snapshot = start + wait, start
         return self._recent
 
     def begin(self, model: Model) -> None:
@@ -133,19 +161,31 @@ class Rollback:
         self._model = model
         if self._start is None:
             self.first_epoch, self.first_step = self._state.clock.epochs, self._state.clock.steps
+            for journal in model.journals.values():
+                journal.clear()
+            model.journals.is_open[0] = True
             self._start = self._take_snapshot()
 
     def between_steps(self) -> None:
-        if time.monotonic() > self._next_snapshot:
-            self._take_snapshot()
+        if (now := time.monotonic()) > self._next_snapshot:
+            journals = self._model.journals.values()
+            size = sum(len(one.rows) * table[0].nbytes for one in journals for table in one.tables)
+            if size / _SCATTERED_BYTES_A_SECOND < (now - self._last_snapshot) * _TIME_FOR_SNAPSHOTS:
+                self._take_snapshot()
 
     def is_finite(self) -> Any:
         """A bool, or on a GPU one that may not be ready."""
         assert self._start is not None
-        return self._start.undeclared.have_stayed_finite() and self._arrays().are_finite()
+        return (
+            self._start.undeclared.have_stayed_finite()
+            and all(map(_has_stayed_finite, self._start.journals.values()))
+            and self._arrays().are_finite()
+        )
 
     def commit(self) -> None:
-        self._start = None
+        start, self._start = self._start, None
+        if start is not None:
+            start.journals.is_open[0] = False
 
     def undo(self, keeps_recent: bool = False) -> None:
         """Go back to the start, or only to the most recent snapshot if that one is finite."""
@@ -155,4 +195,4 @@ class Rollback:
                     self._recent.restore()
                 if not (keeps_recent and self.is_finite()):
                     self._start.restore()
-                self._start = None
+                self.commit()

@@ -55,6 +55,19 @@ def scalar_reader(dtype: np.dtype) -> Any:
     return read
 
 
+def scalar_writer(dtype: np.dtype) -> Any:
+    """Makes `write(address, value)`, which converts the value to that dtype."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
+        builder.store(args[1], builder.inttoptr(args[0], scalar_type(dtype).as_pointer()), align=1)
+
+    @intrinsic
+    def write(context: Any, address: Any, value: Any) -> Any:
+        return types.void(types.int64, numba.from_dtype(dtype)), generate
+
+    return write
+
+
 def _integer_at(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
     return builder.inttoptr(address, I64.as_pointer())
 

@@ -129,6 +129,35 @@ LOOKUP = _record(
 TALLY = _record("count", "totals")
 """A token's terms in its latest run, and the address of its float64 totals once it has any."""
 
+DISTINCT = _record(
+    "count", "table_rows", "slots", "slot_bits", tokens=MATRIX, places=MATRIX, numbers=MATRIX
+)
+"""`slots` is scratch memory for 2 ** `slot_bits` int64."""
+
+JOURNAL = _record("length", "has_fault")
+"""How many rows it has saved, and whether NaN or infinity has been stored in any."""
+
+STORE_ROWS = _record(
+    "count", "cols", "witness", "journal", table=MATRIX, numbers=MATRIX, rows=MATRIX
+)
+"""`witness` is scratch memory for a row and one more element. The journal is optional."""
+
+SAVE_ROWS = _record(
+    "count",
+    "cols",
+    "table_rows",
+    # The addresses of an int64, a JOURNAL, its list of rows, and a byte for each row of a table.
+    "is_open",
+    "journal",
+    "saved",
+    "is_saved",
+    # Lists of this many addresses: of contiguous tables, and of where their saved rows go.
+    "arrays",
+    "tables",
+    "copies",
+    numbers=MATRIX,
+)
+
 # Contiguous images with channels last, and the places of a window on them.
 GEOMETRY = _record(
     "height", "width", "channels", "down", "across",
@@ -234,10 +263,43 @@ SPARSE = _record("values", "columns", "row_starts", "index_bytes")
 """Compressed sparse rows."""
 
 SPARSE_MATMUL = _record(
-    "rows", "cols", "bias", "columns", "row_starts", "out", "block_depth", "totals",
-    a=MATRIX, b=MATRIX,
-)  # fmt: skip
-"""`a` is one row with all the values. `columns` are int32, and `row_starts` int64."""
+    # The addresses of a MATMUL, and of the SPARSE whose rows at `indices` are its a.
+    "product",
+    "source",
+    # The rest is for a transposed a. The column of the source that gives the product's first row:
+    "first_col",
+    "block_rows",
+    # Whether the epilogue can pass over a row that no stored value adds to. It needs a strip.
+    "finishes_used_only",
+    # Scratch memory: a CURSOR a sample, and two int64 for each row of a block. `tallies` and any
+    # strip start as zeros, and are left so.
+    "cursors",
+    "tallies",
+    "used",
+    indices=MATRIX,
+)
+
+CURSOR = _record("column", "entry", "stop")
+"""A place among the stored values of one row."""
+
+COLUMN_LINES = _record(
+    "cols", "pieces", "spans", "near_zero", knots=MATRIX, slopes=MATRIX, core=MATRIX, limits=MATRIX
+)
+"""An estimator's scaling, in float64. `near_zero` has two ends and a slope for each column."""
+
+STORED_VALUES = _record(
+    # The kernel's answer: the marks of all the values together.
+    "every_mark",
+    "lines",
+    "count",
+    "index_bytes",
+    "values",
+    "columns",
+    "out",
+    # A byte for each value, which starts as zero.
+    "marks",
+)
+OUTSIDE_CORE, FAR, BAD_COLUMN = 1, 2, 4
 
 GATHER = _record(
     "rows",

@@ -41,6 +41,26 @@ def run_mover(dtype: np.dtype, adds: bool) -> Any:
     return move
 
 
+def multiple_adder(dtype: np.dtype) -> Any:
+    """Add contiguous elements, each times the number at `factor`, to what is there."""
+
+    @instruction()
+    def add_multiple(
+        builder: ir.IRBuilder, count: ir.Value, factor: ir.Value, source: ir.Value, out: ir.Value
+    ) -> None:
+        vectors = Vectors(builder, dtype)
+        times = vectors.broadcast(factor)
+
+        def piece(col: ir.Value, mask: ir.Value | None) -> None:
+            here, there = (vectors.offset(start, col, dtype.itemsize) for start in (source, out))
+            total = vectors.multiply_add(times, vectors.load(here, mask), vectors.load(there, mask))
+            vectors.store(total, there, mask)
+
+        vectors.along_row(count, piece)
+
+    return add_multiple
+
+
 def run_carrier(dtype: np.dtype) -> Any:
     """Add partial sums to their float64 totals, and replace them by those totals, rounded."""
 

@@ -14,7 +14,16 @@ import numpy as np
 from xpnn_kernels.cache import path_for, stored_or_built
 from xpnn_kernels.cuda.kernel import Kernel
 
-MODULES = ("blocks", "copies", "depthwise", "products", "reframe", "tokens", "windows")
+MODULES = (
+    "blocks",
+    "copies",
+    "depthwise",
+    "products",
+    "reframe",
+    "table_rows",
+    "tokens",
+    "windows",
+)
 _SCALARS = ("float32", "float64", "int32", "int64", "uint32")
 
 

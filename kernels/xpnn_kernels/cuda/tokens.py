@@ -28,7 +28,7 @@ from xpnn_kernels.cuda.compiler import routine
 
 
 @routine
-def _row_number(real: Any, tokens: Matrix, index: int, count: int) -> Any:
+def row_number(real: Any, tokens: Matrix, index: int, count: int) -> Any:
     """Whatever the token is, even NaN, this is a row of the table."""
     token = load(tokens, index, 0)
     return min(int64(min(token, real(count))), count - 1) if token > real(0) else 0
@@ -40,7 +40,7 @@ def look_up(
 ) -> None:
     """out[i] = table[tokens[i]], for a table of `count` rows."""
     for row in own_rows(window):
-        number = _row_number(real, tokens, row, count)
+        number = row_number(real, tokens, row, count)
         for col in own_cols(window):
             store(out, row, col, load(table, number, col))
 
@@ -51,11 +51,11 @@ def make_keys(
 ) -> None:
     for row in own_rows(window):
         for col in own_cols(window):
-            store(keys, row, col, int64(_row_number(real, tokens, row, count) * length + row))
+            store(keys, row, col, int64(row_number(real, tokens, row, count) * length + row))
 
 
 @routine
-def _first_not_under(keys: Matrix, start: int, end: int, key: int) -> int:
+def first_not_under(keys: Matrix, start: int, end: int, key: int) -> int:
     while start < end:
         middle = (start + end) >> 1
         if load(keys, middle, 0) < key:
@@ -85,7 +85,7 @@ def merge(
         key, start = load(keys, row, 0), row - divided(row, longer)[1]
         end, own, smaller = min(start + longer, length), start + lane(window) * run, 0
         while own < end:
-            smaller += _first_not_under(keys, own, min(own + run, end), key) - own
+            smaller += first_not_under(keys, own, min(own + run, end), key) - own
             own += run << window[4]
         # Counted in two halves, each of which a float32 holds exactly.
         high = int64(along_row(window, shared, real(smaller >> 12), False))
@@ -97,8 +97,8 @@ def merge(
 @routine
 def _places(keys: Matrix, length: int, top: int, bottom: int) -> tuple[int, int]:
     """Where the keys of these rows of the table begin and end."""
-    start = _first_not_under(keys, 0, length, top * length)
-    return start, _first_not_under(keys, start, length, bottom * length)
+    start = first_not_under(keys, 0, length, top * length)
+    return start, first_not_under(keys, start, length, bottom * length)
 
 
 @routine

@@ -78,6 +78,11 @@ def only_if_used(rule: Formula) -> Formula:
     return conditional
 
 
+def is_any_nonzero(gradient: Values) -> Values:
+    """Above zero for such a row."""
+    return np.sum(np.where(gradient == 0, gradient, 1), axis=-1, keepdims=True)
+
+
 def unless_faulty(faults: Values, is_valid: Values) -> Values:
     return np.where(faults == 0, is_valid, 0)
 

@@ -26,7 +26,7 @@ from xpnn_kernels.cpu.records import (
 from xpnn_kernels.formulas import updates
 
 
-def _epilogue(
+def epilogue_of(
     op: Product | FusedMatmul, part: int, rows: slice, cols: slice, memory: Memory
 ) -> tuple[Epilogue | None, list[Tensor], list[Tensor]]:
     """With what it reads and writes."""
@@ -60,7 +60,7 @@ def cell_share(
     if row_table:
         a = a._replace(row_table=row_table + 8 * rows.start)
     bias = None if product.bias is None else product.bias[:, cols]
-    epilogue, reads, writes = _epilogue(op, part, rows, cols, memory)
+    epilogue, reads, writes = epilogue_of(op, part, rows, cols, memory)
     reads += [a.touched, b] if bias is None else [a.touched, b, bias]
     call = multiply(a, b, out, part, memory, bias, epilogue, product)
     return Share(part, call, reads, [out, *writes])
@@ -72,7 +72,7 @@ def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: M
     cols = out.shape[-1]
     each = out[0].size // cols
     rows = slice(samples.start * each, samples.stop * each)
-    epilogue, reads, writes = _epilogue(op, part, rows, slice(0, cols), memory)
+    epilogue, reads, writes = epilogue_of(op, part, rows, slice(0, cols), memory)
     first = (0,) * (out.ndim - 2)
     call = multiply(Left.of(a[first]), b[first], out[first], part, memory, None, epilogue)
     items = np.stack([address(stack) + offsets(stack, slice(-2)) for stack in stacks], axis=1)
@@ -88,18 +88,22 @@ def depth_share(product: Product, part: int, depth: slice, out: Tensor, memory: 
     return Share(part, multiply(a, b, out, part, memory, bias, whole=product), reads, [out])
 
 
-def _is_rank_one_update(op: FusedMatmul) -> bool:
+def is_plain_descent(op: FusedMatmul) -> bool:
+    """Whether the product is a gradient, and all that is done with it is a step of plain SGD."""
     product, update = op.product, op.epilogue
     return (
         update.formula is updates.sgd
         and update.inputs == (product.out, *update.outputs)
         and update.per_row[0].size == 1
-        and isinstance(product, Matmul)
-        and product.depth == 1
-        and is_row_major(product.b)
         and product.bias is None
         and not op.stores_product
     )
+
+
+def _is_rank_one_update(op: FusedMatmul) -> bool:
+    product = op.product
+    is_rank_one = isinstance(product, Matmul) and product.depth == 1
+    return is_rank_one and is_row_major(product.b) and is_plain_descent(op)
 
 
 def _rank_one_share(op: FusedMatmul, part: int, rows: slice, cols: slice, memory: Memory) -> Share:

@@ -22,7 +22,9 @@ from xpnn.backend.cpu.moves import (
 )
 from xpnn.backend.cpu.partial_sums import PartialSums, splits_by_depth
 from xpnn.backend.cpu.products import cell_share, depth_share, product_shares
+from xpnn.backend.cpu.sparse import sparse_shares
 from xpnn.backend.cpu.spatial import fold_shares, pool_shares, reframe_shares
+from xpnn.backend.cpu.table_rows import distinct_shares, save_shares, store_shares
 from xpnn.backend.cpu.winograd import winograd_share, winograd_shares
 from xpnn.backend.cpu.work import Share, into_phases, split
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
@@ -41,7 +43,9 @@ from xpnn.backend.operations import (
     Source,
     SumColumns,
 )
+from xpnn.backend.sparse import SparseMatmul
 from xpnn.backend.spatial import FoldMatmul, Pool, Reframe, Unpool
+from xpnn.backend.table_rows import Distinct, SaveRows, StoreRows
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.winograd import Winograd, WinogradGradient
 from xpnn_kernels.cpu.library import kernel
@@ -65,7 +69,8 @@ def useful_threads(operations: list[Operation]) -> int:
     """Each added thread saves less and makes every wait longer, hence the root."""
     work = sum(operation.work for operation in operations)
     # With few rows the time goes in reading the right-hand matrix.
-    work += sum(8 * op.b.size for op in operations if isinstance(op, Product))
+    dense = (op for op in operations if isinstance(op, Product) and type(op) is not SparseMatmul)
+    work += sum(8 * op.b.size for op in dense)
     return max(1, min(int(2 * math.cbrt(work / WORK_FOR_TWO_THREADS)), MAX_PARTS))
 
 
@@ -74,6 +79,9 @@ LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
     Lookup: lookup_shares,
     Loop: loop_shares,
     ScatterAdd: scatter_shares,
+    Distinct: distinct_shares,
+    StoreRows: store_shares,
+    SaveRows: save_shares,
     FoldMatmul: fold_shares,
     Winograd: winograd_shares,
     Pool: pool_shares,
@@ -162,8 +170,8 @@ class CompiledSegment:
         assert isinstance(op, Product | FusedMatmul)
         return cell_share(op, part, rows, cols, self._memory)
 
-    def _slot(self, op: Gather) -> int:
-        """The address at which `rebind` describes the gather's data."""
+    def _slot(self, op: Gather | SparseMatmul) -> int:
+        """The address at which `rebind` describes the operation's data."""
         if op.source not in self._slots:
             self._slots[op.source] = self._memory.allocate(
                 1, SPARSE if op.source.is_sparse else MATRIX
@@ -177,9 +185,10 @@ class CompiledSegment:
         return is_deep(product) or splits_by_depth(product, product.b.buffer in self._trained)
 
     def _product_shares(self, op: Product | FusedMatmul) -> list[Share]:
+        if isinstance(product := product_of(op), SparseMatmul):
+            return sparse_shares(op, self._slot(product), self._parts, self._memory)
         if self._parts == 1 or not self._is_split_by_depth(op):
             return product_shares(op, self._parts, self._memory)
-        product = product_of(op)
         pieces = self._sums.pieces(product.depth, product.out)
         if isinstance(op, FusedMatmul):
             self._sums.then(op.epilogue)

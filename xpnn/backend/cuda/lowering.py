@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeAlias
 
-from xpnn.backend.cuda import copies, images, maps, products, tokens
+from xpnn.backend.cuda import copies, images, maps, products, table_rows, tokens
 from xpnn.backend.cuda.schedule import Repeat, schedule
 from xpnn.backend.cuda.stages import Access, Reach, Task, Tuning
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
@@ -21,6 +21,7 @@ from xpnn.backend.operations import (
     SumColumns,
 )
 from xpnn.backend.spatial import FoldMatmul, PatchMatmul, Pool, Reframe, Unpool
+from xpnn.backend.table_rows import Distinct, StoreRows
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cuda.formulas import is_supported
 from xpnn_kernels.formulas import arithmetic
@@ -73,6 +74,10 @@ def _parts(
             return [tokens.look_up(op, tuning)]
         case ScatterAdd():
             return [*tokens.scatter_add(op, tuning)]
+        case Distinct():
+            return [*table_rows.distinct(op, tuning)]
+        case StoreRows():
+            return [table_rows.store_rows(op, tuning)]
         case SumColumns() if is_supported(op.trace):
             return [*maps.column_sums(op, tuning, in_runs)]
         case Matmul(sums_rows=True) if op.depth > tuning.rows_a_sum:

@@ -28,7 +28,7 @@ def look_up(op: Lookup, tuning: Tuning) -> Stage:
     return Stage(accesses, "tokens.look_up", op.out.shape, arguments, any_cut(op.out.shape, tuning))
 
 
-def _sorted_keys(tokens: Tensor, count: int, tuning: Tuning) -> tuple[list[Stage], Tensor]:
+def sorted_keys(tokens: Tensor, count: int, tuning: Tuning) -> tuple[list[Stage], Tensor]:
     """These need only the tokens, so they share the launches of the forward pass."""
     length = tokens.shape[0]
     keys = Tensor.temporary((length, 1), np.dtype(np.int64))
@@ -50,7 +50,7 @@ def _sorted_keys(tokens: Tensor, count: int, tuning: Tuning) -> tuple[list[Stage
 
 def scatter_add(op: ScatterAdd, tuning: Tuning) -> list[Stage]:
     (count, width), length = op.out.shape, op.rows.shape[0]
-    sorting, keys = _sorted_keys(op.tokens, count, tuning)
+    sorting, keys = sorted_keys(op.tokens, count, tuning)
     accesses = [
         Access(op.rows, Reach.ALL),
         Access(keys, Reach.ALL),

@@ -9,12 +9,13 @@ from xpnn.bench.interfaces import (
     network_cases,
     rewritten_cases,
     serving_cases,
+    size_cases,
     traced_cases,
 )
 
 _FAMILIES = (
     *(mlp_cases, classical_cases, serving_cases, network_cases, input_cases),
-    *(traced_cases, dqn_cases, rewritten_cases, image_cases),
+    *(traced_cases, dqn_cases, rewritten_cases, size_cases, image_cases),
 )
 
 CASES = {case.name: case for family in _FAMILIES for case in family.CASES}

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 from xpnn.backend.arrays import Array, beside, to_host
-from xpnn.backend.cpu.sparse import sparse_affine
 from xpnn.backend.devices import working_on
 from xpnn.backend.operations import Value
 from xpnn.backend.ops import Ops
@@ -19,21 +18,21 @@ from xpnn.estimators.mlp.front import (
     far_rows,
     is_within,
     layer_arrays,
-    scaled_stored,
     scaling_layer,
 )
 from xpnn.estimators.mlp.objective import Objective
 from xpnn.estimators.mlp.scalers import InputScaler, TargetScaler
 from xpnn.estimators.mlp.scaling import Scaling, subtract_sparse
 from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings
+from xpnn.estimators.mlp.sparse_rows import Scaled, SparseScaler, tidied
 from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import Backward, BaseLayer
 from xpnn.layers.dense import FCLayer, affine
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.rescale import warn_of_far_values
-from xpnn.layers.reshape import Flatten
 from xpnn.network import Network
 from xpnn.parameter import aligned_copy
+from xpnn_kernels.cpu.records import FAR, OUTSIDE_CORE
 
 Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 """Each dense layer's matrix and bias."""
@@ -41,9 +40,7 @@ Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 Names: TypeAlias = Callable[[int], object]
 """Gives the name of a column of the input, if a warning needs it."""
 
-# Below this fraction of stored values, a sparse product beats a dense one.
-_SPARSE_ENOUGH, _SPARSE_ENOUGH_TO_PREDICT = 0.02, 0.1
-# And below this fraction of nonzero scaled values, the engine gains by skipping the zeros.
+# Below this fraction of nonzero scaled values, the engine gains by skipping the zeros.
 _THIN_ENOUGH = 0.15
 
 
@@ -139,10 +136,11 @@ class ScaledModel:
         self._forget_parts()
 
     def _forget_parts(self) -> None:
-        self._rest: Network | None = None
         self._unflagged: Network | None = None
-        self._finite_at: int | None = None
-        """The step at which the first matrix was found finite, unless it was edited since."""
+        self._sparse_scaler: SparseScaler | None = None
+        self._unscaled: Network | None = None
+        self._shifted_at: int | None = None
+        """The step at which that one's first bias was set, unless there was an edit since."""
 
     def stack(self, dense: Sequence[FCLayer]) -> list[BaseLayer]:
         """These layers, with activations and dropout between them."""
@@ -179,15 +177,14 @@ class ScaledModel:
         """A copy, on the host."""
         return [(_host_copy(matrix), _host_copy(bias)) for matrix, bias in self._arrays()]
 
-    def set_weights(self, weights: Weights, first: int = 0) -> None:
-        """Of the layers from that one on."""
-        for arrays, given in zip(self._arrays()[first:], weights[first:], strict=True):
+    def set_weights(self, weights: Weights) -> None:
+        for arrays, given in zip(self._arrays(), weights, strict=True):
             for array, values in zip(arrays, given, strict=True):
                 self._overwrite(array, values)
 
     def _overwrite(self, array: Array, values: np.ndarray) -> None:
         """In place, so that the recorded steps stay good."""
-        self._finite_at = None
+        self._shifted_at = None
         with working_on(self.net.device):
             array[...] = beside(values, array)
 
@@ -244,31 +241,25 @@ class ScaledModel:
         self._forget_parts()
         self.net.to(self._device)
 
-    def is_very_sparse(self, x: Any, density: float = _SPARSE_ENOUGH) -> bool:
-        """Whether the first layer's products should be sparse. A recorded step's are dense."""
-        return (
-            type(x) is not np.ndarray
-            and x.nnz < density * x.shape[0] * x.shape[1]
-            and self.net.device == "cpu"
-        )
+    def _scaled(self, x: Any, scaling: Scaling) -> Scaled:
+        if self._sparse_scaler is None or self._sparse_scaler.scaling is not scaling:
+            self._sparse_scaler = SparseScaler(scaling, self.dtype)
+        return self._sparse_scaler(x)
 
-    def scaled_sparse(self, x: Any) -> Any:
-        if (scaling := self.scaling) is None:
-            return x.astype(self.dtype, copy=False)
-        stored, _ = scaled_stored(x, scaling, self.dtype)
+    def for_training(self, x: Any) -> Any:
+        """As `net` takes it: sparse rows are scaled beforehand, so that they stay sparse."""
+        if (scaling := self.scaling) is None or not sparse.issparse(x):
+            return x
+        stored = self._scaled(tidied(x), scaling).x
         return subtract_sparse(stored, -scaling.of_zero.astype(self.dtype))
-
-    def scaled_dense(self, x: Any) -> np.ndarray:
-        x = x.toarray() if sparse.issparse(x) else x
-        return np.asarray(x if self.scaling is None else self.scaling.scaled(x), self.dtype)
 
     def outputs(self, x: Any, names: Names | None = None) -> np.ndarray:
         """With `names`, it warns of far values."""
-        if self.is_very_sparse(x, _SPARSE_ENOUGH_TO_PREDICT):
-            return self._sparse_outputs(x, names)
-        output = self.net.predict(x)
         if (scaling := self.scaling) is None:
-            return output
+            return self.net.predict(x)
+        if type(x) is not np.ndarray:
+            return self._sparse_outputs(x, scaling, names)
+        output = self.net.predict(x)
         witness, columns = (
             output.item(0) if len(output) == 1 else output[:, 0].max(),
             scaling.outlying,
@@ -303,39 +294,35 @@ class ScaledModel:
             self._unflagged = self._part([front, *self.net.layers[1:]])
         return self._unflagged
 
-    def _is_first_finite(self) -> bool:
-        if self._finite_at != self.net.steps_done and np.isfinite(self.dense[0].weights).all():
-            self._finite_at = self.net.steps_done
-        return self._finite_at == self.net.steps_done
-
-    def _sparse_outputs(self, x: Any, names: Names | None) -> np.ndarray:
-        matrix, bias, may_be_far = self.dense[0].weights, self.dense[0].bias, False
-        if (scaling := self.scaling) is None:
-            stored = x.astype(self.dtype, copy=False)
-        else:
-            stored, may_be_far = scaled_stored(x, scaling, self.dtype)
+    def _for_stored_values(self, scaling: Scaling) -> Network:
+        """It has no scaling, and its first bias has taken in what a scaled row of zeros gives."""
+        first = self.dense[0]
+        if self._unscaled is None:
+            twin = FCLayer(first.in_size, first.out_size)
+            twin._parameters["weights"] = first._parameters["weights"]
+            self._unscaled = self._part([twin, *self.net.layers[len(self._front) + 1 :]])
+        if self._shifted_at != (step := self.net.steps_done):
             shifted = scaling.shifted
-            of_zeros = np.einsum("i,ij", scaling.of_zero[shifted], matrix[shifted])
-            bias = bias + of_zeros.astype(self.dtype)
-        output = sparse_affine(stored, matrix, bias, self._is_first_finite())
-        if len(self.dense) > 1:
-            output = self.after_first_layer().predict(output)
-        if may_be_far and scaling is not None:
-            self.warn_of_far_values(x, names)
-            if self.targets is not None:
-                rows = far_rows(x, scaling.core)
-                output[rows] = self._held(output[rows])
+            with working_on(self.net.device):
+                rows, bias = to_host(first.weights[shifted]), to_host(first.bias)
+                bias = bias + np.einsum("i,ij", scaling.of_zero[shifted], rows)
+                self._unscaled.layers[0].bias, self._shifted_at = bias, step
+        return self._unscaled
+
+    def _sparse_outputs(self, x: Any, scaling: Scaling, names: Names | None) -> np.ndarray:
+        scaled = self._scaled(x := tidied(x), scaling)
+        output = self._for_stored_values(scaling).predict(scaled.x)
+        # Unless a zero can be far too, the marked values are all that need another look.
+        if len(scaling.far_zeros) or scaled.every_mark & FAR:
+            self.warn_of_far_values(x if len(scaling.far_zeros) else scaled.marked(FAR, x), names)
+        if self.targets is not None and (scaling.is_zero_far or scaled.every_mark & OUTSIDE_CORE):
+            rows = far_rows(x, scaling.core) if scaling.is_zero_far else scaled.rows(OUTSIDE_CORE)
+            output[rows] = self._held(output[rows])
         return output
 
     def warn_of_far_values(self, x: Any, names: Names | None) -> None:
         if names is not None and self.scaling is not None:
             warn_of_far_values(x, self.scaling.limits, names, self.scaling.far_zeros)
-
-    def after_first_layer(self) -> Network:
-        """For sparse rows, whose first product is taken outside of any network."""
-        if self._rest is None:
-            self._rest = self._part(self.net.layers[len(self._front) + 1 :] or [Flatten()])
-        return self._rest
 
     def _part(self, layers: list[BaseLayer]) -> Network:
         return Network(layers, self.objective, device=self.net.device, dtype=self.dtype, seed=0)

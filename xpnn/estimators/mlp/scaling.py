@@ -122,14 +122,6 @@ class Scaling:
         return np.flatnonzero(self.of_zero)
 
     @cached_property
-    def through_zero(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The ends, within `core`, and the slope of zero's piece. Empty if zero is outside."""
-        piece, each = (self.knots[1:-1] < 0).sum(axis=0), np.arange(len(self.median))
-        low = np.maximum(self.knots[piece, each], self.core[0])
-        high = np.minimum(self.knots[piece + 1, each], self.core[1])
-        return low, np.where((low <= 0) & (high >= 0), high, -np.inf), self.slopes[piece, each]
-
-    @cached_property
     def is_zero_far(self) -> bool:
         return bool(self.core[0].max() > 0 or self.core[1].min() < 0)
 

@@ -95,6 +95,7 @@ class StochasticRun:
             "shuffle": mlp.shuffle,
             "verbose": False,
         }
+        x = self._model.for_training(x)
         try:
             self._model.net.fit(x, y, epochs, self._batch_size, callbacks=[self._epoch], **options)
         except DivergenceError:
