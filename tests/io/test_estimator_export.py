@@ -150,7 +150,7 @@ def test_every_kind_of_time(optional):
     zoned = [moment.replace(tzinfo=zone) for moment, zone in zip(local, zones, strict=True)]
     columns = {"local": local, "zoned": zoned, "clock": [moment.time() for moment in local]}
     session, coder = encoding(optional, columns)
-    row = {"local": ["2024-01-31"], "zoned": ["2024-01-31T09:30Z"], "clock": ["9:30"]}
+    row = {"local": ["2024-02"], "zoned": ["2024-01-31T09:30Z"], "clock": ["9:30"]}
     assert_allclose(run(session, row)[0], coder.transform(row), rtol=0, atol=1e-9)
     for text in ("2023-02-29", "31/01/2024", "2024-01-31T09:30Z"):
         with pytest.raises(Exception, match="column 'local' must be written as 2024-01-31"):

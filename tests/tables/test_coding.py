@@ -120,6 +120,32 @@ def test_identifiers_and_free_text_are_left_out_but_many_categories_are_not():
         Coder.fit(useless)
 
 
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_a_row_number_is_known_by_its_name(kind):
+    numbers = list(map(kind, range(ROWS)))
+    with pytest.warns(UserWarning, match="'index' .*'RowNumber' .*'PID' .*'Id' looks like an id"):
+        _, coder = Coder.fit(dict.fromkeys(["index", "RowNumber", "PID", "Id", "paid"], numbers))
+    assert coder.places.tolist() == [4]
+
+
+@pytest.mark.parametrize(
+    ("write", "value"),
+    [
+        (lambda m: f"{m:%Y-%m}", lambda m: dt.date(m.year, m.month, 1)),
+        (lambda m: f"{m:%H:%M}", lambda m: m.time()),
+        (lambda m: f"{m:%a, %d %b %Y %H:%M:%S} GMT", lambda m: m.replace(tzinfo=dt.UTC)),
+        (
+            lambda m: str(m - MOMENTS[-1] - dt.timedelta(1)),
+            lambda m: m - MOMENTS[-1] - dt.timedelta(1),
+        ),
+    ],
+    ids=["month", "minute", "weekday", "duration"],
+)
+def test_rarer_forms_of_text_are_times_too(write, value):
+    texts, values = (Coder.fit({"at": list(map(f, MOMENTS))})[0] for f in (write, value))
+    assert_array_equal(texts, values)
+
+
 def test_the_calendar_agrees_with_pythons():
     days = np.arange(-150_000, 150_000, 7.0)
     dates = [dt.date(1970, 1, 1) + dt.timedelta(day) for day in days]
@@ -182,7 +208,7 @@ def test_short_spans_times_of_day_and_durations(library):
     [
         (["01/02/2024", "03/02/2024"], "'01/02/2024', whose day, month and year cannot be told"),
         (["13/02/24", "14/02/24"], "cannot be told"),
-        (["2024-02-28", "2024-02-30"], "but also '2024-02-30'"),
+        (["2024-02-28", "2024-02-30"], "'2024-02-30' is not surely"),
         (["2024-02-28 10:00", "2024-02-28 10:00Z"], "mixes dates with a time zone and"),
     ],
 )

@@ -23,6 +23,10 @@ _PADDED_CODE = re.compile(r"0\d+")  # such as a postcode, which is no quantity
 _LONG_INTEGER = re.compile(r"-?\d{16,40}")
 _FORMATTED_NUMBER = re.compile(r"[-+]?[$€£¥]? ?\d[\d,.]* ?[%€]?")
 _IDENTIFIER_NAME = re.compile(r"(^|[ _.-])(?i:id)$|[a-z]I[dD]$|^Unnamed: 0$|^$")
+_COUNTER_NAME = re.compile(
+    r"^(?i:index|idx|level_0|row|order|serial|key|[pu]id|no\.?|#)$|^(?i:id)[ _.-]"
+    r"|(?i:row|record|serial|order|invoice|case|customer|account)[ _.-]?(?i:id|no|nr|num|number)$"
+)
 _PADDED_FRACTION = re.compile(r"(\d+\.\d*[1-9])0+")
 _EXACT_INTEGERS = 2**53
 
@@ -45,8 +49,17 @@ def _unlearnable(column: Column, fault: str, cure: str | None = None) -> Unlearn
     return UnlearnableError(str(refusal(column.name, fault, cure)), fault)
 
 
-def may_number_rows(name: str, dtype: np.dtype | None) -> bool:
-    return dtype is not None and dtype.kind in "iu" and bool(_IDENTIFIER_NAME.search(name))
+def is_row_number(table: Table, place: int, name: str) -> bool:
+    """Whole numbers of any type that nearly all differ, under a name for such things.
+
+    It goes further than `columns_to_judge`, since it leads only to a warning.
+    """
+    if not (_IDENTIFIER_NAME.search(name) or _COUNTER_NAME.search(name)):
+        return False
+    values = table.column(place, name).values
+    if len(values) < _ENOUGH_IN_TABLE or len(values) <= 0.99 * table.shape[0]:
+        return False
+    return all((spelling(value) or "0").strip().isdigit() for value in values[:_MANY_WORDS])
 
 
 def doubtful_places(table: Table) -> list[int]:
@@ -62,9 +75,9 @@ def doubtful_places(table: Table) -> list[int]:
 def columns_to_judge(table: Table, is_chunk: bool) -> dict[int, Column]:
     """Those of `doubtful_places`."""
     names = table.names or [f"x{place}" for place in range(table.shape[1])]
-    for place, name in enumerate(names):
-        if may_number_rows(name, table.dtypes[place]):
-            require_no_identifier(table.column(place, name), is_chunk)
+    for place, (name, kind) in enumerate(zip(names, table.dtypes, strict=True)):
+        if kind is not None and kind.kind in "iu" and _IDENTIFIER_NAME.search(name):
+            _require_no_identifier(table.column(place, name), is_chunk)
     return {place: table.column(place, names[place]) for place in doubtful_places(table)}
 
 
@@ -92,7 +105,7 @@ def holds_categories(column: Column, is_chunk: bool, takes_many: bool = False) -
     values = list(compress(column.values, is_filled))
     if not words and not are_codes(values) and not all(map(is_boolean_word, values)):
         return False
-    _require_no_numbers(column.name, values, words)
+    _require_no_numbers(column, values, words)
     rows = int(column.counts()[is_filled].sum())
     require_few_values(column, _count_meanings(values), rows, is_chunk, takes_many)
     if len(values) >= 100 and np.mean([len(str(value).split()) for value in values]) > 8:
@@ -133,7 +146,7 @@ def suspicion_of(column: Column) -> str | None:
     return None
 
 
-def require_no_identifier(column: Column, is_chunk: bool) -> None:
+def _require_no_identifier(column: Column, is_chunk: bool) -> None:
     """Distinct whole numbers may be a measurement, so only the name can tell."""
     rows = len(column.indices)
     if len(column.values) < rows or None in column.values:
@@ -171,10 +184,11 @@ def holds_dates(column: Column) -> bool:
     return _share_like(_DATE, [v for v in values if meaning(spelling(v)) is not None]) > 0.5
 
 
-def _require_no_numbers(name: str, values: Sequence[Any], words: Sequence[Any]) -> None:
+def _require_no_numbers(column: Column, values: Sequence[Any], words: Sequence[Any]) -> None:
     if len(values) < 20 or not words:
         return
     if len(words) <= len(values) / 10:
-        raise refusal(name, f"holds numbers, but also {words[0]!r}", "mend such values")
+        cure = f"mend such values, or if they are all labels {column.declaring}"
+        raise refusal(column.name, f"holds numbers, but also {words[0]!r}", cure)
     if _share_like(_FORMATTED_NUMBER, values) > 0.9:
-        raise refusal(name, f"holds numbers written as {words[0]!r}", "convert them")
+        raise refusal(column.name, f"holds numbers written as {words[0]!r}", "convert them")

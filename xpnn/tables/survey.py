@@ -10,7 +10,7 @@ from xpnn.tables import inference
 from xpnn.tables.calendar import Calendar
 from xpnn.tables.messages import BY_KEYWORD, listed
 from xpnn.tables.reading import Column, Table
-from xpnn.tables.times import day_order, stored_times, times_of
+from xpnn.tables.times import are_rarer_times, day_order, stored_times, times_of
 
 
 class Survey(NamedTuple):
@@ -57,9 +57,9 @@ def survey(table: Table, names: Sequence[str], declared: set[int]) -> Survey:
             found.coded.add(place)
             continue
         try:
-            if inference.may_number_rows(name, table.dtypes[place]):
-                inference.require_no_identifier(table.column(place, name), is_chunk=False)
-            if place in doubtful:
+            if inference.is_row_number(table, place, name):
+                found.left_out[place] = "looks like an identifier"
+            elif place in doubtful:
                 _judge(found, table, place, name)
         except inference.UnlearnableError as error:
             found.left_out[place] = error.fault
@@ -70,7 +70,8 @@ def _judge(found: Survey, table: Table, place: int, name: str) -> None:
     times, order = stored_times(table, place), None
     if times is None:
         column = table.column(place, name)._replace(declaring=BY_KEYWORD)
-        if column.declared is not None or not inference.holds_dates(column):
+        is_timed = inference.holds_dates(column) or are_rarer_times(column.values)
+        if column.declared is not None or not is_timed:
             if inference.holds_categories(column, is_chunk=False, takes_many=True):
                 found.coded.add(place)
             found.columns[place] = column

@@ -31,9 +31,14 @@ _MONTHS = {
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?")
 _DATE = re.compile(r"(\w+)[-/. ](\w+)(?:[-/. ]|, )(\d+)(?:,?[ T](\d\d?:.*))?", re.ASCII)
 _CLOCK = re.compile(
-    r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([AP]M)? ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?",
+    r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([AP]M)? ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?",
     re.ASCII | re.IGNORECASE,
 )
+_MONTH = re.compile(r"(19|20)\d\d-(0[1-9]|1[0-2])")
+_DAYS = re.compile(r"(-?\d+) days?,? \+?(\d\d?:.*)")
+_WEEKDAY = re.compile(r"(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*, ")
+_MINUTE = re.compile(r"([01]?\d|2[0-3]):[0-5]\d( ?[AP]M)?")
+_LEAST_TO_TELL = 10  # distinct values; "2010-11" may be a season, and "2:10" a score
 _CURE = "convert the column with pandas.to_datetime, or name it in categorical_features"
 
 
@@ -62,7 +67,7 @@ def _of_clock(text: str) -> tuple[float, dt.tzinfo | None]:
         raise ValueError
     hours, minutes, seconds, half, zone = found.groups()
     hour = int(hours) % 12 + 12 * (half.upper() == "PM") if half else int(hours)
-    offset = zone and dt.time.fromisoformat("00:00" + zone.upper().replace("UTC", "Z")).tzinfo
+    offset = zone and dt.time.fromisoformat("00:00" + ("Z" if zone.isalpha() else zone)).tzinfo
     return 3600 * hour + 60 * int(minutes) + float(seconds or 0), offset or None
 
 
@@ -84,6 +89,12 @@ def _of_text(text: str, order: str | None) -> Time:
             return _of_datetime(dt.datetime.fromisoformat(text))
         except ValueError:  # it may end in PM or UTC
             pass
+    if _MONTH.fullmatch(text):
+        return _of_text(f"{text}-01", order)
+    if found := _DAYS.fullmatch(text):
+        return Time(DURATION, 86400 * int(found[1]) + _of_clock(found[2])[0])
+    if found := _WEEKDAY.match(text):
+        return _of_text(text[found.end() :], order)
     if found := _DATE.fullmatch(text):
         seconds, zone = _of_clock(found[4] or "0:00")
         day = _day(found[1], found[2], found[3], order).replace(tzinfo=zone)
@@ -124,6 +135,17 @@ def time_of(value: Any, order: str | None) -> Time:
     raise ValueError
 
 
+def are_rarer_times(values: Sequence[Any]) -> bool:
+    """Whether all are in one of the forms that a few alone would not prove to be times."""
+    texts = [v for v in values[:1000] if isinstance(v, str) and loose_meaning(v) is not None]
+    tests = _MONTH.fullmatch, _DAYS.fullmatch, _MINUTE.fullmatch, _is_after_weekday
+    return len(texts) >= _LEAST_TO_TELL and any(all(map(test, texts)) for test in tests)
+
+
+def _is_after_weekday(text: str) -> bool:
+    return bool((found := _WEEKDAY.match(text)) and _DATE.fullmatch(text, found.end()))
+
+
 def day_order(name: str, values: Sequence[Any]) -> str | None:
     """For text such as 01/02/2024. Only a day past the 12th can tell."""
     matches = (_DATE.fullmatch(v.strip()) for v in values if isinstance(v, str) and v[4:5] != "-")
@@ -143,7 +165,7 @@ def times_of(column: Column, order: str | None) -> Time:
         try:
             times.append(time_of(value, order))
         except (ValueError, OverflowError):
-            fault = f"holds dates or times, but also {value!r}"
+            fault = f"holds dates or times, and {value!r} is not surely one of them"
             raise refusal(column.name, fault, f"mend such values, or {_CURE}") from None
     kinds, seconds, offsets = zip(*times, strict=True)
     if len(found := sorted(set(kinds) - {None})) > 1:

@@ -20,7 +20,7 @@ _TO_THE_END = np.iinfo(np.int64).max
 def _erf(graph: Graph, edge: Edge) -> list[Edge]:
     """exp(z²) erfc(z) is smooth enough in (2z - 3) / (z + 3) for a short Chebyshev series."""
 
-    def flat(u: np.ndarray) -> np.ndarray:
+    def flat(u: Any) -> Any:
         return erfcx(3 * (u + 1) / (2 - u))
 
     x: Any = Term(graph, edge, DOUBLE)

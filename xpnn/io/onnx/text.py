@@ -13,13 +13,13 @@ from xpnn.tables.calendar import DAY, days_since_1970, month_and_day
 from xpnn.tables.spelling import GAP_WORDS
 from xpnn.tables.times import CLOCK, LOCAL, ZONED
 
-_DAY = r"\d{4}-(0[1-9]|1[0-2])-\d\d"
+_MONTH = r"\d{4}-(0[1-9]|1[0-2])"
 _MINUTES = r":[0-5]\d(:[0-5]\d(\.\d+)?)?"
 _TIME = r"[ T]([01]\d|2[0-3])" + _MINUTES
 # The pattern of each kind of time, and an example, which also stands in for a gap.
 _FORMS = {
-    LOCAL: (f"{_DAY}({_TIME})?", "2024-01-31 09:30:00"),
-    ZONED: (rf"{_DAY}{_TIME}(Z|[-+]\d\d(:\d\d)?)", "2024-01-31 09:30:00+01:00"),
+    LOCAL: (rf"{_MONTH}(-\d\d({_TIME})?)?", "2024-01-31 09:30:00"),
+    ZONED: (rf"{_MONTH}-\d\d{_TIME}(Z|[-+]\d\d(:\d\d)?)", "2024-01-31 09:30:00+01:00"),
     CLOCK: (r"\d\d?" + _MINUTES, "09:30:00"),
 }
 _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?"
@@ -92,7 +92,9 @@ def seconds_in(text: Term, kind: str, name: str) -> Term:
     else:
         text, after_t = _halves(text, "T")
         text, after_space = _halves(text, " ")
-        fields = _split(text, delimiter="-").astype(DOUBLE)
+        fields = (
+            _split(text.node("StringConcat", "-1"), delimiter="-").columns([0, 1, 2]).astype(DOUBLE)
+        )
         year, month, day = map(fields.columns, range(3))
         days = days_since_1970(year, month, day, np)
         is_faulty = is_faulty | ~(month_and_day(days, np)[1] == day)
