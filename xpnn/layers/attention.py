@@ -1,15 +1,23 @@
-"""Self-attention."""
+"""Attention, to a sequence's own steps or to another's."""
 
 import math
+from typing import Any
 
+import numpy as np
+
+from xpnn.activations import softmax
+from xpnn.backend.arrays import Array, as_float_array, beside
 from xpnn.backend.attention import Attention
+from xpnn.backend.carried import NEEDS_ALL_STEPS
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value
 from xpnn.checks import whole_number
 from xpnn.layers.base import Backward, FusedLayer
 from xpnn.layers.dense import affine
 from xpnn.layers.embedding import require_sequences
+from xpnn.layers.masking import checked_mask, require_mask_shape
 from xpnn.parameter import Parameter
+from xpnn.tracing.tape import active
 
 
 def _by_head(sequences: Value, heads: int, groups: int) -> list[Value]:
@@ -23,9 +31,11 @@ class MultiHeadAttention(FusedLayer):
 
     The columns of `qkv_weights`, (width, 3 width), make the queries, keys and values in that order;
     `out_weights` mixes the heads. If `causal`, a step sees only itself and those before it.
+
+    In a layer of your own, `attention(x, context)` takes the keys and values from `context`.
     """
 
-    takes_sequences = True
+    takes_sequences = mixes_steps = True
 
     def __init__(self, width: int, heads: int, causal: bool = False) -> None:
         self.width, self.heads = whole_number("width", width), whole_number("heads", heads)
@@ -47,15 +57,71 @@ class MultiHeadAttention(FusedLayer):
         own, heads = self._parameters, self.heads
         require_sequences(x, own["out_bias"].shape[0])
         qkv, qkv_backward = affine(ops, x, own["qkv_weights"], own["qkv_bias"])
-        attention = Attention(ops, _by_head(qkv, heads, 3), 0 if self.causal else None)
-        mixed = ops.empty(x.shape)
+        stacks, key_mask, lead = _by_head(qkv, heads, 3), ops.mask, 0 if self.causal else None
+        if ops.carried is not None:
+            if not self.causal:
+                raise ValueError(NEEDS_ALL_STEPS)
+            counts = ops.constant(np.ones((*x.shape[:2], 1))) if key_mask is None else key_mask
+            stacks[1:] = _by_head(ops.carried.history(qkv[:, :, self.width :]), heads, 2)
+            key_mask, lead = ops.carried.history(counts), ops.carried.room
+        attention, mixed = Attention(ops, stacks, lead, key_mask), ops.empty(x.shape)
         attention.forward(*_by_head(mixed, heads, 1))
         y, out_backward = affine(ops, mixed, own["out_weights"], own["out_bias"])
 
         def backward(error: Value) -> Value:
             (mixed_error,) = _by_head(out_backward(error), heads, 1)
-            qkv_error = ops.empty(qkv.shape)
-            attention.backward(mixed_error, _by_head(qkv_error, heads, 3))
-            return qkv_backward(qkv_error)
+            # The steps of earlier calls come first, and their errors go no further.
+            qkv_error = ops.empty((x.shape[0], stacks[1].shape[2], qkv.shape[2]))
+            query_error, *others = _by_head(qkv_error, heads, 3)
+            attention.backward(mixed_error, [query_error[:, :, lead or 0 :], *others])
+            return qkv_backward(ops.contiguous(qkv_error[:, lead or 0 :]))
 
         return y, backward
+
+    def forward(self, x: Array, context: Array | None = None, mask: Array | None = None) -> Array:
+        """`mask` is (n, length), and true where a step of the context counts, or with none of x."""
+        if context is None:
+            return super().forward(x, mask)
+        if active.get() is not None:
+            return self._attend_in_trace(x, context, mask)
+        x, context = as_float_array(x, "x"), as_float_array(context, "context")
+        vars(self).pop("_last_call", None)  # `backward` could not return both gradients
+        self._require_context(x, context)
+        counts = None if mask is None else beside(checked_mask(mask, context.shape), x)
+        arrays = (beside(own.value, x).astype(x.dtype) for own in self._parameters.values())
+        return self._attend_to(x, context, counts, *arrays)
+
+    def _attend_in_trace(self, x: Any, context: Any, mask: Any) -> Any:
+        from xpnn.tracing import array, masks
+
+        x, context = array.lift(x), array.lift(context)
+        self._require_context(x, context)
+        own_mask, counts = masks.of(x), masks.of(context)
+        if mask is not None:
+            require_mask_shape(array.lift(mask).shape, context.shape)
+            counts = masks.as_mask(array.lift(mask))
+        arrays = [getattr(self, name) for name in self._parameters]
+        with active.get().in_library():  # type: ignore[union-attr]
+            y = self._attend_to(masks.detached(x), masks.detached(context), counts, *arrays)
+        return masks.detached(y) if own_mask is None else masks.attached(y, own_mask)
+
+    def _require_context(self, x: Array, context: Array) -> None:
+        for sequences in (x, context):
+            require_sequences(sequences, self.width)
+        if self.causal:
+            raise ValueError(f"{self!r} is causal, so it attends to its own steps, not a context")
+        if len(x) != len(context):
+            raise ValueError(f"x has {len(x)} sequences, but its context has {len(context)}")
+
+    def _attend_to(self, x: Array, context: Array, counts: Array | None, *arrays: Array) -> Array:
+        (weights, bias, out_weights, out_bias), width, heads = arrays, self.width, self.heads
+        (queries,) = _by_head(x @ weights[:, :width] + bias[:width], heads, 1)
+        keys, values = (
+            _by_head(context @ weights[:, part] + bias[part], heads, 1)[0]
+            for part in (slice(width, 2 * width), slice(2 * width, None))
+        )
+        scores = queries @ keys.mT * math.sqrt(heads / width)
+        if counts is not None:
+            scores = scores + 1e30 * (counts.reshape(len(x), 1, 1, -1) - 1)
+        mixed = (softmax(scores) @ values).transpose(0, 2, 1, 3)
+        return mixed.reshape(x.shape) @ out_weights + out_bias

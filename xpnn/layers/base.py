@@ -295,7 +295,10 @@ class FusedLayer(BaseLayer):
     def is_users(self) -> bool:
         """True of a subclass that overrides `forward` or `backward`."""
         kind = type(self)
-        return kind.forward is not FusedLayer.forward or kind.backward is not FusedLayer.backward
+        if kind.forward is FusedLayer.forward and kind.backward is FusedLayer.backward:
+            return False
+        own: Any = self._built_in_class()
+        return kind.forward is not own.forward or kind.backward is not own.backward
 
     def _watched(self) -> list[str]:
         settings = argument_names(self._built_in_class())

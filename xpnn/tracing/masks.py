@@ -208,6 +208,13 @@ def attached(x: Traced, mask: Traced, is_zero: bool = False) -> Traced:
     return result
 
 
+def detached(x: Traced) -> Traced:
+    """The same values with no mask, for a built-in layer that has dealt with it."""
+    result = identity("same", x, mark="unmasked")
+    _masks().put(result.node, None)
+    return result
+
+
 def by_hand(x: Traced, counts: Any) -> Traced:
     _masks().is_known = True
     return attached(x, as_mask(lift(counts)))

@@ -21,6 +21,23 @@ def attend(*values: Values) -> tuple[Values, Values, Values]:
     return powers * inverse_sum, largest, inverse_sum
 
 
+def attend_further(*values: Values) -> tuple[Values, ...]:
+    """Goes on from `attend`'s two numbers, with more keys.
+
+    Returns the new two, these keys' weights, and the share that is left to the earlier ones.
+    """
+    *of_scores, earlier_largest, earlier_inverse = values
+    logits = _seen(*of_scores)
+    largest = np.maximum(np.max(logits, axis=-1, keepdims=True), earlier_largest)
+    powers, earlier = np.exp(logits - largest), np.exp(earlier_largest - largest) / earlier_inverse
+    inverse_sum = 1 / (earlier + np.sum(powers, axis=-1, keepdims=True))
+    return largest, inverse_sum, powers * inverse_sum, earlier * inverse_sum
+
+
+def add_to_share(term: Values, total: Values, share: Values) -> Values:
+    return term + share * total
+
+
 def attend_again(*values: Values) -> Values:
     *of_scores, largest, inverse_sum = values
     return np.exp(_seen(*of_scores) - largest) * inverse_sum

@@ -66,7 +66,7 @@ def cell_share(
     return Share(part, call, reads, [out, *writes])
 
 
-def _stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: Memory) -> Share:
+def stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: Memory) -> Share:
     product = product_of(op)
     stacks = a, b, out = [tensor[samples] for tensor in (product.a, product.b, product.out)]
     cols = out.shape[-1]
@@ -129,7 +129,7 @@ def product_shares(
     product = product_of(op)
     if isinstance(product, BatchedMatmul):
         samples = enumerate(split(product.out.shape[0], parts))
-        return [_stack_share(op, part, some, memory) for part, some in samples]
+        return [stack_share(op, part, some, memory) for part, some in samples]
     # Kernels that another shape of this model would use are compiled now.
     if product.may_round:
         bfloat16_kernel(product.out.dtype)

@@ -140,6 +140,9 @@ def _attention(graph: Graph, layer: MultiHeadAttention, x: Edge) -> Edge:
     # A row, since ONNX Runtime would fold a single number into the product as a float32.
     scale = graph.constant(np.full(size, 1 / math.sqrt(size)))
     scores = graph.add("MatMul", graph.add("Mul", queries, scale), keys)
+    if graph.mask is not None:
+        counts = graph.add("Greater", graph.reshape(graph.mask, 0, 1, 1, -1), graph.constant(0))
+        scores = graph.add("Where", counts, scores, graph.constant(-1e30))
     if layer.causal:
         steps = graph.steps(x)
         is_later = graph.add("Greater", steps, graph.reshape(steps, -1, 1))
