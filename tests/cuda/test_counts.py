@@ -22,7 +22,7 @@ from xpnn.backend.cuda import stages
 from xpnn.backend.cuda.lowering import lower
 from xpnn.backend.cuda.memory import lay_out
 from xpnn.backend.cuda.products import Gemm
-from xpnn.backend.cuda.schedule import schedule
+from xpnn.backend.cuda.schedule import Repeat, schedule
 from xpnn.backend.fusion import drop_unused
 from xpnn.backend.operations import ScatterAdd
 from xpnn.backend.recorder import Recorder
@@ -59,10 +59,16 @@ def entries_of(operations, precision="full"):
     return schedule(lower(operations, tuning), REAL, tuning.threads)  # which takes only kernels
 
 
+def queued(entries):
+    """With a loop's body at each of its times."""
+    runs = (queued(e.body) * len(e.times) if isinstance(e, Repeat) else [e] for e in entries)
+    return [one for run in runs for one in run]
+
+
 @pytest.mark.parametrize("name", EVERY_WORKLOAD)
 def test_the_launches_and_memory_of_a_step_are_as_documented(name):
     full, rounded = (entries_of(operations_of(name), one) for one in ("full", "tf32"))
-    counts = [Counter(map(type, entries)) for entries in (full, rounded)]
+    counts = [Counter(map(type, queued(entries))) for entries in (full, rounded)]
     cells = [f"{count[Launch]} + {count[Gemm]}" for count in counts]
     text = (ROOT / "docs/gpu.md").read_text(encoding="utf-8")
     *documented, megabytes = re.findall(rf"^\| {name} \| (.*) \|$", text, re.M)[0].split(" | ")

@@ -79,6 +79,7 @@ ESTIMATORS = [
     xpnn.McCullochPitts(),
     xpnn.MLPClassifier(3, max_iter=2, random_state=0),
     xpnn.MLPRegressor(hidden_layer_sizes=3, max_iter=2, random_state=0),
+    xpnn.TabularRegressor(effort="fast", random_state=0),
 ]
 
 

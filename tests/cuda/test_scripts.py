@@ -1,4 +1,4 @@
-"""The training scripts in examples/."""
+"""The training scripts in examples/, and .ci/gpu."""
 
 import math
 import re
@@ -8,6 +8,10 @@ import sys
 import pytest
 
 from tests.support import ROOT
+from xpnn.backend.cuda.cards import FALLBACK
+from xpnn.bench import arguments
+from xpnn.bench.contenders import Contender
+from xpnn.bench.workloads import GPU_WORKLOADS, WORKLOADS
 
 EXAMPLES = ROOT / "examples"
 
@@ -58,3 +62,17 @@ def test_a_resumed_run_ends_as_an_unbroken_one(run, tmp_path):
     resumed = run(*saving, "--epochs", 2, "--resume")
     assert "from epoch 2" in resumed
     assert loss_in(resumed) == loss_in(run("mlp", "--rows", 160, "--epochs", 2)) < loss_in(halfway)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the script is for Linux")
+def test_the_benchmark_takes_every_line_that_the_gpu_script_gives_it(monkeypatch):
+    """Its rehearsal has smaller lines."""
+    monkeypatch.delenv("XPNN_DATA", raising=False)
+    monkeypatch.setattr(arguments, "resolve_device", str)
+    monkeypatch.setattr(Contender, "missing_packages", lambda self: [])
+    script = runpy.run_path(str(ROOT / ".ci/gpu"))
+    lines = [line for stage in script["real_stages"]().values() for line in stage.commands]
+    words = [line.partition("xpnn.bench")[2].split() for line in lines + script["real_warm_ups"]()]
+    raced = [arguments.parse_arguments(line).workloads for line in words if line]
+    assert {one.name for one in max(raced, key=len)} == set(WORKLOADS | GPU_WORKLOADS)
+    assert script["FALLBACK"] == FALLBACK

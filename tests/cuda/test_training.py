@@ -79,6 +79,13 @@ def test_layers_too_wide_to_chain(tune):
     assert_trains_as_on_the_cpu(Case(dense(hidden=70), ROWS, (2,)), epochs=1)
 
 
+@pytest.mark.parametrize("limit", ["rows_a_sum", "most_chained_weights", "most_own_work"])
+def test_a_loop_in_one_launch_or_in_several_at_each_time(tune, limit):
+    tune(**{limit: 3})
+    case = Case(lambda: [xpnn.GRU(2, 2, bidirectional=True)], normal(3, 3, 2), (3, 4))
+    assert_trains_as_on_the_cpu(case, epochs=1, predicts=False)
+
+
 def test_graph_replay_equals_launching_step_by_step(tune, monkeypatch):
     """With dropout, a schedule, cuBLAS and a short last batch, bit for bit."""
     from xpnn.backend.cuda.segment import GraphSegment

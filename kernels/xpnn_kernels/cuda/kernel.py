@@ -36,8 +36,16 @@ class Fixed:
     value: int
 
 
+@dataclass(frozen=True)
+class Moving:
+    """In a job that repeats, a pointer that is `stride` elements further on at each time."""
+
+    start: Pointer
+    stride: int
+
+
 Parameter: TypeAlias = int | Pointer | Late
-Argument: TypeAlias = "Parameter | Fixed | tuple[Argument, ...]"
+Argument: TypeAlias = "Parameter | Fixed | Moving | tuple[Argument, ...]"
 
 
 class Call(NamedTuple):
@@ -54,6 +62,8 @@ class Job(NamedTuple):
     shape: tuple[int, int]
     tile: tuple[int, int]
     calls: Sequence[Call]
+    times: range | None = None
+    """If given, each block goes through its calls for each of these."""
 
     @property
     def across(self) -> int:
@@ -87,13 +97,16 @@ class _Writer:
     def text(self, argument: Argument) -> str:
         if isinstance(argument, Fixed):
             return repr(argument.value)
+        if isinstance(argument, Moving):
+            start, stride = self.text(argument.start), self.text(argument.stride)
+            return f"pointers.advanced({start}, time * {stride})"
         if not isinstance(argument, tuple):
             self.parameters.append(argument)
             return f"p{len(self.parameters) - 1}"
         if argument in self._matrices:
             return self._matrices[argument]
         text = f"({self.listed(argument)},)"
-        if isinstance(argument[0], Pointer):  # one that is used again is passed only once
+        if isinstance(argument[0], Pointer | Moving):  # one that is used again is passed only once
             self._matrices[argument] = text
         return text
 
@@ -102,9 +115,9 @@ class _Writer:
 
     def job(self, job: Job, first_block: int, threads: int) -> list[str]:
         geometry = self.listed((job.across, job.shape[0], *job.tile))
-        lines = [
-            f"top, bottom, left, right = blocks.tile(block - {self.text(first_block)}, {geometry})"
-        ]
+        tile = f"blocks.tile(block - {self.text(first_block)}, {geometry})"
+        head = f"top, bottom, left, right = {tile}"
+        lines = []
         for number, call in enumerate(job.calls):
             name = call.routine
             if name.startswith("def "):
@@ -114,7 +127,11 @@ class _Writer:
             # The barrier also lets the block's threads see what the others wrote to global memory.
             lines += ["cuda.syncthreads()"] * (number > 0)
             lines.append(f"{name}({window}, shared, real, {self.listed(call.arguments)})")
-        return lines
+        if job.times is None:
+            return [head, *lines]
+        ends = self.listed((job.times.start, job.times.stop))
+        loop = f"for time in range({ends}, {job.times.step}):"
+        return [head, loop, *(f"    {line}" for line in (*lines, "cuda.syncthreads()"))]
 
 
 def launch_of(jobs: Sequence[Job], dtype: np.dtype, threads: int) -> Launch:

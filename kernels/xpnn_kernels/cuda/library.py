@@ -18,6 +18,7 @@ MODULES = (
     "blocks",
     "copies",
     "depthwise",
+    "pointers",
     "products",
     "reframe",
     "table_rows",

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from xpnn.backend.cuda import copies, images, maps, products, table_rows, tokens
-from xpnn.backend.cuda.schedule import Repeat, schedule
+from xpnn.backend.cuda.schedule import Repeat, as_one_launch, schedule
 from xpnn.backend.cuda.stages import Access, Reach, Task, Tuning
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.fusion import chain_maps
@@ -56,7 +56,10 @@ def _repeat(loop: Loop, tuning: Tuning) -> Lowered:
         return loop
     accesses = [Access(tensor, Reach.ALL) for tensor in loop.reads]
     accesses += (Access(tensor, Reach.ALL, writes=True) for tensor in loop.writes)
-    return Repeat(accesses, schedule(tasks, loop.writes[0].dtype, tuning.threads), loop.times)
+    settings = loop.writes[0].dtype, tuning.threads
+    if whole := as_one_launch(tasks, loop.times, *settings):
+        return Repeat(accesses, [whole], range(1))
+    return Repeat(accesses, schedule(tasks, *settings), loop.times)
 
 
 def _parts(

@@ -8,7 +8,7 @@ finds one tile of a weight's gradient and applies the optimizer to it.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -26,7 +26,17 @@ from xpnn.backend.cuda.stages import (
     pointer,
 )
 from xpnn.backend.tensor import Buffer, Tensor
-from xpnn_kernels.cuda.kernel import MOST_PARAMETERS, Call, Job, Launch, Parameter, launch_of
+from xpnn_kernels.cuda.kernel import (
+    MOST_PARAMETERS,
+    Argument,
+    Call,
+    Job,
+    Launch,
+    Moving,
+    Parameter,
+    Pointer,
+    launch_of,
+)
 from xpnn_kernels.cuda.layout import bits_for
 
 MOST_STAGES = 24  # in one kernel, to bound the time that it takes to compile
@@ -206,15 +216,48 @@ def _launches(jobs: list[Job], dtype: np.dtype, threads: int) -> Iterator[Launch
         yield launch_of(taken, dtype, threads)
 
 
-def schedule(tasks: Sequence[Task], dtype: np.dtype, threads: int) -> list[Entry]:
-    """What to queue, in order, to the same effect as the tasks one after another."""
+def _places(tasks: Sequence[Task]) -> list[_Place]:
     history: dict[Buffer, _History] = defaultdict(_History)
-    waves: dict[int, list[_Place]] = defaultdict(list)
+    places = []
     for number, task in enumerate(tasks):
-        place = _place(task, number, history)
-        waves[place.wave].append(place)
+        places.append(place := _place(task, number, history))
         for access in task.accesses:
             history[access.tensor.buffer].add(place, access)
+    return places
+
+
+def _in_time(argument: Argument) -> Argument:
+    """With each tensor's step left to the kernel's own loop."""
+    match argument:
+        case Pointer(target=Tensor(step_stride=stride) as tensor) if stride:
+            return Moving(pointer(replace(tensor, step_stride=0)), stride)
+        case tuple():
+            return tuple(map(_in_time, argument))
+    return argument
+
+
+def as_one_launch(
+    body: Sequence[Task], times: range, dtype: np.dtype, threads: int
+) -> Launch | None:
+    """A whole loop, if each block can take its own rows through all times with no other's help."""
+    places = _places([*body, *body])  # the second turn shows what one time hands to the next
+    if len(body) > MOST_STAGES or any(one.wave or one.cut is not Cut.ROWS for one in places):
+        return None
+    chains = [place.chain for place in places[: len(body)] if place is place.chain[0]]
+    jobs = []
+    for chain in chains:
+        job = _job([place for place in chain if place.number < len(body)], threads)
+        calls = [c._replace(arguments=tuple(map(_in_time, c.arguments))) for c in job.calls]
+        jobs.append(job._replace(calls=calls, times=times))
+    launch = launch_of(jobs, dtype, threads)
+    return launch if len(launch.arguments) <= MOST_PARAMETERS else None
+
+
+def schedule(tasks: Sequence[Task], dtype: np.dtype, threads: int) -> list[Entry]:
+    """What to queue, in order, to the same effect as the tasks one after another."""
+    waves: dict[int, list[_Place]] = defaultdict(list)
+    for place in _places(tasks):
+        waves[place.wave].append(place)
 
     entries: list[Entry] = []
     for _, places in sorted(waves.items()):
