@@ -41,7 +41,7 @@ def train(options, layers, optimizer, x, y, x_test, y_test):
         net = xpnn.Network(
             layers, "cross_entropy", device=options.device, precision=options.precision, seed=0
         )
-    print(f"Training on {net.device}, from epoch {net.epochs_done + 1}")
+    print(f"Training on {options.device}, from epoch {net.epochs_done + 1}")
     held_out = x_test[: options.rows], y_test[: options.rows]
     net.fit(
         x[: options.rows],
