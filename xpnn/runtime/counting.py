@@ -66,8 +66,8 @@ def term_weights(ops: Ops, counts: Value, weights: Value | None, is_mean: bool) 
 
 def applied(ops: Ops, loss: Loss, output: Value, y: Value, weights: Value, losses: Value) -> Value:
     """As `Loss.apply`, with each term for a sample."""
-    rows = (value.reshape(losses.size, -1) for value in (output, y))
-    gradient = loss.apply(ops, *rows, weights, losses.reshape(-1, 1))
+    rows, y = output.reshape(losses.size, -1), y.reshape(losses.size, -1)
+    gradient = loss.apply(ops, rows, y, weights, losses.reshape(-1, 1))
     return gradient.reshape(*output.shape)
 
 

@@ -85,7 +85,7 @@ class Masks:
         """Whether the code has asked for a mask, or given one."""
 
     def put(self, node: Node, mask: Node | None, is_zero: bool = False) -> None:
-        self._steps[node] = mask and _in_front(mask, node.shape, is_zero)
+        self._steps[node] = None if mask is None else _in_front(mask, node.shape, is_zero)
 
     def get(self, node: Node) -> _Steps | None:
         nodes = self._tape.nodes
@@ -120,7 +120,7 @@ class Masks:
         is_shifted = len(masks) > 1 and any(mask.op == "concatenate" for mask in masks)
         if is_shifted or len({(steps.strides, steps.mask.shape) for steps in moved}) > 1:
             return self._lost()
-        both: Any = math.prod(map(Traced, masks[1:]), start=Traced(masks[0]))  # type: ignore[arg-type]
+        both: Any = math.prod(map(Traced, masks[1:]), start=Traced(masks[0]))
         return moved[0]._replace(mask=both.node)
 
     def _through_block(self, node: Node, steps: _Steps) -> _Steps | None:
@@ -150,7 +150,7 @@ class Masks:
             return _in_front(mask.node, node.shape, given[0].is_zero)
         if node.op != "concatenate":
             return self._lost()
-        parts = [
+        parts: list[Any] = [
             Traced(given[place].mask) if place in given else np.broadcast_to(lift(1.0), shape)
             for place, shape in enumerate((*arg.shape[:2], 1) for arg in node.args)
         ]

@@ -8,6 +8,7 @@ from xpnn.bench.interfaces import (
     mlp_cases,
     network_cases,
     rewritten_cases,
+    sequence_cases,
     serving_cases,
     size_cases,
     traced_cases,
@@ -16,6 +17,7 @@ from xpnn.bench.interfaces import (
 _FAMILIES = (
     *(mlp_cases, classical_cases, serving_cases, network_cases, input_cases),
     *(traced_cases, dqn_cases, rewritten_cases, size_cases, image_cases),
+    sequence_cases,
 )
 
 CASES = {case.name: case for family in _FAMILIES for case in family.CASES}
