@@ -371,9 +371,13 @@ class Network(Stored):
                 given = "training=True" if training else "state=..."
                 raise refusal(f"predict({given}) cannot be traced", "call its layers instead")
             return self(x)
-        calls = None if training or state is not None else self._calls
-        if calls is not None and (output := calls.shortcuts.predict(x, self.layers)) is not None:
-            return output
+        if not training and (calls := self._calls) is not None:
+            if state is None:
+                output = calls.shortcuts.predict(x, self.layers)
+            else:
+                output = calls.shortcuts.go_on(x, state, self.layers)
+            if output is not None:
+                return output
         return self._current_calls().predict(
             self._calls_for, self.columns.matched, x, training, state
         )

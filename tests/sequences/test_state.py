@@ -92,7 +92,9 @@ def test_a_layer_that_cannot_go_on_says_so(layer, message):
 
 def test_a_refused_call_leaves_the_state_as_it_was():
     net, state = network([PositionEmbedding(40, WIDTH), GRU(WIDTH, WIDTH)], None), State()
-    net.predict(X[:, :39], state=state)
+    in_pieces(net, X[:, :39], 39, state)
+    with pytest.raises(ValueError, match="tokens must be whole numbers from 0 to 6"):
+        net.predict(X[:, :1] + 7, state=state)
     with pytest.raises(ValueError, match=r"too long for PositionEmbedding.*39 steps"):
         net.predict(X[:, :2], state=state)
     with pytest.raises(ValueError, match="another number of rows"):

@@ -15,7 +15,7 @@ from xpnn.runtime import inference, reading
 from xpnn.runtime.auto import Demand
 from xpnn.runtime.carrying import State
 from xpnn.runtime.runner import Runner
-from xpnn.runtime.shortcuts import Evaluation, Prediction, Shortcuts, Step
+from xpnn.runtime.shortcuts import Continuation, Evaluation, Prediction, Shortcuts, Step
 from xpnn.runtime.sparse_prediction import SparsePrediction
 
 Place: TypeAlias = Callable[[Demand], "Calls | None"]
@@ -43,7 +43,7 @@ class Calls:
                 self._model, match, x, defers_x=self.runner.is_self_contained
             )
         _require_one_batch(feed, state)
-        calls = place(Demand(x, feed)) or self
+        calls, room = place(Demand(x, feed)) or self, state and state._room
         model, destination = calls._model, device_of(x)
         # A network on the CPU answers a CUDA tensor with NumPy, since it may have no CuPy.
         if model.device != "cpu" and is_torch_tensor(x) and x.is_cuda:
@@ -53,8 +53,12 @@ class Calls:
         with working_on(model.device):
             placed = reading.on_device(model, feed)
             output = inference.predict(calls.runner, placed, destination, is_noisy, state)
-        if isinstance(feed, ArrayFeed) and not is_noisy and state is None and calls is self:
+        if not isinstance(feed, ArrayFeed) or is_noisy or calls is not self:
+            return output
+        if state is None:
             self.shortcuts.note(SparsePrediction if is_sparse(x) else Prediction, feed.samples, x)
+        elif type(x) is np.ndarray:
+            self.shortcuts.note(Continuation, feed.samples, x, room=room)
         return output
 
     def mean_loss(self, place: Place, match: Match, x: Any, y: Any, weights: Any) -> float:

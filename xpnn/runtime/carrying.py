@@ -1,8 +1,6 @@
 """What a network remembers of its sequences from one call to the next."""
 
-import contextlib
 import copy
-from collections.abc import Iterator
 from typing import Self
 
 from xpnn.backend.arrays import Array, beside, get_array_module
@@ -45,9 +43,8 @@ class State:
         longest = max(self._lengths, default=0)
         return longest and max(_LEAST_ROOM, 1 << (longest - 1).bit_length())
 
-    @contextlib.contextmanager
-    def _lent_to(self, carried: Carried) -> Iterator[None]:
-        """For one run. If that fails, the state is as it was."""
+    def _load(self, carried: Carried) -> None:
+        """Before a run. Until `_save`, the state stays as it is."""
         holds, carried.holds = carried.holds, None
         if holds is not self._version:
             self._fill(carried)
@@ -57,7 +54,8 @@ class State:
                     f"the sequence is too long for {layer}, with the {int(done.max())} steps that "
                     "the state has seen; start a new State from the last of them"
                 )
-        yield
+
+    def _save(self, carried: Carried) -> None:
         self._values = [array.copy() for array in carried.values]
         if self._layout is None:
             self._layout = carried.layout

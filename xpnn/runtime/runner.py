@@ -98,10 +98,11 @@ class Runner:
                     call = self.cache.record(partial(self._new_call, signature, samples, workspace))
                 try:
                     call.bind(samples)
-                    with (
-                        contextlib.nullcontext() if state is None else state._lent_to(call.carried)
-                    ):
-                        yield call
+                    if state is not None:
+                        state._load(call.carried)
+                    yield call
+                    if state is not None:
+                        state._save(call.carried)
                 finally:
                     call.plan.release()
                 self.cache[signature, workspace] = call

@@ -19,6 +19,7 @@ from xpnn.data.fields import Packed
 from xpnn.data.samples import Samples
 from xpnn.layers.base import FusedLayer
 from xpnn.optimizers import resolve_optimizer
+from xpnn.runtime.carrying import State
 from xpnn.runtime.compiled import CompiledCall, Signature
 from xpnn.runtime.runner import Runner
 from xpnn.runtime.sparse_prediction import SparsePrediction
@@ -55,10 +56,10 @@ def _is_compressed(value: Any) -> bool:
 
 
 class Prediction(CompiledCall):
-    def __init__(self, runner: Runner, samples: Samples) -> None:
+    def __init__(self, runner: Runner, samples: Samples, room: int | None = None) -> None:
         model, rows = runner.model, len(samples)
         self._samples = samples = replace(samples, x=np.zeros(samples.x.shape, samples.x.dtype))
-        signature = Signature(rows, samples.form, keeps_outputs=True)
+        signature = Signature(rows, samples.form, keeps_outputs=True, room=room)
         super().__init__(model, signature, runner.state, capacity=1)
         self.indices[0, :, 0] = np.arange(rows)
         self.bind(samples, threads=1)
@@ -75,6 +76,31 @@ class Prediction(CompiledCall):
         outline = runner.model.outline(samples.x_shape)
         is_plain = Packed not in (type(samples.x_shape), type(outline.shapes[-1]))
         return is_plain and runner.is_self_contained and len(samples) * outline.work <= _MOST_WORK
+
+
+class Continuation(Prediction):
+    """A prediction that goes on from a state, as when text is written a token at a time."""
+
+    @staticmethod
+    def suits(runner: Runner, samples: Samples) -> bool:
+        outline = runner.model.outline(samples.x_shape)
+        is_plain = Packed not in (type(samples.x_shape), type(outline.shapes[-1]))
+        return is_plain and len(samples) * outline.work <= _MOST_WORK
+
+    def answer(self, x: np.ndarray, state: State) -> Any:
+        given, run, faults, checks, output = self.parts
+        given[...] = x
+        if self.model.checks_input and isinstance(first := self.model.layers[0], FusedLayer):
+            try:
+                first.check_input(self._samples.x)
+            except ValueError:
+                return None
+        state._load(self.carried)
+        run()
+        if any(faults) or any(map(any, checks)):
+            return None
+        state._save(self.carried)
+        return output.copy()
 
 
 class _WithTargets(CompiledCall):
@@ -230,6 +256,17 @@ class Shortcuts:
         self._cache[key] = call
         return result
 
+    def go_on(self, x: Any, state: State, layers: list[Any]) -> Any:
+        if type(x) is not np.ndarray or not isinstance(state, State):
+            return None
+        key = Continuation, _key(x), state._room
+        if (call := self._take_out(key, layers, self._model.loss)) is None:
+            return None
+        try:
+            return call.answer(x, state)
+        finally:
+            self._cache[key] = call
+
     def _predict_sparse(self, x: Any, layers: list[Any]) -> Any:
         key = SparsePrediction, x.shape
         if (call := self._take_out(key, layers, self._model.loss)) is None:
@@ -263,10 +300,10 @@ class Shortcuts:
         self._cache[key] = call
         return result
 
-    def note(self, kind: Any, samples: Samples, *given: Any) -> None:
+    def note(self, kind: Any, samples: Samples, *given: Any, **options: Any) -> None:
         """Count a call that the general path has answered, and record it once it comes often."""
         runner, counts = self._runner, self._counts[len(samples) == 1]
-        key = _key(*given) if kind is Prediction else (kind, *map(_key, given))
+        key = _key(*given) if kind is Prediction else (kind, *map(_key, given), *options.values())
         is_plain = all(map(_is_plain, given))
         if kind is SparsePrediction:
             key, is_plain = (kind, samples.x.shape), _is_compressed(*given)
@@ -280,6 +317,6 @@ class Shortcuts:
             return
         counts[key] = -sys.maxsize  # if it will not do, it is not tried again while it keeps coming
         if kind.suits(runner, samples):
-            call = self._cache.record(partial(kind, runner, samples))
+            call = self._cache.record(partial(kind, runner, samples, **options))
             if kind is Step or not call.key_tables:  # only a step has its noise planned
                 counts[key], self._cache[key] = 0, call
