@@ -146,6 +146,12 @@ def test_rarer_forms_of_text_are_times_too(write, value):
     assert_array_equal(texts, values)
 
 
+@pytest.mark.parametrize("form", ["${:,}", "{:_},5"])
+def test_many_formatted_numbers_are_no_identifiers(form):
+    with pytest.raises(ValueError, match="'price' holds numbers written as"):
+        Coder.fit({"price": [form.format(1000 + n).replace("_", " ") for n in range(6000)]})
+
+
 def test_the_calendar_agrees_with_pythons():
     days = np.arange(-150_000, 150_000, 7.0)
     dates = [dt.date(1970, 1, 1) + dt.timedelta(day) for day in days]

@@ -226,3 +226,9 @@ def test_a_number_that_could_be_two_categories_is_refused(pd):
     mlp = MLPRegressor(tol=1.0).fit(frame, np.arange(30))
     with pytest.raises(ValueError, match=r"'code' holds 1, which could be"):
         mlp.predict(pd.DataFrame({"code": [1]}))
+
+
+def test_dicts_are_rows_after_a_fit_on_a_frame(frame):
+    mlp, rows = fitted(frame), frame[frame.columns[::-1]].assign(extra=1).to_dict("records")
+    assert_allclose(mlp.predict(rows), mlp.predict(frame))
+    assert_allclose(mlp.predict(rows[0]), mlp.predict(frame[:1]))

@@ -8,7 +8,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from xpnn.backend.dataframes import is_frame
 from xpnn.caller import warn
@@ -16,8 +15,8 @@ from xpnn.tables.calendar import Calendar
 from xpnn.tables.categories import UNSEEN
 from xpnn.tables.fitting import schema_of
 from xpnn.tables.messages import BY_KEYWORD, doubts, held
-from xpnn.tables.reading import Selection, Table, as_table
-from xpnn.tables.records import RecordTable, as_records
+from xpnn.tables.reading import Selection, Table
+from xpnn.tables.records import as_records, table_of
 from xpnn.tables.rows import RowReader, Unusual
 from xpnn.tables.schema import Schema, Typed, is_finite
 from xpnn.tables.spelling import is_null
@@ -31,12 +30,6 @@ _ROW_FAULTS = Unusual, KeyError, TypeError, ValueError, OverflowError
 def has_names(x: Any) -> bool:
     """Whether it is a frame, or is held in dicts."""
     return type(x) is dict or is_frame(x) or as_records(x) is not None
-
-
-def _table(x: Any, names: tuple[str, ...] | None = None) -> Table:
-    if (records := as_records(x)) is not None:
-        return RecordTable(records, names)
-    return as_table(x.toarray() if sparse.issparse(x) else x, names)
 
 
 def _all_names(names: tuple[str, ...] | None, width: int) -> tuple[str, ...]:
@@ -60,7 +53,7 @@ class Coder:
     @classmethod
     def fit(cls, x: Any, categorical_features: Any = None) -> tuple[np.ndarray, "Coder"]:
         """The matrix and its coder, from a frame, dicts, an array or a sparse matrix."""
-        table = _table(x)
+        table = table_of(x)
         names = _all_names(table.names, width := table.shape[1])
         found = survey(
             table, names, declared_places(categorical_features, names, bool(table.names))
@@ -115,8 +108,8 @@ class Coder:
 
     def _used_part(self, x: Any, is_named: bool) -> Table:
         if is_named:
-            return _table(x, self.used_names)
-        if (table := _table(x)).shape[1] != self.width:
+            return table_of(x, self.used_names)
+        if (table := table_of(x)).shape[1] != self.width:
             raise ValueError(f"X has {table.shape[1]} columns, but had {self.width} in fit")
         return Selection(table, self.used, self.used_names)
 

@@ -21,7 +21,7 @@ _DATE = re.compile(
 _DATE_TYPES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
 _PADDED_CODE = re.compile(r"0\d+")  # such as a postcode, which is no quantity
 _LONG_INTEGER = re.compile(r"-?\d{16,40}")
-_FORMATTED_NUMBER = re.compile(r"[-+]?[$€£¥]? ?\d[\d,.]* ?[%€]?")
+_FORMATTED_NUMBER = re.compile(r"[-+]?[$€£¥]? ?(\d[\d,.]*|\d{1,3}([\s']\d{3})+[.,]\d+) ?[%€]?")
 _IDENTIFIER_NAME = re.compile(r"(^|[ _.-])(?i:id)$|[a-z]I[dD]$|^Unnamed: 0$|^$")
 _COUNTER_NAME = re.compile(
     r"^(?i:index|idx|level_0|row|order|serial|key|[pu]id|no\.?|#)$|^(?i:id)[ _.-]"
@@ -96,6 +96,7 @@ def holds_categories(column: Column, is_chunk: bool, takes_many: bool = False) -
         raise refusal(column.name, "holds dates or times", cure)
     if len(values) > _MANY_WORDS and all(number(v) is None for v in values[:_MANY_WORDS]):
         # Plain identifiers are found without looking into each one.
+        _require_no_numbers(column, values[:_MANY_WORDS], values[:_MANY_WORDS])
         require_few_values(column, len(values), len(column.indices), is_chunk, takes_many=True)
     numbers = [number(value) for value in column.values]
     is_filled = [found is None or found == found for found in numbers]

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from xpnn.backend.dataframes import as_narwhals, is_frame, library_of
 from xpnn.tables.reading import ArrayTable, Column, StoredTimes, Table, as_table, require_names
@@ -28,7 +29,7 @@ def as_records(x: Any) -> Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None
     return None
 
 
-def _table_of(name: str, column: Any) -> Table:
+def _one_column(name: str, column: Any) -> Table:
     if library_of(column) is not None and not hasattr(column, "asi8"):
         if library_of(column) != "pandas":
             return as_table(as_narwhals(column).alias("column").to_frame().to_native())
@@ -55,7 +56,7 @@ class RecordTable(Table):
         columns: list[Any] = [[row.get(keys[name]) for row in rows] for name in names]
         if rows is not records and all(is_column(value) for (value,) in columns):
             columns = [value for (value,) in columns]
-        self._parts = list(map(_table_of, names, columns))
+        self._parts = list(map(_one_column, names, columns))
         self.shape = self._parts[0].shape[0], len(names)
         for name, part in zip(names, self._parts, strict=True):
             if part.shape[0] != self.shape[0]:
@@ -82,3 +83,10 @@ def _whole_or(part: Table) -> np.dtype | None:
     """A list of ints is a column of integers, as in a frame, where it may be an identifier."""
     is_whole = isinstance(part, ArrayTable) and part.holds_only(int)
     return np.dtype(np.int64) if is_whole else part.dtypes[0]
+
+
+def table_of(x: Any, names: tuple[str, ...] | None = None) -> Table:
+    """As `as_table`, also of dicts and of a sparse matrix."""
+    if (records := as_records(x)) is not None:
+        return RecordTable(records, names)
+    return as_table(x.toarray() if sparse.issparse(x) else x, names)

@@ -13,7 +13,8 @@ from xpnn.checks import named
 from xpnn.parameter import DTYPES
 from xpnn.tables.categories import UNSEEN, Categories
 from xpnn.tables.messages import held, refusal
-from xpnn.tables.reading import ArrayTable, Column, Table, as_table
+from xpnn.tables.reading import ArrayTable, Column, Table
+from xpnn.tables.records import table_of
 from xpnn.tables.spelling import meaning, number, spelling
 
 _NO_COLUMNS = np.zeros(0, int)
@@ -146,7 +147,7 @@ class Schema:
 
     def table(self, x: Any) -> Table:
         """A frame's columns are found by name, and an array's by place."""
-        table = as_table(x.toarray() if sparse.issparse(x) else x, self.names)
+        table = table_of(x, self.names)
         if table.shape[1] != self.width:
             raise ValueError(f"X has {table.shape[1]} columns, but had {self.width} in fit")
         return table

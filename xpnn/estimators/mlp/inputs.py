@@ -10,6 +10,7 @@ from xpnn.backend.dataframes import column_names, is_frame
 from xpnn.estimators.classical.columns import note_columns, require_columns
 from xpnn.estimators.classical.common import FLOATS, on_host
 from xpnn.tables.encoder import TableEncoder
+from xpnn.tables.records import as_records
 from xpnn.tables.schema import is_finite
 
 _FLOATS = frozenset(map(np.dtype, FLOATS))
@@ -51,8 +52,11 @@ def _is_plain(estimator: Any, x: Any) -> bool:
 
 
 def _like_the_first(estimator: Any, x: Any, encoder: TableEncoder) -> Any:
-    """X, which scikit-learn's rules oblige to have the same columns in the same order."""
-    if _is_plain(estimator, x):
+    """X, which scikit-learn's rules oblige to have the same columns in the same order.
+
+    Dicts have no order, and go by name.
+    """
+    if _is_plain(estimator, x) or (encoder.schema.names and as_records(x) is not None):
         return x
     if not _is_table(x):
         return _array(estimator, x, reset=False)

@@ -66,6 +66,7 @@ def restore(form: Form, device: str) -> Form:
     decoder.fill()
     _require_small_numbers(layers, sum(array.size for array in form["arrays"].values()))
     network = Network(layers, device=device if device == "auto" or is_usable(device) else "cpu")
+    network._start_afresh(was_loaded=True)  # so that its first answer waits for no compiler
     values = Coder.from_description(form["coder"]), Scaling(**form["scaling"]), network
     return dict(zip(INTERNALS, values, strict=True))
 
