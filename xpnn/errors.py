@@ -14,4 +14,4 @@ class TracingError(TypeError):
 
 
 class ModelFileError(ValueError):
-    """A file cannot be loaded as a network. The message says why."""
+    """A file cannot be loaded as a model. The message says why."""

@@ -91,7 +91,8 @@ class Encoded(NamedTuple):
 class _Reading:
     """The inputs, as `Schema.read` has them: `numbers`, `codes`, and then the dates' `seconds`.
 
-    `used` and `names` are of the schema's columns and the dates, in a table of this `width`.
+    `names` and `places` are of the schema's columns and then the dates. `matrix_width` is the
+    table's, if its columns have no names.
     """
 
     def __init__(
