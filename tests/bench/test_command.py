@@ -17,7 +17,8 @@ def test_default_is_every_workload_on_the_data_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("XPNN_DATA", str(tmp_path))
     options = parse_arguments(["--device", "cpu"])
     names = [workload.name for workload in options.workloads]
-    assert " ".join(names) == "online tabular default medium wide lenet transformer resnet lstm"
+    dense = "online tabular default medium smooth wide"
+    assert " ".join(names) == f"{dense} lenet transformer resnet lstm"
     assert options.data_folder == tmp_path
 
 
@@ -49,7 +50,8 @@ def test_absent_peer_is_left_out_unless_asked_for(monkeypatch, capsys):
         ("--widths 8-1 --loss cross_entropy", "at least two outputs"),
         ("--widths 8-2 --workloads wide", "not allowed with"),
         ("--batch 4", "need --widths"),
-        ("--seed 4", "need --sweep"),
+        ("--seed 4", "needs --sweep"),
+        ("--contenders numpy --without numpy", "leaves no contender"),
         ("--sweep 0", "positive whole number"),
         ("--workloads lenet --contenders numpy", "numpy cannot express lenet"),
         ("--precision bfloat16 --dtype float64", "needs float32"),

@@ -1,9 +1,9 @@
 """Every variant of every contender must do the same arithmetic, or the race means nothing."""
 
 import importlib
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,7 +28,7 @@ CONTENDERS = {
     one.name: one for one in all_contenders() if one.device == "cpu" and not one.environment
 }
 
-# A compilation takes seconds, so torch.compile gets one case for each optimizer.
+# Tracing takes seconds, so torch.compile gets one case for each optimizer.
 PAIRS = [
     (name, case)
     for name in CONTENDERS
@@ -38,33 +38,46 @@ PAIRS = [
 
 
 @pytest.fixture(scope="module")
-def train(optional):
-    """Trains in another process: the peers change thread counts and floating-point modes."""
-
+def train(optional, elsewhere):
     def run(name, problem):
         for package in CONTENDERS[name].requires:
             optional(package)
-        return pool.submit(train_every_variant, name, problem).result()
+        return elsewhere(train_every_variant, name, problem)
 
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield run
+    return run
 
 
 def train_every_variant(name, problem):
-    variants = importlib.import_module(CONTENDERS[name].module).variants(problem, "cpu")
+    variants = importlib.import_module(CONTENDERS[name].module).variants
+    if name == "torch-compile":
+        variants = with_one_built_in_full(variants)
+    variants = variants(problem, "cpu")
     for trainer in variants.values():
+        trainer.compile()
         trainer.train(1)
         trainer.train(2)
     return {variant: flatten(trainer.parameters()) for variant, trainer in variants.items()}
+
+
+@cache
+def with_one_built_in_full(variants):
+    """Every step is traced as one graph, but only the first is also turned into C++."""
+    import torch._inductor.config
+
+    torch._inductor.config.cpp_cache_precompile_headers = False  # which pays only for many
+    first = iter([torch.compile])
+    traced = partial(torch.compile, backend="aot_eager")
+    return mock.patch("torch.compile", lambda *a, **k: next(first, traced)(*a, **k))(variants)
 
 
 def flatten(parameters):
     return np.concatenate([array.ravel() for pair in parameters for array in pair])
 
 
-def train_by_finite_differences(problem, epochs):
+@cache
+def train_by_finite_differences(workload, epochs):
     """Shares no backward pass or optimizer with any contender."""
-    workload = problem.workload
+    problem = make_problem(workload)
     shapes = [array.shape for pair in problem.initial_parameters for array in pair]
 
     def loss(batch, flat):
@@ -89,10 +102,10 @@ def train_by_finite_differences(problem, epochs):
 
 @pytest.mark.parametrize(("name", "case"), PAIRS)
 def test_weights_match_an_independent_computation(train, name, case):
-    problem = nearest = make_problem(CASES[case])
+    problem = make_problem(nearest := CASES[case])
     tolerance = 1e-8
     if name == "scikit-learn":
-        nearest = make_problem(replace(CASES[case], activate_output=False))
+        nearest = replace(nearest, activate_output=False)
         if problem.workload.optimizer == "adam":
             tolerance = 1e-5  # It adds epsilon before the bias correction.
     expected = train_by_finite_differences(nearest, epochs=3)
@@ -127,14 +140,23 @@ DEEP_CASES = {
 }
 
 
-@pytest.mark.parametrize("name", ["torch", "jax"])
 @pytest.mark.parametrize("case", DEEP_CASES)
-def test_peers_train_deep_networks_to_xpnns_weights(train, name, case):
+def test_peers_train_deep_networks_to_xpnns_weights(train, case):
     problem = make_problem(DEEP_CASES[case])
     (expected,) = train("xpnn", problem).values()
     assert np.abs(expected - flatten(problem.initial_parameters)).max() > 1e-4
-    for variant, weights in train(name, problem).items():
+    for variant, weights in (train("torch", problem) | train("jax", problem)).items():
         assert_allclose(weights, expected, atol=1e-9, rtol=0, err_msg=variant)
+
+
+def test_pytorch_has_the_right_gradient_for_a_strided_shortcut_of_few_channels(train):
+    """With channels last, oneDNN's kernel for it gives a wrong one here, and hangs with five."""
+    stack = layers.Conv(7, 9, 1, stride=2), layers.GlobalAvgPool()
+    shortcut = deep(networks.Architecture("shortcut", (7, 26, 26), stack), "sgd")
+    problem = make_problem(replace(shortcut, batch_size=7, dtype="float32"))
+    expected = train_by_finite_differences(replace(problem.workload, dtype="float64"), epochs=3)
+    for variant, weights in train("torch", problem).items():
+        assert_allclose(weights, expected, atol=1e-6, err_msg=variant)
 
 
 @pytest.mark.parametrize("name", ["torch", "jax"])

@@ -82,6 +82,12 @@ def test_tabular_is_standardised_housing(data_folder):
     assert_allclose(problem.x.std(axis=0), 1, atol=1e-3)
 
 
+def test_smooth_has_standardised_pixels(data_folder):
+    x = make_problem(WORKLOADS["smooth"], data_folder).x
+    assert x.all()
+    assert (x.mean(), x.std()) == pytest.approx((0, 1), abs=1e-3)
+
+
 def test_online_is_fashion_mnist_with_one_hot_targets(data_folder):
     problem = make_problem(WORKLOADS["online"], data_folder)
     assert problem.data_name == "Fashion-MNIST"

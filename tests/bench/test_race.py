@@ -2,10 +2,12 @@ import multiprocessing
 import os
 from contextlib import closing
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
 from xpnn.bench.contenders import Contender
+from xpnn.bench.environment import enter
 from xpnn.bench.problem import make_problem, training_loss
 from xpnn.bench.race import race
 from xpnn.bench.worker import Workers
@@ -22,6 +24,9 @@ class Mock(Trainer):
         super().__init__(problem)
         self.delay = delay
         self.notes = [os.getpid(), os.getenv("OPENBLAS_CORETYPE"), os.getenv("MOCK_NAME")]
+
+    def compile(self):
+        print("compiles", flush=True)
 
     def train(self, epochs):
         time.sleep(self.delay)
@@ -63,13 +68,25 @@ def test_contenders_alternate_in_clean_processes_of_their_own(mock_contender, mo
     assert multiprocessing.active_children() == []
 
 
-def test_processes_are_kept_between_races_and_replaced_if_they_die(mock_contender):
+def test_processes_are_kept_between_races_and_replaced_if_they_die(mock_contender, capfd):
     contenders = [mock_contender("lives"), mock_contender("crashes", "os._exit(7)")]
     with closing(Workers()) as workers:
+        untimed = race(PROBLEM, contenders, 0, workers)
+        assert [(one.error, one.step_seconds) for one in untimed] == [(None, [])] * 2
+        assert capfd.readouterr().err.count("compiles") == 4
         first, second = (race(PROBLEM, contenders, 1, workers) for _ in range(2))
     assert first[0].notes[0] == second[0].notes[0]
     assert first[1].notes[0] != second[1].notes[0]
     assert multiprocessing.active_children() == []
+
+
+def test_jax_has_a_compile_cache_for_each_size_of_pool(tmp_path):
+    folders = set()
+    for threads in "12":
+        with mock.patch.dict(os.environ, {"NUMBA_CACHE_DIR": str(tmp_path)}, clear=True):
+            enter({"PJRT_NPROC": threads})
+            folders.add(os.environ["JAX_COMPILATION_CACHE_DIR"])
+    assert [folder.startswith(str(tmp_path)) for folder in folders] == [True, True]
 
 
 def test_a_plain_contender_sits_out_what_it_cannot_express(mock_contender):

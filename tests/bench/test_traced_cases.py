@@ -1,8 +1,6 @@
 """Both sides of each case learn the same from the same batches."""
 
 import importlib
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from unittest import mock
 
@@ -12,7 +10,7 @@ from xpnn.bench.interfaces import dqn_cases, rewritten_cases
 from xpnn.bench.interfaces.table import CASES
 from xpnn.bench.interfaces.traced_cases import model_loss
 from xpnn.bench.interfaces.traced_models import MODELS
-from xpnn.bench.worker import TRIAL_EPOCHS
+from xpnn.bench.worker import WARM_UP_EPOCHS
 
 
 def shortened(workload):
@@ -20,13 +18,16 @@ def shortened(workload):
     return replace(workload, batch_size=size, steps_per_epoch=2, epochs_per_round=1, shuffle=False)
 
 
-@pytest.fixture(scope="module")
-def elsewhere(optional):
-    """Calls a function in another process, since the peers' settings and threads would last."""
+@pytest.fixture
+def among_peers(optional, elsewhere):
     for package in ("jax", "optax", "torch"):
         optional(package)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+    elsewhere(use_float32)
+    return elsewhere
+
+
+def use_float32():
+    importlib.import_module("jax").config.update("jax_enable_x64", False)
 
 
 def peers_losses(problem):
@@ -39,19 +40,19 @@ def peers_losses(problem):
         trainers = [one for name, one in variants.items() if name.startswith(prefix)]
         assert trainers
         for trainer in trainers:
-            trainer.train(2 + TRIAL_EPOCHS)
+            trainer.train(WARM_UP_EPOCHS + 1)
             losses.append(model_loss(problem, trainer.parameters()))
     return losses
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_traced_model_learns_as_in_the_peers(name, elsewhere, data_folder):
+def test_a_traced_model_learns_as_in_the_peers(name, among_peers, data_folder):
     problem = (model := shortened(MODELS[name])).problem(data_folder)
     job = CASES[f"traced-{name}"].prepare(False, data_folder, model=model)
     job.call()
     assert job.score() < 0.97 * model_loss(problem, problem.initial_parameters)
     tolerance = 1e-2 if name == "vae" else 1e-4  # each library has noise of its own
-    for loss in elsewhere(peers_losses, problem):
+    for loss in among_peers(peers_losses, problem):
         assert job.score() == pytest.approx(loss, tolerance)
 
 
@@ -61,10 +62,10 @@ def learnt_value(agent):
     return loop.upright_value()
 
 
-def test_dqn_learns_as_in_jax(elsewhere):
+def test_dqn_learns_as_in_jax(among_peers):
     ours = learnt_value(dqn_cases.in_xpnn)
     assert ours > 1.5  # more than one step's worth, which takes a copy to the target
-    assert ours == pytest.approx(elsewhere(learnt_value, dqn_cases.in_jax), 1e-3)
+    assert ours == pytest.approx(among_peers(learnt_value, dqn_cases.in_jax), 1e-3)
 
 
 @pytest.mark.parametrize("case", rewritten_cases.CASES, ids=lambda case: case.name)

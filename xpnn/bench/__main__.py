@@ -13,10 +13,11 @@ from xpnn.bench import sweep
 from xpnn.bench.arguments import INTERFACES, Options, parse_arguments
 from xpnn.bench.contenders import all_contenders
 from xpnn.bench.crossover import climb, format_crossover
-from xpnn.bench.problem import make_problem
+from xpnn.bench.problem import Problem, make_problem
 from xpnn.bench.race import race
 from xpnn.bench.report import Report, format_report, summarise
 from xpnn.bench.worker import Workers
+from xpnn.bench.workloads import Workload
 from xpnn_kernels.cpu.peak import measure_peak
 
 LEGEND = (
@@ -33,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return time_interfaces([word for word in argv if word != INTERFACES])
     options = parse_arguments(argv)
+    if not options.rounds:
+        return _compile_all(options)
     threads = thread_limit()
     peak_flops = measure_peak(options.workloads[0].dtype, threads)
     versions = _versions(options)
@@ -42,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.not_installed:
             print(f"Not installed: {', '.join(options.not_installed)}")
         if options.not_asked_for:
-            print(f"Left out of the sweep, unless --compile: {', '.join(options.not_asked_for)}")
+            print(f"Left out: {', '.join(options.not_asked_for)}")
         if options.workloads[0].precision == "bfloat16":
             print("Ratios are to the fastest float32 peer. Those named -bf16 are shown beside it.")
         print(f"\n{sweep.HEADING}" if options.is_sweep else LEGEND, flush=True)
@@ -75,14 +78,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     return int(failed or any(rung.speedup is None for rung in rungs))
 
 
+def _problem(workload: Workload, options: Options) -> Problem:
+    try:
+        return make_problem(workload, options.data_folder)
+    except (OSError, ValueError) as error:
+        sys.exit(f"Cannot read the data: {error}")
+
+
+def _compile_all(options: Options) -> int:
+    failed = False
+    with closing(Workers()) as workers:
+        for workload in options.workloads:
+            results = race(_problem(workload, options), options.contenders, 0, workers)
+            errors = [f"{one.contender.name} failed: {one.error}" for one in results if one.error]
+            print(f"{workload.name}: {'; '.join(errors) or 'compiled'}", flush=True)
+            failed |= bool(errors)
+    return int(failed)
+
+
 def _race_all(options: Options, peak_flops: float) -> list[Report]:
     reports = []
     with closing(Workers()) as workers:
         for workload in options.workloads:
-            try:
-                problem = make_problem(workload, options.data_folder)
-            except (OSError, ValueError) as error:
-                sys.exit(f"Cannot read the data: {error}")
+            problem = _problem(workload, options)
             results = race(problem, options.contenders, options.rounds, workers)
             reports.append(report := summarise(problem, results, peak_flops))
             if not options.json:

@@ -36,6 +36,7 @@ class Options:
     contenders: list[Contender]
     not_installed: list[str]
     rounds: int
+    """Zero to compile only."""
     data_folder: Path | None
     json: bool
     device: str
@@ -60,9 +61,9 @@ def parse_arguments(argv: Sequence[str] | None) -> Options:
         )
     is_narrowed = arguments.workloads or arguments.widths or arguments.contenders or arguments.sweep
     present = [one for one in wanted if one not in absent]
-    skips_compile = arguments.sweep and not (arguments.compile or arguments.contenders)
-    slow_to_start = [one for one in present if skips_compile and one.name == "torch-compile"]
-    contenders = [one for one in present if one not in slow_to_start]
+    contenders = [one for one in present if one.name not in arguments.without]
+    if not contenders:
+        parser.error("--without leaves no contender")
     if arguments.precision == "bfloat16":
         contenders = beside_bfloat16(contenders)
     workloads = _choose_workloads(parser, arguments, device)
@@ -72,9 +73,11 @@ def parse_arguments(argv: Sequence[str] | None) -> Options:
         workloads=workloads,
         contenders=contenders,
         is_sweep=arguments.sweep is not None,
-        not_asked_for=[one.name for one in slow_to_start],
+        not_asked_for=[
+            one.name for one in known if one not in wanted or one.name in arguments.without
+        ],
         not_installed=[one.name for one in absent],
-        rounds=arguments.rounds,
+        rounds=0 if arguments.warm_caches else arguments.rounds,
         data_folder=arguments.data,
         json=arguments.json,
         device=device,
@@ -121,6 +124,7 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
         metavar="NAME",
         help="of %(choices)s (all that are installed)",
     )
+    add_shortcuts(parser, contender_names)
     parser.add_argument(
         "--data",
         type=Path,
@@ -160,8 +164,24 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
 
     sweep = parser.add_argument_group("with --sweep")
     sweep.add_argument("--seed", type=int, metavar="S", help="of the shapes (0)")
-    sweep.add_argument("--compile", action="store_true", help="race torch.compile too: much slower")
     return parser
+
+
+def add_shortcuts(parser: argparse.ArgumentParser, peers: Sequence[str]) -> None:
+    """The two ways to a shorter run."""
+    parser.add_argument(
+        "--without",
+        nargs="+",
+        default=[],
+        choices=peers,
+        metavar="NAME",
+        help="leave these out, such as torch-compile; the report says so",
+    )
+    parser.add_argument(
+        "--warm-caches",
+        action="store_true",
+        help="time nothing, and only fill the compile caches for the same command's next run",
+    )
 
 
 def _choose_workloads(
@@ -170,8 +190,8 @@ def _choose_workloads(
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     shape = {name: given[name] for name in _SHAPE_OPTIONS if name in given}
     run = {name: given[name] for name in _RUN_OPTIONS if name in given}
-    if arguments.sweep is None and (arguments.seed is not None or arguments.compile):
-        parser.error("--seed and --compile need --sweep")
+    if arguments.sweep is None and arguments.seed is not None:
+        parser.error("--seed needs --sweep")
     if arguments.widths is None:
         if shape:
             parser.error("--batch, --activation, --loss and --optimizer need --widths")

@@ -34,6 +34,17 @@ class Activation(Layer):
 
 
 @dataclass(frozen=True)
+class Scale(Layer):
+    """A gain for each feature. It stands for a layer that a user writes."""
+
+    size: int
+
+    @property
+    def parameter_shapes(self) -> tuple[Shape, ...]:
+        return ((self.size,),)
+
+
+@dataclass(frozen=True)
 class Conv(Layer):
     inputs: int
     outputs: int

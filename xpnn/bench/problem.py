@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from xpnn import datasets
 from xpnn.bench import layers, reference
 from xpnn.bench.networks import CHARACTERS, CLASSES, FASHION_IMAGE
-from xpnn.bench.workloads import Workload
+from xpnn.bench.workloads import HALF_ZEROS, NO_ZEROS, Workload
 
 SEED = 0
 SHAKESPEARE_FILE = "tinyshakespeare.txt"
@@ -58,8 +58,16 @@ def make_problem(workload: Workload, data_folder: Path | None = None) -> Problem
     data_name, x, y = real or _synthetic_data(workload, rng)
     if workload.loss == "mse":
         y = y.astype(workload.dtype)
-    x = x.astype(np.int64 if workload.has(layers.Embedding) else workload.dtype)
+    x = x.astype(np.int64) if workload.has(layers.Embedding) else _as_asked(x, workload)
     return Problem(workload, data_name, x, y, parameters)
+
+
+def _as_asked(x: np.ndarray, workload: Workload) -> np.ndarray:
+    if workload.inputs == NO_ZEROS:  # by one mean and spread, as some pixels hardly vary
+        x = (x - x.mean()) / x.std()
+    elif workload.inputs == HALF_ZEROS:
+        x = np.maximum(x - np.median(x), 0)
+    return x.astype(workload.dtype)
 
 
 def training_loss(problem: Problem, parameters: Parameters) -> float:
@@ -81,6 +89,9 @@ def training_loss(problem: Problem, parameters: Parameters) -> float:
 def _initial_arrays(layer: layers.Layer, rng: np.random.Generator) -> Iterator[np.ndarray]:
     if isinstance(layer, layers.Norm):
         yield from (np.ones(layer.size), np.zeros(layer.size))
+        return
+    if isinstance(layer, layers.Scale):
+        yield np.ones(layer.size)
         return
     gain = 2 if isinstance(layer, layers.Dense | layers.Conv) else 0.5
     for shape in layer.parameter_shapes:

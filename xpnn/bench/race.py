@@ -1,6 +1,7 @@
 """Times contenders on one problem, in alternating rounds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -28,34 +29,45 @@ def race(
 ) -> list[Result]:
     """Contenders take turns, so that a noisy spell on the machine slows them all alike.
 
-    Those that cannot express the problem sit out.
+    Those that cannot express the problem sit out. With no rounds, the others only compile.
     """
     results = [Result(one) for one in contenders if one.can_train(problem.workload)]
     with ExitStack() as stack:
         workers = workers or stack.enter_context(closing(Workers()))
         lanes = [(result, workers.of(result.contender)) for result in results]
-        turns = len(lanes) * (rounds + 2)
         progress = stack.enter_context(
-            tqdm(desc=problem.workload.name, total=turns, leave=False, disable=None)
+            tqdm(desc=problem.workload.name, total=rounds + 3, leave=False, disable=None)
         )
 
-        def take_turns() -> Iterator[tuple[Result, Worker]]:
-            for result, worker in lanes:
+        def each(task: Callable[[Result, Worker], None], at_once: bool = False) -> None:
+            def attempt(result: Result, worker: Worker) -> None:
                 if result.error is None:
-                    yield result, worker
-                progress.update()
+                    with _recording_failure(result):
+                        task(result, worker)
 
-        for result, worker in take_turns():
-            with _recording_failure(result):
-                result.variant, result.notes = worker.warm_up(problem)
-        for _ in range(rounds):
-            for result, worker in take_turns():
-                with _recording_failure(result):
-                    result.step_seconds.append(worker.time_round())
-        for result, worker in take_turns():
-            with _recording_failure(result):
-                result.loss = worker.loss()
+            pool = ThreadPoolExecutor(len(lanes) + 1 if at_once else 1)
+            try:
+                for future in [pool.submit(attempt, *lane) for lane in lanes]:
+                    future.result()
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for them
+            progress.update()
+
+        each(lambda _, worker: worker.compile(problem), at_once=True)
+        if rounds:
+            each(_choose)
+            for _ in range(rounds):
+                each(lambda result, worker: result.step_seconds.append(worker.time_round()))
+            each(_score, at_once=True)
     return results
+
+
+def _choose(result: Result, worker: Worker) -> None:
+    result.variant, result.notes = worker.choose()
+
+
+def _score(result: Result, worker: Worker) -> None:
+    result.loss = worker.loss()
 
 
 @contextmanager

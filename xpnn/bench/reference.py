@@ -43,6 +43,8 @@ def function_of(layer: layers.Layer) -> Callable[..., np.ndarray]:
             return lambda x, gain, bias: _normalised(x, (-1,)) * gain + bias
         case layers.Embedding():
             return lambda tokens, table: table[tokens]
+        case layers.Scale():
+            return np.multiply
         case layers.Positions():
             return np.add
         case layers.Attention(_, heads):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from xpnn.bench.problem import Problem, training_loss
 from xpnn.bench.race import Result
-from xpnn.bench.workloads import Workload
+from xpnn.bench.workloads import AS_THEY_COME, Workload
 
 
 @dataclass
@@ -68,9 +68,10 @@ def summarise(problem: Problem, results: Sequence[Result], peak_flops: float) ->
 
 def describe(workload: Workload) -> str:
     precision = "" if workload.precision == "full" else f" with {workload.precision} products"
+    inputs = "" if workload.inputs == AS_THEY_COME else f", {workload.inputs}"
     return (
         f"{workload.architecture.description}, {workload.loss}, {workload.optimizer}, "
-        f"batch {workload.batch_size}, {workload.dtype}{precision}"
+        f"batch {workload.batch_size}, {workload.dtype}{precision}{inputs}"
     )
 
 

@@ -1,17 +1,20 @@
 """A seeded draw of shapes that nobody tuned for, and how xpnn does over all of them."""
 
+import itertools
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from random import Random
 
 from xpnn.bench import layers, networks
 from xpnn.bench.report import Report, Row, describe
-from xpnn.bench.workloads import ACTIVATIONS, LEARNING_RATES, LOSSES, Workload
+from xpnn.bench.workloads import ACTIVATIONS, HALF_ZEROS, LEARNING_RATES, LOSSES, NO_ZEROS, Workload
 
 FAMILIES = ("dense", "convnet", "deep", "transformer", "dense", "lstm", "dense", "resnet")
+# Embeddings give no zeros. With a third of the other shapes, they make half of the sweep.
+EMBEDDED = ("transformer", "lstm")
 MOST_FLOPS = 2 * 10**9
 
 # An epoch should take a slow peer about this long, going by these rough costs.
@@ -24,22 +27,33 @@ def draw_workloads(count: int, seed: int) -> list[Workload]:
     """A longer sweep starts with the shapes of a shorter one."""
     random = Random(seed)
     workloads = []
-    for number, family in enumerate(islice(cycle(FAMILIES), count), start=1):
-        while (workload := _draw(family, random)).flops_per_step > MOST_FLOPS:
+    for number, (family, inputs) in enumerate(islice(_kinds(), count), start=1):
+        while (workload := _draw(family, inputs, random)).flops_per_step > MOST_FLOPS:
             pass
         calls = len(list(layers.leaves(workload.architecture.layers)))
         seconds = calls * LAYER_SECONDS + workload.flops_per_step / FLOPS_PER_SECOND
         steps = max(2, round(EPOCH_SECONDS / seconds))
-        workloads.append(replace(workload, name=f"{number} {family}", steps_per_epoch=steps))
+        name = f"{number} {family}"
+        workloads.append(replace(workload, name=name, steps_per_epoch=steps, inputs=inputs))
     return workloads
 
 
-def _draw(family: str, random: Random) -> Workload:
+def _kinds() -> Iterator[tuple[str, str]]:
+    """Each shape's family and inputs. Every lap starts the inputs one further on."""
+    for lap in itertools.count():
+        inputs = islice(cycle((NO_ZEROS, HALF_ZEROS, HALF_ZEROS)), lap % 3, None)
+        for family in FAMILIES:
+            yield family, NO_ZEROS if family in EMBEDDED else next(inputs)
+
+
+def _draw(family: str, inputs: str, random: Random) -> Workload:
     def size(least: int, most: int) -> int:
         """Each doubling is as likely as the next."""
         return int(math.exp(random.uniform(math.log(least), math.log(most + 1))))
 
     activation, optimizer = random.choice(ACTIVATIONS), random.choice(list(LEARNING_RATES))
+    if (activation, inputs) == ("relu", NO_ZEROS):  # which would make some
+        activation = "tanh"
     if family in ("dense", "deep"):
         hidden = [size(8, 1024) for _ in range(random.randint(1, 3))]
         if family == "deep":
@@ -69,12 +83,14 @@ def _draw(family: str, random: Random) -> Workload:
 
 @dataclass
 class Verdict:
-    """Over the shapes on which both xpnn and a peer finished."""
+    """Over the shapes that xpnn and all its peers finished."""
 
     shapes: int
     worst: float
     worst_workload: str
     geometric_mean: float
+    geometric_mean_by_inputs: dict[str, float]
+    not_counted: list[str]
 
 
 def _own_row(report: Report) -> Row | None:
@@ -83,15 +99,26 @@ def _own_row(report: Report) -> Row | None:
 
 
 def judge(reports: Sequence[Report]) -> Verdict | None:
-    ratios = {
-        report.workload.name: row.ratio_to_fastest_peer
-        for report in reports
-        if (row := _own_row(report)) and row.ratio_to_fastest_peer is not None
-    }
+    """A peer that failed might have been the fastest, so its shape has no ratio to count."""
+    ratios, by_inputs, not_counted = {}, dict[str, list[float]](), []
+    for report in reports:
+        if (ratio := _ratio(report)) is None:
+            not_counted.append(report.workload.name)
+        else:
+            ratios[report.workload.name] = ratio
+            by_inputs.setdefault(report.workload.inputs, []).append(ratio)
     if not ratios:
         return None
-    worst = min(ratios, key=ratios.__getitem__)
-    return Verdict(len(ratios), ratios[worst], worst, statistics.geometric_mean(ratios.values()))
+    worst, mean = min(ratios, key=ratios.__getitem__), statistics.geometric_mean
+    means = {inputs: mean(some) for inputs, some in by_inputs.items()}
+    return Verdict(len(ratios), ratios[worst], worst, mean(ratios.values()), means, not_counted)
+
+
+def _ratio(report: Report) -> float | None:
+    own = _own_row(report)
+    if own is None or any(row.error for row in report.results):
+        return None
+    return own.ratio_to_fastest_peer
 
 
 def _line(name: str, ratio: str, own: str, peer: str, losses: str, shape: str) -> str:
@@ -110,7 +137,7 @@ def format_shape(report: Report) -> str:
     losses = ["-" if row is None or row.loss is None else f"{row.loss:.4f}" for row in (own, peer)]
     line = _line(
         report.workload.name,
-        f"{own.ratio_to_fastest_peer:.2f}x" if own and own.ratio_to_fastest_peer else "-",
+        f"{ratio:.2f}x" if (ratio := _ratio(report)) else "-",
         times[0],
         f"{report.fastest_peer or ''} {times[1]}",
         ", ".join(losses),
@@ -122,8 +149,12 @@ def format_shape(report: Report) -> str:
 
 def format_verdict(verdict: Verdict | None) -> str:
     if verdict is None:
-        return "No ratios: xpnn and a peer must both finish a shape."
-    return (
+        return "No ratios: xpnn and all its peers must finish a shape."
+    lines = [
         f"Over {verdict.shapes} shapes: worst {verdict.worst:.2f}x ({verdict.worst_workload}), "
-        f"geometric mean {verdict.geometric_mean:.2f}x"
-    )
+        f"geometric mean {verdict.geometric_mean:.2f}x",
+        *(f"  with {kind}: {mean:.2f}x" for kind, mean in verdict.geometric_mean_by_inputs.items()),
+    ]
+    if verdict.not_counted:
+        lines.append(f"Not counted, for want of a contender: {', '.join(verdict.not_counted)}")
+    return "\n".join(lines)

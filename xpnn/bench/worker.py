@@ -6,21 +6,20 @@ import multiprocessing
 import os
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
 from xpnn.bench.contenders import Contender
 from xpnn.bench.contenders.trainer import Trainer
+from xpnn.bench.environment import enter, wait_until_idle, without_handicaps
 from xpnn.bench.problem import Problem, training_loss
 
-# These pin OpenBLAS to an older processor's kernels, which would slow the peers.
-HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-
-# After one epoch to compile, each variant of a contender is timed over this many.
+# After one epoch to settle, each variant of a contender is timed over this many.
 TRIAL_EPOCHS = 2
+WARM_UP_EPOCHS = 1 + TRIAL_EPOCHS
 # One that takes this many times as long as the best gets no second trial.
 HOPELESS = 4
 
@@ -36,13 +35,17 @@ class Worker:
         context = multiprocessing.get_context("spawn")
         self._connection, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end, contender))
-        with _environment_without(HANDICAPS):
+        with without_handicaps():
             self._process.start()
         far_end.close()
 
-    def warm_up(self, problem: Problem) -> tuple[str, list[str]]:
-        """Compile, and keep the fastest variant. Returns its name and its notes."""
-        return self._call("warm_up", problem)
+    def compile(self, problem: Problem) -> None:
+        """Build and compile every variant. Nothing is timed, so others may work meanwhile."""
+        self._call("compile", problem)
+
+    def choose(self) -> tuple[str, list[str]]:
+        """Keep the fastest variant. Returns its name and its notes."""
+        return self._call("choose")
 
     def time_round(self) -> float:
         """Train for one round, and return the seconds a step took."""
@@ -88,21 +91,26 @@ class Workers:
         return worker
 
     def close(self) -> None:
-        for _, worker in self._kept:
-            worker.close()
+        with ThreadPoolExecutor() as pool:  # each takes a while to unload its library
+            list(pool.map(Worker.close, (worker for _, worker in self._kept)))
 
 
-class _Runner:
+class Runner:
     """The far side of `Worker`."""
 
     def __init__(self, contender: Contender) -> None:
         self.contender = contender
 
-    def warm_up(self, problem: Problem) -> tuple[str, list[str]]:
+    def compile(self, problem: Problem) -> None:
         module = importlib.import_module(self.contender.module)
         if precision := self.contender.precision:
             problem = replace(problem, workload=replace(problem.workload, precision=precision))
-        variants: dict[str, Trainer] = module.variants(problem, self.contender.device)
+        self.variants: dict[str, Trainer] = module.variants(problem, self.contender.device)
+        for trainer in self.variants.values():
+            trainer.compile()
+
+    def choose(self) -> tuple[str, list[str]]:
+        variants, self.variants = self.variants, {}
         for trainer in variants.values():
             trainer.train(1)
         best = dict.fromkeys(variants, math.inf)
@@ -126,8 +134,8 @@ def _serve(connection: Connection, contender: Contender) -> None:
     # Ctrl-C is for the parent to handle, and standard output is for its report alone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)
-    os.environ.update(contender.environment)
-    runner = _Runner(contender)
+    enter(contender.environment)
+    runner = Runner(contender)
     with suppress(EOFError, ConnectionError):
         while True:
             method, arguments = connection.recv()
@@ -136,7 +144,7 @@ def _serve(connection: Connection, contender: Contender) -> None:
             except Exception as error:
                 first_line = str(error).strip().partition("\n")[0]
                 reply = ContenderError(f"{type(error).__name__}: {first_line}")
-            _wait_until_idle()
+            wait_until_idle()
             connection.send(reply)
 
 
@@ -144,21 +152,3 @@ def _time_training(trainer: Trainer, epochs: int) -> float:
     start = time.perf_counter()
     trainer.train(epochs)
     return time.perf_counter() - start
-
-
-def _wait_until_idle(interval: float = 0.02, patience: float = 1.0) -> None:
-    """Thread pools spin for a while after their work, and would take the next contender's cores."""
-    for _ in range(round(patience / interval)):
-        start = time.process_time()
-        time.sleep(interval)
-        if time.process_time() - start < interval / 10:
-            return
-
-
-@contextmanager
-def _environment_without(names: tuple[str, ...]) -> Iterator[None]:
-    removed = {name: os.environ.pop(name) for name in names if name in os.environ}
-    try:
-        yield
-    finally:
-        os.environ.update(removed)

@@ -11,12 +11,15 @@ LOSSES = ("cross_entropy", "mse")
 LEARNING_RATES = {"adam": 1e-3, "sgd": 1e-2, "momentum": 1e-3, "adamw": 1e-3, "rmsprop": 1e-4}
 DTYPES = ("float32", "float64")
 PRECISIONS = ("full", "tf32", "bfloat16")
+AS_THEY_COME, NO_ZEROS, HALF_ZEROS = "as they come", "no zeros", "half zeros"
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
 MOMENTUM = 0.9
 WEIGHT_DECAY = 0.01
 RMSPROP_DECAY = 0.99
+
+SMALL_STEP_FLOPS = 20 * 10**6
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Workload:
     precision: str = "full"
     """Of the matrix products."""
     shuffle: bool = True
+    inputs: str = AS_THEY_COME
+    """Or `NO_ZEROS` or `HALF_ZEROS`. It matters to a contender that skips zeros."""
     network: Architecture | None = None
     """In place of a dense stack."""
 
@@ -47,6 +52,16 @@ class Workload:
 
     def has(self, kind: type[layers.Layer]) -> bool:
         return any(isinstance(layer, kind) for layer in layers.leaves(self.architecture.layers))
+
+    @property
+    def is_dense(self) -> bool:
+        kinds = layers.Dense | layers.Activation | layers.Scale
+        return all(isinstance(layer, kinds) for layer in self.architecture.layers)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a step is so short that starting threads, or a call from Python, shows."""
+        return self.flops_per_step < SMALL_STEP_FLOPS
 
     @property
     def is_plain(self) -> bool:
@@ -103,6 +118,7 @@ WORKLOADS = {
         Workload("tabular", (8, 64, 64, 1), 32, steps_per_epoch=516, loss="mse"),
         Workload("default", (784, 100, 10), 200, steps_per_epoch=100, epochs_per_round=5),
         Workload("medium", (784, 256, 128, 10), 128, steps_per_epoch=100),
+        Workload("smooth", (784, 256, 128, 10), 128, 100, activation="tanh", inputs=NO_ZEROS),
         Workload("wide", (784, 1024, 1024, 10), 512, steps_per_epoch=6),
         Workload("lenet", (), 64, 40, network=networks.convnet(FASHION_IMAGE, (6, 16), 5, 120)),
         Workload("transformer", (), 32, 8, network=networks.transformer(64, 64, 4, blocks=2)),

@@ -54,6 +54,8 @@ def function_of(style: Style, layer: layers.Layer) -> Callable[..., Array]:
             return lambda x, gain, bias: normalise(x) * gain + bias
         case layers.Embedding():
             return lambda tokens, table: table[tokens]
+        case layers.Scale():
+            return jnp.multiply
         case layers.Positions():
             return jnp.add
         case layers.Attention(_, heads):

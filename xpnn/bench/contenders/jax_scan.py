@@ -54,6 +54,10 @@ class JaxTrainer(Trainer):
         self.epoch_batches = problem.epoch_batches()
         self.run = jax.jit(self._epoch if unroll else self._gathered_step, donate_argnums=0)
 
+    def compile(self) -> None:
+        batches = next(self.problem.epoch_batches())
+        self.run.lower(self.state, self.x, self.y, batches if self.unroll else batches[0]).compile()
+
     def train(self, epochs: int) -> None:
         for _ in range(epochs):
             batches = next(self.epoch_batches)
@@ -78,11 +82,11 @@ class JaxTrainer(Trainer):
 
     def _step(self, state: Any, x: jax.Array, y: jax.Array) -> Any:
         parameters, optimizer_state = state
-        gradients = jax.grad(self._loss)(parameters, x, y)
+        gradients = jax.grad(self.loss)(parameters, x, y)
         updates, optimizer_state = self.optimizer.update(gradients, optimizer_state, parameters)
         return optax.apply_updates(parameters, updates), optimizer_state
 
-    def _loss(self, parameters: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+    def loss(self, parameters: Any, x: jax.Array, y: jax.Array) -> jax.Array:
         output = self.forward(parameters, x)
         if self.problem.workload.loss == "mse":
             return optax.squared_error(output, y).mean()
@@ -103,11 +107,11 @@ def variants(problem: Problem, device: str) -> dict[str, Trainer]:
     style = Style(bfloat16=workload.precision == "bfloat16")
     make = partial(JaxTrainer, problem, device)
     found: dict[str, Trainer] = {"gather in the scan": make(style, unroll=1)}
-    if workload.network is None:
+    if workload.is_dense:
         found["gather, unroll 2"] = make(style, unroll=2)
         found["permute first"] = make(style, unroll=1, permute_first=True)
-        return found
-    found["no scan"] = make(style, None)
+    if not (workload.is_dense and workload.is_small):
+        found["no scan"] = make(style, None)
     if workload.has(layers.MaxPool):
         found["no scan, reduce_window"] = make(replace(style, pools_by_reshape=False), None)
     if workload.has(layers.Attention) and workload.dtype == "float32":  # its softmax always is

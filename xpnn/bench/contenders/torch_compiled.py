@@ -13,14 +13,23 @@ class CompiledTrainer(TorchTrainer):
     def __init__(self, problem: Problem, device: str, threads: int, style: Style) -> None:
         super().__init__(problem, device, threads, style)
         self.steps_taken = torch.zeros((), dtype=torch.float64, device=device)
+        self.state = *self.tensors, *self.means, *self.mean_squares, self.steps_taken
         mode = None
         if self.x.is_cuda:
             mode = "reduce-overhead"
             # Else it copies these into its CUDA graph, or gives up on a step that changes them.
-            state = *self.tensors, *self.means, *self.mean_squares, self.steps_taken
-            for tensor in (self.x, self.y, *state):
+            for tensor in (self.x, self.y, *self.state):
                 torch._dynamo.mark_static_address(tensor)
         self.step = torch.compile(self._step, fullgraph=True, dynamic=False, mode=mode)
+
+    def compile(self) -> None:
+        before = [tensor.clone() for tensor in self.state]
+        self.apply_settings()
+        self.run_epoch(
+            torch.as_tensor(next(self.problem.epoch_batches())[:1], device=self.x.device)
+        )
+        for tensor, saved in zip(self.state, before, strict=True):
+            tensor.copy_(saved)
 
     def run_epoch(self, batches: torch.Tensor) -> None:
         for rows in batches:

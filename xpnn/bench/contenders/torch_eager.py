@@ -25,12 +25,12 @@ class EagerTrainer(TorchTrainer):
     def run_epoch(self, batches: torch.Tensor) -> None:
         if self.permute_first:
             for x, y in zip(self.x[batches], self.y[batches], strict=True):
-                self._step(x, y)
+                self.step(x, y)
         else:
             for rows in batches:
-                self._step(self.x.index_select(0, rows), self.y.index_select(0, rows))
+                self.step(self.x.index_select(0, rows), self.y.index_select(0, rows))
 
-    def _step(self, x: torch.Tensor, y: torch.Tensor) -> None:
+    def step(self, x: torch.Tensor, y: torch.Tensor) -> None:
         gradients = list(torch.autograd.grad(self.loss(self.leaves, x, y), self.leaves))
         rule, rate = self.workload.optimizer, self.workload.learning_rate
         if rule == "sgd":
@@ -91,7 +91,7 @@ class EagerTrainer(TorchTrainer):
 
 def variants(problem: Problem, device: str) -> dict[str, Trainer]:
     orders = {"gather each step": False, "permute first": True}
-    if problem.workload.network:  # where gathering is too small a part of a step to matter
+    if not problem.workload.is_dense:  # where gathering is too small a part of a step to matter
         del orders["gather each step"]
     return {
         f"{threads_name}, {order_name}{style_name}": EagerTrainer(

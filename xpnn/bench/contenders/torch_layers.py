@@ -52,6 +52,10 @@ def function_of(style: Style, layer: layers.Layer) -> Callable[..., Tensor]:
         case layers.Activation(name):
             is_bare = name in ("relu", "tanh", "sigmoid")
             return getattr(torch if is_bare else functional, "silu" if name == "swish" else name)
+        case layers.Conv(inputs, kernel=1, stride=stride, padding=0) if inputs < 16 and stride > 1:
+            # With channels last, oneDNN's own strided form can hang, crash or give a wrong
+            # gradient when the channels do not fill a vector.
+            return lambda x, *own: functional.conv2d(x[:, :, ::stride, ::stride], *own)
         case layers.Conv(stride=stride, padding=padding):
             return lambda x, *own: functional.conv2d(x, *own, stride=stride, padding=padding)
         case layers.MaxPool(size):
@@ -66,6 +70,8 @@ def function_of(style: Style, layer: layers.Layer) -> Callable[..., Tensor]:
             return lambda x, *own: functional.layer_norm(x, (size,), *own)
         case layers.Embedding():
             return functional.embedding
+        case layers.Scale():
+            return torch.mul
         case layers.Positions():
             return torch.add
         case layers.Attention(_, heads):

@@ -11,8 +11,6 @@ from xpnn.bench.contenders.torch_layers import Style, function_of, swap_layout
 from xpnn.bench.contenders.trainer import Trainer
 from xpnn.bench.problem import Parameters, Problem
 
-# Above this much arithmetic a step, a single thread is not worth trying.
-SMALL_STEP_FLOPS = 20 * 10**6
 # Read once, since a trainer changes it.
 ALL_THREADS = torch.get_num_threads()
 
@@ -57,12 +55,16 @@ class TorchTrainer(Trainer):
     def run_epoch(self, batches: torch.Tensor) -> None:
         """Take a step for each row of row numbers."""
 
-    def train(self, epochs: int) -> None:
+    def apply_settings(self) -> None:
+        """They are the whole process's, and each variant has its own."""
         torch.set_num_threads(self.threads)
         rounds_products = self.workload.precision == "bfloat16" and not self.style.autocast
         onednn = torch.backends.mkldnn
         for kind in (onednn.matmul, onednn.conv, onednn.rnn):
             kind.fp32_precision = "bf16" if rounds_products else "none"
+
+    def train(self, epochs: int) -> None:
+        self.apply_settings()
         for _ in range(epochs):
             self.run_epoch(torch.as_tensor(next(self.epoch_batches), device=self.x.device))
         if self.x.is_cuda:
@@ -85,7 +87,6 @@ class TorchTrainer(Trainer):
 
 def thread_choices(problem: Problem, device: str) -> dict[str, int]:
     choices = {"all threads": ALL_THREADS}
-    is_small = problem.workload.flops_per_step < SMALL_STEP_FLOPS
-    if device == "cpu" and ALL_THREADS > 1 and is_small:
+    if device == "cpu" and ALL_THREADS > 1 and problem.workload.is_small:
         choices["one thread"] = 1
     return choices

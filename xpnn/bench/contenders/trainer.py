@@ -16,6 +16,9 @@ class Trainer(ABC):
         self.problem = problem
         self.notes: list[str] = []
 
+    def compile(self) -> None:  # noqa: B027  (most have nothing to compile)
+        """Make the code that `train` will need, and leave the weights as they are."""
+
     @abstractmethod
     def train(self, epochs: int) -> None:
         """Go on from the last call, and return only when all the work is done."""

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
+
 import xpnn
 from xpnn.backend.arrays import to_device, to_host
 from xpnn.backend.cuda.cards import FALLBACK
@@ -23,10 +25,27 @@ _OPTIMIZERS: dict[str, Callable[[float], Optimizer]] = {
     "rmsprop": xpnn.RMSprop,
 }
 
+
+class Scale(xpnn.BaseLayer):
+    """A user's layer, in array code."""
+
+    def __init__(self, size: int) -> None:
+        self.add_parameter("gain", np.ones(size))
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        self.x = x
+        return x * self.gain
+
+    def backward(self, output_error: np.ndarray, lr: float | None = None) -> np.ndarray:
+        self.gradients["gain"] = (output_error * self.x).sum(axis=0)
+        return output_error * self.gain
+
+
 # Each takes its description's fields, in order.
 _LAYERS: dict[type[layers.Layer], Callable[..., xpnn.BaseLayer]] = {
     layers.Dense: xpnn.FCLayer,
     layers.Activation: xpnn.ActivationLayer,
+    layers.Scale: Scale,
     layers.Conv: lambda *settings: xpnn.Conv2D(*settings[:-1]),  # it always has a bias
     layers.MaxPool: xpnn.MaxPool2D,
     layers.GlobalAvgPool: xpnn.GlobalAvgPool,
@@ -55,7 +74,7 @@ def _described_parameters(built: list[xpnn.BaseLayer], like: Parameters) -> Iter
 class XpnnTrainer(Trainer):
     def __init__(self, problem: Problem, device: str, compiled: bool = True) -> None:
         super().__init__(problem)
-        workload = problem.workload
+        workload, self.device = problem.workload, device
         built = _build(workload.architecture.layers)
         self.compared = list(_described_parameters(built, problem.initial_parameters))
         initial = [array for own in problem.initial_parameters for array in own]
@@ -76,6 +95,9 @@ class XpnnTrainer(Trainer):
         # Like the peers, it starts with the data on its device.
         self.x, self.y = to_device(problem.x, device), to_device(problem.y, device)
         self.optimizer = _OPTIMIZERS[workload.optimizer](workload.learning_rate)
+
+    def compile(self) -> None:
+        XpnnTrainer(self.problem, self.device).train(1)
 
     def train(self, epochs: int) -> None:
         with warnings.catch_warnings():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from xpnn.bench.distributed.launch import LOCAL_ONLY, local_launcher
-from xpnn.bench.worker import HANDICAPS
+from xpnn.bench.environment import HANDICAPS
 
 WORKLOADS = "tabular", "default", "medium", "wide"
 

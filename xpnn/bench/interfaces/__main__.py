@@ -7,18 +7,20 @@ import os
 import platform
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
 from xpnn.backend.threads import thread_limit
-from xpnn.bench.arguments import _count
-from xpnn.bench.interfaces.duel import Outcome, duel
+from xpnn.bench.arguments import _count, add_shortcuts
+from xpnn.bench.interfaces.duel import Duels, Outcome
 from xpnn.bench.interfaces.table import CASES
 from xpnn.datasets import DATA_VARIABLE
 
 LEGEND = (
-    "Times are of one call, the median of the rounds. ratio: the peer's time over xpnn's.\n"
+    "Times are of one call, the median of the rounds.\n"
+    "ratio: the fastest peer's time over xpnn's.\n"
     "score: accuracy or R2 on test rows, or for a bare Network the loss; xpnn's, then the peer's."
 )
 _LINE = "{:<22} {:>9}  {:<13} {:>9} {:>7}  {:<13}  {}"
@@ -38,6 +40,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         default=os.environ.get(DATA_VARIABLE) or None,
         help=f"holds mnist/, california_housing.csv, adult.data and adult.test (${DATA_VARIABLE})",
     )
+    add_shortcuts(parser, sorted({one.name for case in CASES.values() for one in case.rivals}))
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     arguments = parser.parse_args(argv)
     found = {pattern: fnmatch.filter(CASES, pattern) for pattern in arguments.cases or ["*"]}
@@ -55,28 +58,32 @@ def _duration(seconds: float) -> str:
 
 def format_outcome(outcome: Outcome) -> str:
     if outcome.ratio is None:
-        verdict = f"failed: {outcome.error}" if outcome.error else f"skipped: {outcome.skipped}"
+        verdict = f"skipped: {outcome.skipped}" if outcome.skipped else "compiled"
+        verdict = f"failed: {outcome.error}" if outcome.error else verdict
         return f"{outcome.case:<22} {verdict}"
     ours, theirs = outcome.sides["xpnn"], outcome.sides["peer"]
     times = _duration(ours.seconds), outcome.peer, _duration(theirs.seconds)
     figures = f"{outcome.ratio:.2f}x", f"{ours.score:.3f} {theirs.score:.3f}"
-    return _LINE.format(outcome.case, *times, *figures, outcome.description)
+    without = f" (without {', '.join(outcome.left_out)})" if outcome.left_out else ""
+    return _LINE.format(outcome.case, *times, *figures, outcome.description + without)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 if any case failed."""
     arguments = _parse(argv)
     machine, threads = platform.machine(), thread_limit()
-    if not arguments.json:
+    rounds = 0 if arguments.warm_caches else arguments.rounds
+    if rounds and not arguments.json:
         print(f"{machine}, {threads} threads\n{LEGEND}\n")
         print(_LINE.format("case", "xpnn", "peer", "time", "ratio", "score", ""), flush=True)
-    outcomes = []
-    for name in arguments.cases:
-        outcomes.append(duel(CASES[name], arguments.rounds, arguments.data))
-        if not arguments.json:
-            print(format_outcome(outcomes[-1]), flush=True)
+    outcomes, packages = [], ["xpnn", "numpy"]
+    with closing(Duels(rounds, arguments.data, arguments.without)) as duels:
+        for case in map(CASES.__getitem__, arguments.cases):
+            outcomes.append(outcome := duels.run(case))
+            packages += [one.package for one in case.rivals if one.name in outcome.rivals]
+            if not arguments.json:
+                print(format_outcome(outcome), flush=True)
     if arguments.json:
-        packages = ["xpnn", "numpy", *(outcome.peer for outcome in outcomes if outcome.sides)]
         document = {
             "machine": machine,
             "threads": threads,

@@ -11,7 +11,7 @@ from sklearn.metrics import pairwise_distances_argmin, r2_score
 
 import xpnn
 from xpnn.bench.interfaces import data
-from xpnn.bench.interfaces.case import Case, Job
+from xpnn.bench.interfaces.case import Case, Job, Rival
 from xpnn.bench.interfaces.mlp_cases import Loader
 
 _MNIST_ROWS = 10_000
@@ -114,12 +114,22 @@ def _map(is_peer: bool, folder: Path | None, load: Loader, side: int, steps: int
 
 
 def _case(
-    kind: str, load: Loader, description: str, peer: str, job: Callable[..., Job], **options: Any
+    kind: str,
+    load: Loader,
+    description: str,
+    peer: str | tuple[Rival, ...],
+    job: Callable[..., Job],
+    **options: Any,
 ) -> Case:
     return Case(f"{kind}-{load.__name__}", description, peer, partial(job, load=load, **options))
 
 
 _EVERY_EPOCH = {"name": "Perceptron", "max_iter": 20, "tol": None}
+# It can train each class's perceptron in a thread of its own.
+_BY_CLASS = (
+    Rival("scikit-learn", "scikit-learn"),
+    Rival("scikit-learn-jobs", "scikit-learn", {"n_jobs": -1}),
+)
 
 CASES = [
     *(
@@ -128,7 +138,7 @@ CASES = [
     ),
     _case("descent", data.housing, f"{_DESCENT_STEPS:,} full-batch steps", "numpy", _descent),
     *(
-        _case("perceptron", load, "up to 20 epochs", "scikit-learn", _fit, **_EVERY_EPOCH)
+        _case("perceptron", load, "up to 20 epochs", _BY_CLASS, _fit, **_EVERY_EPOCH)
         for load in (data.iris, data.adult, mnist)
     ),
     _case("hebb", digits, "1 unit, 2 epochs", "numpy", _hebbian, rule="hebb", units=1),

@@ -1,10 +1,6 @@
 """A whole loop of deep Q-learning on a cart-pole, with the networks in xpnn or in JAX."""
 
 import math
-import multiprocessing
-import os
-import timeit
-from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import xpnn
-from xpnn.bench.contenders import PEERS
-from xpnn.bench.interfaces.case import Case, Job
+from xpnn.bench.interfaces import tuned
+from xpnn.bench.interfaces.case import Case, Job, Rival
 from xpnn.bench.interfaces.traced_cases import dense_layers
 from xpnn.bench.interfaces.traced_models import Function
 from xpnn.bench.problem import SEED, Parameters
@@ -145,30 +141,20 @@ def in_jax() -> Agent:
     return Agent(lambda row: np.asarray(values(state[0], row)), learn, copy)
 
 
-def _jax_seconds(environment: dict[str, str]) -> float:
-    os.environ.update(environment)
-    return min(timeit.repeat(Loop(in_jax()).run, number=1, repeat=3))
-
-
-def _fastest_environment() -> dict[str, str]:
-    """XLA reads these once a process. Small calls can gain by not going to another thread."""
-    choices = [
-        peer.environment | {"JAX_CPU_ENABLE_ASYNC_DISPATCH": switch}
-        for peer in PEERS
-        if "jax" in peer.requires
-        for switch in ("true", "false")
-    ]
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        return min(choices, key=lambda choice: pool.submit(_jax_seconds, choice).result())
-
-
 def _learning(is_peer: bool, folder: Path | None) -> Job:
-    if is_peer:
-        os.environ.update(_fastest_environment())
     loop = Loop(in_jax() if is_peer else in_xpnn())
     return Job(loop.run, loop.upright_value)
 
 
-CASES = [Case("traced-dqn", f"{STEPS:,} steps of DQN, 4-64-64-2, batch {BATCH}", "jax", _learning)]
+# XLA reads these once a process. Small calls can gain by not going to another thread.
+_RIVALS = tuple(
+    Rival(
+        jax.name + suffix, "jax", {}, {**jax.environment, "JAX_CPU_ENABLE_ASYNC_DISPATCH": switch}
+    )
+    for jax in tuned.rivals(*tuned.JAX)
+    for suffix, switch in (("", "true"), ("-sync", "false"))
+)
+
+CASES = [
+    Case("traced-dqn", f"{STEPS:,} steps of DQN, 4-64-64-2, batch {BATCH}", _RIVALS, _learning)
+]

@@ -9,7 +9,7 @@ import numpy as np
 
 import xpnn
 from xpnn import ActivationLayer, BatchNorm, Conv1D, Conv2D, MaxPool2D, Residual, Upsample2D
-from xpnn.bench.interfaces.case import Case, Job
+from xpnn.bench.interfaces.case import Case, Job, Rival
 
 BATCH, STEPS, CLASSES, RATE = 32, 8, 10, 1e-3
 
@@ -97,7 +97,9 @@ MODELS = {
 }
 
 
-def _training(is_peer: bool, folder: Path | None, model: Model, batch: int = BATCH) -> Job:
+def _training(
+    is_peer: bool, folder: Path | None, model: Model, batch: int = BATCH, compiled: bool = False
+) -> Job:
     """Both sides start from the same weights, and see the same batches."""
     random = np.random.default_rng(0)
     y = random.integers(CLASSES, size=STEPS * batch)
@@ -108,7 +110,7 @@ def _training(is_peer: bool, folder: Path | None, model: Model, batch: int = BAT
     if is_peer:
         from xpnn.bench.interfaces.image_torch import fastest_epoch
 
-        epoch = fastest_epoch(layers, x, y, batch, RATE)
+        epoch = fastest_epoch(layers, x, y, batch, RATE, compiled)
     else:
         fit = partial(net.fit, optimizer=xpnn.Adam(RATE), shuffle=False, verbose=False)
 
@@ -122,7 +124,7 @@ CASES = [
     Case(
         f"conv-{name}",
         f"{STEPS} steps, {model.description}",
-        "torch",
+        (Rival("torch", "torch"), Rival("torch-compile", "torch", {"compiled": True})),
         partial(_training, model=model),
     )
     for name, model in MODELS.items()

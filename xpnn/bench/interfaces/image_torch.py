@@ -1,4 +1,4 @@
-"""The image cases in eager PyTorch, with fused Adam, in whichever memory format is faster."""
+"""The image cases in PyTorch, with fused Adam: eager in its faster memory format, or compiled."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -82,7 +82,7 @@ def _chain(layers: Sequence[Any]) -> Any:
 
 
 def fastest_epoch(
-    layers: Sequence[Any], x: np.ndarray, y: np.ndarray, batch: int, rate: float
+    layers: Sequence[Any], x: np.ndarray, y: np.ndarray, batch: int, rate: float, compiled: bool
 ) -> Callable[[], float]:
     """A function that trains for an epoch, from the layers' weights, and gives its mean loss."""
     images = torch.tensor(x) if x.ndim == 4 else torch.tensor(x).mT[:, :, None]
@@ -93,11 +93,16 @@ def fastest_epoch(
         inputs = images.contiguous(memory_format=layout).split(batch)
         targets = torch.tensor(y).split(batch)
 
+        def loss_of(samples: Tensor, classes: Tensor) -> Tensor:
+            return functional.cross_entropy(model(samples), classes)
+
+        criterion = torch.compile(loss_of, dynamic=False) if compiled else loss_of
+
         def epoch() -> float:
             total = 0.0
             for samples, classes in zip(inputs, targets, strict=True):
                 optimizer.zero_grad()
-                loss = functional.cross_entropy(model(samples), classes)
+                loss = criterion(samples, classes)
                 loss.backward()
                 optimizer.step()
                 total += loss.item()
@@ -111,4 +116,7 @@ def fastest_epoch(
         epoch()
         return time.perf_counter() - start
 
+    if compiled:  # the compiler chooses the format of what lies between the layers
+        torch.compiler.reset()
+        return trainer(torch.channels_last)
     return trainer(min((torch.channels_last, torch.contiguous_format), key=seconds))

@@ -1,5 +1,6 @@
 """An epoch from PyTorch's data sets and loaders, and from a large map, against PyTorch's loop."""
 
+import math
 import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -12,6 +13,9 @@ import numpy as np
 import xpnn
 from xpnn.bench.interfaces import data
 from xpnn.bench.interfaces.case import Case, Job
+from xpnn.bench.problem import make_problem
+from xpnn.bench.workloads import Workload
+from xpnn.data.mapped import BLOCK_BYTES, WINDOW_BLOCKS
 
 _WIDTHS, _BATCH_SIZE = (784, 100, 10), 64
 _ROWS, _MAPPED_ROWS = 10_000, 120_000
@@ -27,22 +31,20 @@ def _ours(split: data.Split, x: Any, y: Any = None) -> Job:
 
 
 def _theirs(split: data.Split, batches: Callable[[], Iterable[Any]]) -> Job:
+    """The main benchmark's step, which spares PyTorch its modules and its optimizer's checks."""
     import torch
-    from torch import nn
 
-    torch.set_flush_denormal(True)
-    first, last = (nn.Linear(*pair) for pair in pairwise(_WIDTHS))
-    model = nn.Sequential(nn.Flatten(), first, nn.ReLU(), last)
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    from xpnn.bench.contenders.torch_eager import variants
+
+    trainer: Any
+    trainer, *_ = variants(make_problem(Workload("digits", _WIDTHS, _BATCH_SIZE)), "cpu").values()
 
     def epoch() -> None:
         for x, y in batches():
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(x), y).backward()
-            optimizer.step()
+            trainer.step(x.flatten(1), y)
 
     def accuracy() -> float:
-        chosen = model(torch.tensor(split.x_test)).argmax(1).numpy()
+        chosen = trainer.forward(trainer.tensors, torch.tensor(split.x_test)).argmax(1).numpy()
         return float(np.mean(chosen == split.y_test))
 
     return Job(epoch, accuracy)
@@ -79,6 +81,14 @@ def _from_torch(
     return _ours(split, loader if as_loader else loader.dataset)
 
 
+def _shuffled_by_blocks(rows: int, row_bytes: int, random: np.random.Generator) -> np.ndarray:
+    """As xpnn orders a large map: blocks at random, then the rows within each window of them."""
+    size = BLOCK_BYTES // row_bytes
+    order = (random.permutation(np.arange(0, rows, size))[:, None] + np.arange(size)).ravel()
+    windows = np.array_split(order[order < rows], math.ceil(rows / size / WINDOW_BLOCKS))
+    return np.concatenate([random.permutation(window) for window in windows])
+
+
 def _from_map(is_peer: bool, folder: Path | None) -> Job:
     """The file stays in the system's cache, so this times the handling and not the disk."""
     import torch
@@ -91,8 +101,10 @@ def _from_map(is_peer: bool, folder: Path | None) -> Job:
     y = split.y[rows].astype(np.int64)
 
     def batches() -> Iterable[Any]:
-        for some in np.random.default_rng().permutation(len(y)).reshape(-1, _BATCH_SIZE):
-            yield torch.from_numpy(x[some]), torch.from_numpy(y[some])
+        order = _shuffled_by_blocks(len(y), x[0].nbytes, np.random.default_rng())
+        inputs, targets = torch.from_numpy(x), torch.from_numpy(y)
+        for some in torch.from_numpy(order).split(_BATCH_SIZE):
+            yield inputs.index_select(0, some), targets.index_select(0, some)
 
     return _theirs(split, batches) if is_peer else _ours(split, x, y)
 

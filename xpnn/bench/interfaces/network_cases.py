@@ -1,5 +1,6 @@
 """`Network`'s other ways in, on the main benchmark's problems and against its tuned peers."""
 
+import importlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,140 +9,133 @@ from typing import Any
 
 import numpy as np
 
-import xpnn
 from xpnn.bench import layers
-from xpnn.bench.contenders import PEERS
+from xpnn.bench.contenders import Contender
 from xpnn.bench.contenders.xpnn_fit import XpnnTrainer
+from xpnn.bench.interfaces import data, tuned
 from xpnn.bench.interfaces.case import Case, Job
-from xpnn.bench.problem import Parameters, Problem, make_problem, training_loss
-from xpnn.bench.worker import TRIAL_EPOCHS, _Runner
+from xpnn.bench.problem import Problem, make_problem, training_loss
+from xpnn.bench.worker import WARM_UP_EPOCHS
 from xpnn.bench.workloads import WORKLOADS, Workload
 
 _TABULAR, _DEFAULT = WORKLOADS["tabular"], WORKLOADS["default"]
-_ONLINE = replace(WORKLOADS["online"], shuffle=False)
-_FOUR_ROWS = replace(_ONLINE, widths=(2, 30, 1), steps_per_epoch=4, epochs_per_round=2000)
+_DIGITS = replace(WORKLOADS["online"], name="digits", shuffle=False)
+_XOR = replace(_DIGITS, name="xor", widths=(2, 30, 1), steps_per_epoch=4, epochs_per_round=2000)
 
 
 def _training(
-    is_peer: bool, folder: Path | None, workload: Workload, peer: str, is_textbook: bool = False
+    is_peer: bool, folder: Path | None, workload: Workload, contender: Contender | None = None
 ) -> Job:
-    problem, epochs = make_problem(workload, folder), workload.epochs_per_round
-    if is_peer:
-        runner = _Runner(next(contender for contender in PEERS if contender.name == peer))
-        runner.warm_up(problem)
-        return Job(partial(runner.trainer.train, epochs), runner.loss)
-    ours = XpnnTrainer(problem, "cpu")
-    ours.train(1 + TRIAL_EPOCHS)  # as the peer has, to choose its variant
-    x, y, rate = problem.x[:, None], problem.y[:, None], workload.learning_rate
-    call = partial(ours.network.train, x, y, epochs, rate, verbose=False)
-    return Job(
-        call if is_textbook else partial(ours.train, epochs),
-        lambda: training_loss(problem, ours.parameters()),
-    )
-
-
-def _evaluate(is_peer: bool, folder: Path | None, workload: Workload, peer: str) -> Job:
     problem = make_problem(workload, folder)
-    if not is_peer:
-        call: Any = partial(XpnnTrainer(problem, "cpu").network.evaluate, problem.x, problem.y)
+    if contender:
+        return tuned.training(contender, problem, training_loss)
+    ours = XpnnTrainer(problem, "cpu")
+    ours.train(WARM_UP_EPOCHS)
+    call = partial(ours.train, workload.epochs_per_round)
+    return Job(call, lambda: training_loss(problem, ours.parameters()))
+
+
+def _textbook_problem(workload: Workload, folder: Path | None) -> Problem:
+    if workload.name == "xor":
+        x, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([[0], [1], [1], [0]])
     else:
-        call = _loss_by_numpy(problem) if peer == "numpy" else _loss_by_torch(problem)
+        x, labels, *_ = (part[: workload.rows] for part in data.mnist(folder))
+        y = np.eye(10)[labels]
+    return replace(make_problem(workload), x=x.astype(workload.dtype), y=y.astype(workload.dtype))
+
+
+def _as_one_epoch(problem: Problem) -> Problem:
+    """The same steps in the same order, so that a peer pays for one call and not one an epoch."""
+    workload = problem.workload
+    x, y = (np.tile(array, (workload.epochs_per_round, 1)) for array in (problem.x, problem.y))
+    whole = replace(workload, steps_per_epoch=workload.steps_per_round, epochs_per_round=1)
+    return replace(problem, workload=whole, x=x, y=y)
+
+
+def _textbook(
+    is_peer: bool, folder: Path | None, workload: Workload, contender: Contender | None = None
+) -> Job:
+    problem = _textbook_problem(workload, folder)
+    if contender:
+        return tuned.training(contender, _as_one_epoch(problem), training_loss)
+    ours, x, y = XpnnTrainer(problem, "cpu"), problem.x[:, None], problem.y[:, None]
+    train = partial(ours.network.train, x, y, lr=workload.learning_rate, verbose=False)
+    train(WARM_UP_EPOCHS * workload.epochs_per_round)
+    call = partial(train, workload.epochs_per_round)
+    return Job(call, lambda: training_loss(problem, ours.parameters()))
+
+
+def _evaluate(
+    is_peer: bool, folder: Path | None, workload: Workload, contender: Contender | None = None
+) -> Job:
+    problem = make_problem(workload, folder)
+    if contender is None:
+        call: Any = partial(XpnnTrainer(problem, "cpu").network.evaluate, problem.x, problem.y)
+    elif contender.name == "numpy":
+        call = partial(_loss_by_numpy, problem, np.arange(workload.rows))
+    else:
+        call = _loss_by_library(contender, problem)
     return Job(call, call, 2000 if workload.rows < 1000 else 20)
 
 
-def _loss_by_numpy(problem: Problem) -> Callable[[], float]:
+def _loss_by_numpy(problem: Problem, rows: np.ndarray) -> float:
     (first, bias), *others = problem.initial_parameters
-
-    def mean_squared_error() -> float:
-        output = problem.x @ first + bias
-        for weights, shift in others:
-            output = np.maximum(output, 0, out=output) @ weights
-            output += shift
+    output = problem.x @ first
+    output += bias
+    for weights, shift in others:
+        output = np.maximum(output, 0, out=output) @ weights
+        output += shift
+    if problem.workload.loss == "mse":
         miss = (output - problem.y).ravel()
         return float(miss @ miss) / len(miss)
-
-    return mean_squared_error
-
-
-def _loss_by_torch(problem: Problem) -> Callable[[], float]:
-    from xpnn.bench.contenders.torch_eager import variants
-
-    trainer: Any = next(iter(variants(problem, "cpu").values()))
-    return lambda: trainer.loss(trainer.tensors, trainer.x, trainer.y).item()
+    output -= output.max(axis=1, keepdims=True)
+    return float(np.mean(np.log(np.exp(output).sum(axis=1)) - output[rows, problem.y]))
 
 
-class Scale(xpnn.BaseLayer):
-    """A user's layer, in array code."""
+def _loss_by_library(contender: Contender, problem: Problem) -> Callable[[], float]:
+    trainer, *_ = importlib.import_module(contender.module).variants(problem, "cpu").values()
+    if contender.name == "torch":
+        trainer.apply_settings()
+        return lambda: trainer.loss(trainer.tensors, trainer.x, trainer.y).item()
+    import jax
 
-    def __init__(self, size: int) -> None:
-        self.add_parameter("gain", np.ones(size))
-
-    def forward(self, x: np.ndarray) -> np.ndarray:
-        self.x = x
-        return x * self.gain
-
-    def backward(self, output_error: np.ndarray, lr: float | None = None) -> np.ndarray:
-        self.gradients["gain"] = (output_error * self.x).sum(axis=0)
-        return output_error * self.gain
+    loss, (parameters, _) = jax.jit(trainer.loss), trainer.state
+    return lambda: float(loss(parameters, trainer.x, trainer.y))
 
 
-def _custom_layer(is_peer: bool, folder: Path | None, workload: Workload, peer: str) -> Job:
-    """A `Scale` follows the first activation."""
-    problem, size = make_problem(workload, folder), workload.widths[1]
-    if is_peer:
-        return _scaled_in_torch(problem, size)
-    ours = XpnnTrainer(problem, "cpu")
-    ours.network.layers.insert(2, scale := Scale(size))
-    return Job(partial(ours.train, 1), lambda: _scaled_loss(problem, ours.parameters(), scale.gain))
+def _with_scale(workload: Workload) -> Workload:
+    """A user's layer follows the first activation."""
+    network = workload.architecture
+    stack = *network.layers[:2], layers.Scale(workload.widths[1]), *network.layers[2:]
+    return replace(workload, network=replace(network, layers=stack), epochs_per_round=1)
 
 
-def _scaled_in_torch(problem: Problem, size: int) -> Job:
-    import torch
-
-    from xpnn.bench.contenders.torch_eager import EagerTrainer
-    from xpnn.bench.contenders.torch_layers import function_of, styles
-
-    def forward(tensors: list[torch.Tensor], x: torch.Tensor) -> torch.Tensor:
-        return rest(tensors[2:-1], first(tensors[:2], x) * tensors[-1])
-
-    def epoch() -> None:
-        theirs.threads = torch.get_num_threads()  # which the duel chooses
-        theirs.train(1)
-
-    (style,) = styles(problem.workload, "cpu").values()
-    stack, build = problem.workload.architecture.layers, partial(function_of, style)
-    first, rest = layers.chain(stack[:2], build), layers.chain(stack[2:], build)
-    theirs: Any = EagerTrainer(problem, "cpu", 1, style, permute_first=False)
-    theirs.forward, gain = forward, torch.ones(size)
-    theirs.tensors.append(gain)
-    theirs.leaves.append(gain.detach().requires_grad_())
-    theirs.means.append(torch.zeros(size))
-    theirs.mean_squares.append(torch.zeros(size))
-    theirs.step_counts.append(torch.zeros(()))
-    return Job(epoch, lambda: _scaled_loss(problem, theirs.parameters(), gain.numpy()))
-
-
-def _scaled_loss(problem: Problem, parameters: Parameters, gain: np.ndarray) -> float:
-    first, (weights, bias), *others = parameters
-    return training_loss(problem, [first, (gain[:, None] * weights, bias), *others])
-
-
-def _case(name: str, what: str, job: Callable[..., Job], workload: Workload, peer: str) -> Case:
+def _case(name: str, what: str, job: Callable[..., Job], workload: Workload, *peers: str) -> Case:
     description = f"{what}, {'-'.join(map(str, workload.widths))}, {workload.rows:,} rows"
-    return Case(name, description, peer, partial(job, workload=workload, peer=peer))
+    return Case(
+        name, description, tuned.rivals(*tuned.JAX, *peers), partial(job, workload=workload)
+    )
 
-
-_textbook = partial(_training, is_textbook=True)
 
 _CUSTOM = "an epoch with a user's layer"
+_EAGER, _TORCH = ("numpy", "torch"), ("torch", "torch-compile")
+_IN_FLOAT64 = {"small": _TABULAR, "large": _DEFAULT}
 
 CASES = [
-    _case("evaluate-small", "the loss", _evaluate, replace(_TABULAR, steps_per_epoch=1), "numpy"),
-    _case("evaluate-large", "the loss", _evaluate, replace(_DEFAULT, steps_per_epoch=50), "torch"),
-    _case("train-small", "2,000 epochs", _textbook, _FOUR_ROWS, "jax"),
-    _case("train-large", "3 epochs", _textbook, _ONLINE, "jax"),
-    _case("custom-small", _CUSTOM, _custom_layer, _TABULAR, "torch"),
-    _case("custom-large", _CUSTOM, _custom_layer, _DEFAULT, "torch"),
-    _case("float64-small", "3 epochs", _training, replace(_TABULAR, dtype="float64"), "jax"),
-    _case("float64-large", "5 epochs", _training, replace(_DEFAULT, dtype="float64"), "jax"),
+    _case("evaluate-small", "the loss", _evaluate, replace(_TABULAR, steps_per_epoch=1), *_EAGER),
+    _case("evaluate-large", "the loss", _evaluate, replace(_DEFAULT, steps_per_epoch=50), *_EAGER),
+    _case("train-xor", "2,000 epochs", _textbook, _XOR, "numpy"),
+    _case("train-digits", "3 epochs", _textbook, _DIGITS, "numpy"),
+    _case("custom-small", _CUSTOM, _training, _with_scale(_TABULAR), *_TORCH),
+    _case("custom-large", _CUSTOM, _training, _with_scale(_DEFAULT), *_TORCH),
+    *(
+        _case(
+            f"float64-{size}",
+            f"{workload.epochs_per_round} epochs",
+            _training,
+            replace(workload, dtype="float64"),
+            *("numpy", *_TORCH),
+        )
+        for size, workload in _IN_FLOAT64.items()
+    ),
 ]

@@ -1,9 +1,6 @@
 """Models that are only a `forward` in NumPy, against the same in JAX and in compiled PyTorch."""
 
-import os
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +8,17 @@ from typing import Any
 import numpy as np
 
 import xpnn
-from xpnn.bench.contenders import PEERS, Contender
+from xpnn.bench.contenders import Contender
+from xpnn.bench.interfaces import tuned
 from xpnn.bench.interfaces.case import Case, Job
 from xpnn.bench.interfaces.traced_models import MODELS, Function, Library, Model
 from xpnn.bench.problem import SEED, Parameters, Problem
-from xpnn.bench.worker import TRIAL_EPOCHS, Worker, _Runner
+from xpnn.bench.worker import WARM_UP_EPOCHS
 
-_CONTENDERS = {"jax": ("jax", "jax-1-thread"), "torch": ("torch-compile",)}
+_RIVALS = (
+    *tuned.rivals(*tuned.JAX, module=f"{__package__}.traced_jax"),
+    *tuned.rivals("torch-compile", module=f"{__package__}.traced_torch"),
+)
 _STEP = 1e-4  # of the score's finite differences, which are in float64
 
 
@@ -73,46 +74,27 @@ def model_loss(problem: Problem, parameters: Parameters) -> float:
     return model.mean_loss(library, lambda x, w, b: x @ w + b, arrays, x, problem.y)
 
 
-def _seconds(contender: Contender, problem: Problem) -> float:
-    with closing(Worker(contender)) as worker:
-        worker.warm_up(problem)
-        return min(worker.time_round(), worker.time_round())
-
-
-def _peer(problem: Problem, peer: str) -> Any:
-    """The trainer of its fastest variant. JAX's threads have to be chosen before it starts."""
-    module = f"{__package__}.traced_{peer}"
-    found = [replace(one, module=module) for one in PEERS if one.name in _CONTENDERS[peer]]
-    if missing := found[0].missing_packages():
-        raise ModuleNotFoundError(f"No module named {missing[0]!r}")
-    best = min(found, key=partial(_seconds, problem=problem)) if len(found) > 1 else found[0]
-    os.environ.update(best.environment)
-    runner = _Runner(best)
-    runner.warm_up(problem)
-    return runner.trainer
-
-
-def _training(is_peer: bool, folder: Path | None, model: Model, peer: str) -> Job:
+def _training(
+    is_peer: bool, folder: Path | None, model: Model, contender: Contender | None = None
+) -> Job:
     problem, epochs = model.problem(folder), model.epochs_per_round
-    if is_peer:
-        theirs = _peer(problem, peer)
-        return Job(partial(theirs.train, epochs), lambda: model_loss(problem, theirs.parameters()))
+    if contender:
+        return tuned.training(contender, problem, model_loss)
     net, parameters = traced_network(problem)
     options: dict[str, Any] = {"batch_size": model.batch_size, "shuffle": model.shuffle}
     options |= {"optimizer": xpnn.Adam(model.rate), "verbose": False}
     train = partial(net.fit, problem.x, problem.y, **options)
-    train(epochs=1 + TRIAL_EPOCHS)  # as the peer has, to choose its variant
+    train(epochs=WARM_UP_EPOCHS)  # as the peer has, to choose its variant
     return Job(partial(train, epochs=epochs), lambda: model_loss(problem, parameters()))
 
 
 CASES = [
     Case(
-        f"traced-{name}{suffix}",
+        f"traced-{name}",
         f"{model.steps_per_round} steps of {model.architecture.description}, "
         f"batch {model.batch_size:,}",
-        peer,
-        partial(_training, model=model, peer=peer),
+        _RIVALS,
+        partial(_training, model=model),
     )
     for name, model in MODELS.items()
-    for peer, suffix in (("jax", ""), ("torch", "-torch"))
 ]

@@ -32,7 +32,7 @@ class _ModelTrainer(JaxTrainer):
         self.key = jax.random.fold_in(jax.random.key(SEED), adam.count)
         return super()._step(state, x, y)
 
-    def _loss(self, parameters: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+    def loss(self, parameters: Any, x: jax.Array, y: jax.Array) -> jax.Array:
         def noise_like(like: jax.Array) -> jax.Array:
             return jax.random.normal(self.key, like.shape)
 

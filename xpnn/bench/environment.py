@@ -1,0 +1,44 @@
+"""The environment that a contender's process starts in, and when it has gone quiet."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from xpnn.backend.threads import thread_limit
+from xpnn_kernels.cache import cache_folder
+
+# These would slow the peers: they pin OpenBLAS to older kernels, or put threads to sleep early.
+HANDICAPS = (
+    *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
+    *("OPENBLAS_THREAD_TIMEOUT", "OMP_WAIT_POLICY", "GOMP_SPINCOUNT"),
+)
+
+
+@contextmanager
+def without_handicaps() -> Iterator[None]:
+    removed = {name: os.environ.pop(name) for name in HANDICAPS if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(removed)
+
+
+def enter(environment: Mapping[str, str]) -> None:
+    """Set a new process up, before it imports a peer. PyTorch keeps a compile cache unasked."""
+    os.environ.update(environment)
+    if kernels := cache_folder():
+        # XLA splits its loops by the size of its pool, so each size has a cache of its own.
+        threads = os.environ.get("PJRT_NPROC") or thread_limit()
+        folder = kernels.with_name(f"{kernels.name}-peers") / f"jax-{threads}"
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def wait_until_idle(interval: float = 0.02, patience: float = 1.0) -> None:
+    """Thread pools spin for a while after their work, and would take the next contender's cores."""
+    for _ in range(round(patience / interval)):
+        start = time.process_time()
+        time.sleep(interval)
+        if time.process_time() - start < interval / 10:
+            return
