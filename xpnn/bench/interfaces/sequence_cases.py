@@ -87,7 +87,7 @@ def _writing(is_peer: bool, folder: Path | None, kind: Any, count: int = WRITTEN
     if is_peer:
         from xpnn.bench.interfaces.sequence_torch import writer
 
-        start = writer(net.layers)  # type: ignore[assignment]
+        start = writer(net.layers)
 
     def write() -> None:
         following, tokens[:] = start(), [1]

@@ -122,7 +122,7 @@ class _Shift(xpnn.BaseLayer):
 
 
 def _deep(is_peer: bool, folder: Path | None) -> Job:
-    x, losses = np.random.default_rng(0).normal(size=(32, _UNITS)).astype(np.float32), []
+    x, losses = np.random.default_rng(0).normal(size=(32, _UNITS)).astype(np.float32), list[float]()
 
     def ours() -> None:
         net = xpnn.Network(loss="mse", device="cpu", seed=0)
