@@ -46,10 +46,14 @@ history = net.fit(x, y, epochs, BATCH, optimizer=optimizer, validation=held_out)
 print(f"held-out nats a character: {history.val_loss[-1]:.3f}")
 
 random = np.random.default_rng(0)
-written = list(tokens[cut : cut + LENGTH])
+written, seen = list(tokens[cut : cut + LENGTH]), LENGTH
 for _ in range(400):
-    logits = net.predict(np.array([written[-LENGTH:]]))[0, -1]
-    written.append(random.choice(len(alphabet), p=xpnn.softmax(logits.astype(float) / 0.8)))
+    if seen == LENGTH:  # it has run out of positions, so it starts again from the last half
+        state, new, seen = xpnn.State(), written[-LENGTH // 2 :], 0
+    logits = net.predict(np.array([new]), state=state)[0, -1]
+    seen += len(new)
+    new = [random.choice(len(alphabet), p=xpnn.softmax(logits.astype(float) / 0.8))]
+    written += new
 print("".join(alphabet[written[LENGTH:]]))
 
 xpnn.plot.learning_curves(history, ax=example.axes())

@@ -425,19 +425,28 @@ class Network(Stored):
         with working_on(self._device):
             return serialise(self._contents(), training_state, run)
 
-    def export_onnx(self, path: PathLike, input_shape: Sequence[int | None] | None = None) -> None:
+    def export_onnx(
+        self,
+        path: PathLike,
+        input_shape: Sequence[int | None] | None = None,
+        *,
+        with_state: bool = False,
+    ) -> None:
         """Write `predict` as an ONNX model, from "input" to "output", or by a dict's keys.
 
         `input_shape` is one sample's, with None for a free size. By default it follows the data
         that the network has seen, or else its layers. The batch is of any size, unless the model
         works only on all of its rows at once.
+
+        `with_state` adds what a `State` holds: inputs "state_0" and so on, which start as zeros
+        with no "past" steps, and outputs "next_state_0" and so on, to pass to the next call.
         """
         from xpnn.io.onnx.export import to_onnx
 
         self._require_rest()
         model = self._current_runner().model
         with working_on(self._device):
-            content = to_onnx(model, input_shape)
+            content = to_onnx(model, input_shape, with_state)
         write_atomically(path, content)
 
     def summary(self, input_shape: Shape | None = None) -> None:

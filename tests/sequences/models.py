@@ -5,6 +5,7 @@ import numpy as np
 import xpnn
 from tests.layers.twins import scrambled
 from xpnn import GRU, LSTM, BatchNorm, Conv1D, FCLayer, GlobalAvgPool, Residual
+from xpnn import MultiHeadAttention as Attention
 
 WIDTH, TOKENS, CLASSES = 4, 7, 3
 LENGTHS = 7, 4, 5, 3
@@ -59,10 +60,18 @@ BY_SEQUENCE = {
 BY_STEP = {
     "lstm both ways": lambda: [LSTM(WIDTH, WIDTH // 2, bidirectional=True)],
     "positions": lambda: [xpnn.PositionEmbedding(80, WIDTH), conv(4, 1, "same")],
+    "attention": lambda: [Residual(Attention(WIDTH, 2)), Attention(WIDTH, 1, causal=True)],
     "residual": lambda: [Residual([conv(2, 1, "causal"), GRU(WIDTH, WIDTH)], BatchNorm(WIDTH))],
     "traced": lambda: [Gated(), Chain(Residual(GRU(WIDTH, WIDTH)), BatchNorm(WIDTH), Gated())],
 }
 MODELS = BY_SEQUENCE | BY_STEP
+CAUSAL = {
+    "recurrent": lambda: [LSTM(WIDTH, WIDTH), Residual(GRU(WIDTH, WIDTH))],
+    "one layer twice": lambda: [GRU(WIDTH, WIDTH)] * 2,
+    "attention": lambda: [xpnn.PositionEmbedding(50, WIDTH), Attention(WIDTH, 2, causal=True)],
+    "convolution": lambda: [conv(3, 1, "causal", 2), BatchNorm(WIDTH), conv(1)],
+    "traced": lambda: [Chain(xpnn.PositionEmbedding(50, WIDTH), Gated(), LSTM(WIDTH, WIDTH))],
+}
 
 
 def network(middle, padding=0, loss="cross_entropy", **options):

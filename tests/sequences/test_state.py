@@ -8,23 +8,10 @@ from numpy.testing import assert_allclose
 
 import xpnn
 from tests.layers.twins import Twin, scrambled
-from tests.sequences.models import WIDTH, Chain, Gated, conv, network, padded, sequences
+from tests.sequences.models import CAUSAL, WIDTH, Chain, conv, network, padded, sequences
 from tests.support import Holder, normal
-from xpnn import GRU, LSTM, Network, PositionEmbedding, Residual, State
+from xpnn import GRU, LSTM, Network, PositionEmbedding, State
 
-
-def shared():
-    layer = GRU(WIDTH, WIDTH)
-    return [layer, layer]
-
-
-CAUSAL = {
-    "recurrent": lambda: [LSTM(WIDTH, WIDTH), Residual(GRU(WIDTH, WIDTH))],
-    "one layer twice": shared,
-    "positions": lambda: [PositionEmbedding(50, WIDTH), xpnn.BatchNorm(WIDTH)],
-    "convolution": lambda: [conv(3, 1, "causal", 2), conv(1)],
-    "traced": lambda: [Chain(PositionEmbedding(50, WIDTH), Gated(), LSTM(WIDTH, WIDTH))],
-}
 X = np.stack(sequences([40] * 3))
 
 
@@ -41,7 +28,7 @@ def test_pieces_give_what_the_whole_does(name, compiled):
         assert_allclose(in_pieces(net, X, cuts), net.predict(X), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", CAUSAL.keys() - {"convolution"})
+@pytest.mark.parametrize("name", sorted(CAUSAL.keys() - {"convolution"}))
 def test_prompts_of_several_lengths_go_on_together(name):
     net, state, prompts = network(CAUSAL[name]()), State(), sequences([2, 6, 4])
     net.predict(padded(prompts, 7, 0.5), state=state)
@@ -88,6 +75,34 @@ def test_steps_with_a_state_are_truncated_backpropagation(torch, kind):
 def test_a_layer_that_cannot_go_on_says_so(layer, message):
     with pytest.raises(ValueError, match=message):
         network([layer()], None).predict(X, state=State())
+
+
+class Code(xpnn.BaseLayer):
+    def __init__(self, code):
+        self.code, self.gru = code, GRU(WIDTH, WIDTH)
+
+    def forward(self, x):
+        return self.code(self.gru(x))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda x: x + np.sin(np.arange(x.shape[1]))[:, None],
+        lambda x: np.cumsum(x, axis=1),
+        lambda x: x - x.mean(axis=1, keepdims=True),
+        lambda x: x[:, 0],
+    ],
+)
+def test_a_users_code_that_needs_earlier_steps_is_refused(code):
+    with pytest.raises(ValueError, match="which a state cannot carry"):
+        network([Code(code)], None).predict(X[:, :1], state=State())
+
+
+def test_a_users_code_may_take_the_last_step():
+    net, state = network([Code(lambda x: (x * np.arange(WIDTH))[:, -1])], None), State()
+    net.predict(X[:, :30], state=state)
+    assert_allclose(net.predict(X[:, 30:], state=state), net.predict(X), atol=1e-5)
 
 
 def test_a_refused_call_leaves_the_state_as_it_was():

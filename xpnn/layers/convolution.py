@@ -149,13 +149,9 @@ class Conv1D(Convolution):
 
     def _going_on(self, ops: Ops, x: Value, window: Window) -> tuple[Value, Backward]:
         """The last steps of earlier calls take the place of its zeros."""
-        (count, length, width), reach = x.shape, window.span[1] - 1
-        if window.stride[1] > 1 or window.padding[1] != reach or steps_lost(window):
-            raise ValueError('to go on from a state, it needs padding="causal" and no stride')
+        (count, length, width), reach = x.shape, reach_back(window, ops.mask)
         if not reach:
             return self._slid(ops, x, window)
-        if ops.mask is not None:
-            raise ValueError("it cannot go on from a state over padded sequences")
         last = ops.carried.kept((count, reach, width))
         both = ops.empty((count, reach + length, width))
         ops.copy(last, both[:, :reach])
@@ -168,6 +164,16 @@ class Conv1D(Convolution):
 def steps_lost(window: Window) -> int:
     """How much shorter the window makes a sequence, before any stride."""
     return window.span[1] - 1 - 2 * window.padding[1] - window.surplus[1]
+
+
+def reach_back(window: Window, mask: object) -> int:
+    """How many steps of earlier calls it needs, to go on from a state."""
+    reach = window.span[1] - 1
+    if window.stride[1] > 1 or window.padding[1] != reach or steps_lost(window):
+        raise ValueError('to go on from a state, Conv1D needs padding="causal" and no stride')
+    if reach and mask is not None:
+        raise ValueError("Conv1D cannot go on from a state over padded sequences")
+    return reach
 
 
 def require_own_padding(layer: Conv1D) -> None:

@@ -155,6 +155,8 @@ class CompiledCall:
         trained = {parameter for parameter in model.changing if parameter.trainable}
         ends_in_trace = model.traced == len(model.layers)
         needs_output = signature.keeps_outputs or not ends_in_trace
+        if trace is not None and ops.carried is not None:
+            trace.require_stepwise()
         if trace is not None:
             trace.lower(ops, [x, *targets], needs_output, trained)
         self.checks = [] if trace is None else trace.checks

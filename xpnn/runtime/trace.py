@@ -20,7 +20,7 @@ from xpnn.parameter import Parameter
 from xpnn.runtime import forks, slips
 from xpnn.runtime.logits import logits_of
 from xpnn.runtime.probing import Probe
-from xpnn.tracing import masks, mixing
+from xpnn.tracing import masks, mixing, steps
 from xpnn.tracing.array import Traced, emit, is_traced, lift
 from xpnn.tracing.gradients import backpropagate
 from xpnn.tracing.guarding import (
@@ -241,6 +241,21 @@ class Trace:
         except (ValueError, IndexError, TracingError):
             return False
         return other._output is not None and mixing.mixes_rows(other._tape, other._output)
+
+    def require_stepwise(self) -> None:
+        """For a state. Its sequences are found by trying another length, which a dict has not."""
+        if isinstance(shape := self.call.x_shape, Packed):
+            return
+        try:
+            other = Trace(self._source, Call(2, (3 if shape[0] == 2 else 2, *shape[1:])))
+        except (ValueError, IndexError, TracingError):
+            return
+        tape, inputs, outputs = other.ends()
+        if steps.needs_whole_sequences(tape, inputs[None], outputs.values()):
+            raise ValueError(
+                "a layer of your own makes a step depend on its place or on other steps, which a "
+                "state cannot carry; leave that to the built-in layers, such as PositionEmbedding"
+            )
 
     def reads(self, *names: str) -> bool:
         return any(watch.reads(name) for watch in self._watches for name in names)

@@ -6,65 +6,19 @@ them has to deal with the padding itself, and is refused if it shows no sign of 
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Shape
 from xpnn.tracing.array import Traced, lift
 from xpnn.tracing.elementwise import IDENTITIES, identity
 from xpnn.tracing.indexing import checked
+from xpnn.tracing.steps import VIEWS, Steps, data_of, in_front, is_in_front, moved_by
 from xpnn.tracing.tape import Node, Site, Tape, current, refusal
 from xpnn.tracing.views import sliced
 
 _CURE = "leave padding out with xpnn.mask_of(x), which is true where a step counts"
 _SUMS = {"row_sum", "column_sum", "dense", "batched"}
-_VIEWS = {"reshape", "transpose", "slice", *IDENTITIES}
-# For each argument, the axis that the primitive sums over or picks along.
-_MIXED_AXES = {"dense": (-1, -2), "batched": (-1, -2), "take": (0,), "scatter": (0, 0)}
-
-
-class _Steps(NamedTuple):
-    """Where an array has the rows and the steps of its mask."""
-
-    mask: Node
-    strides: Shape
-    """How many elements apart its rows and its steps are, if it is read in order."""
-    is_zero: bool = False
-    """Whether its padded steps hold zeros."""
-
-
-def _stride(shape: Shape, axis: int) -> int:
-    return math.prod(shape[axis + 1 :])
-
-
-def _in_front(mask: Node, shape: Shape, is_zero: bool = False) -> _Steps:
-    """As the first two axes. There is nothing to follow in a single row or step."""
-    strides = (_stride(shape, axis) if shape[axis] > 1 else 0 for axis in range(2))
-    return _Steps(mask, tuple(strides), is_zero)
-
-
-def _is_in_front(steps: _Steps, shape: Shape) -> bool:
-    fits = shape[:2] == steps.mask.shape[:2]
-    return fits and steps.strides == _in_front(steps.mask, shape).strides
-
-
-def _moved(steps: _Steps, node: Node, place: int) -> _Steps | None:
-    """From the node's argument at that place to its result, unless it mixes them."""
-    old, new = node.args[place].shape, node.shape
-    mixed = [axis % len(old) for axis in _MIXED_AXES.get(node.op, ())[place : place + 1]]
-    strides = [0, 0]
-    for which, (count, stride) in enumerate(zip(steps.mask.shape, steps.strides, strict=False)):
-        if not stride:
-            continue
-        axis = next(axis for axis in range(len(old)) if _stride(old, axis) <= stride)
-        inner, rest = divmod(stride, _stride(old, axis))
-        target = node.setting.index(axis) if node.op == "transpose" else axis + len(new) - len(old)
-        is_whole = not rest and not old[axis] % (inner * count)
-        if axis in mixed or not is_whole or target < 0 or new[target] != old[axis]:
-            return None
-        strides[which] = inner * _stride(new, target)
-    return _Steps(steps.mask, tuple(strides), steps.is_zero and node.op in _VIEWS)
 
 
 class Masks:
@@ -72,7 +26,7 @@ class Masks:
 
     def __init__(self, tape: Tape) -> None:
         self._tape, self._done = tape, 0
-        self._steps: dict[Node, _Steps | None] = {}
+        self._steps: dict[Node, Steps | None] = {}
         self._from_inputs: set[Node] = set()
         self._sums: set[Node] = set()
         """Over steps whose padding is zeros. They are right, until they are made a mean."""
@@ -85,9 +39,9 @@ class Masks:
         """Whether the code has asked for a mask, or given one."""
 
     def put(self, node: Node, mask: Node | None, is_zero: bool = False) -> None:
-        self._steps[node] = None if mask is None else _in_front(mask, node.shape, is_zero)
+        self._steps[node] = None if mask is None else in_front(mask, node.shape, is_zero)
 
-    def get(self, node: Node) -> _Steps | None:
+    def get(self, node: Node) -> Steps | None:
         nodes = self._tape.nodes
         with self._tape.in_library():
             while self._done <= node.number:
@@ -98,11 +52,11 @@ class Masks:
                     self._steps[one] = self._follow(one)
         return self._steps[node]
 
-    def _follow(self, node: Node) -> _Steps | None:
+    def _follow(self, node: Node) -> Steps | None:
         if node.args and node.args[0] in self._sums:
             self.is_lost |= node.op == "divide" and node.args[1] not in self._from_inputs
-            self._sums.update([node] if node.op in _VIEWS else [])
-        args = node.args[:1] if node.op in ("checked", "block", *IDENTITIES) else node.args
+            self._sums.update([node] if node.op in VIEWS else [])
+        args = data_of(node)
         given = {place: steps for place, arg in enumerate(args) if (steps := self._steps[arg])}
         if not given or node.op in ("block_gradients", "block_mask"):
             return None
@@ -113,7 +67,7 @@ class Masks:
             return first
         if node.op == "block" and node.shape[:2] == args[0].shape[:2]:
             return self._through_block(node, first)
-        moved = [steps for place in given if (steps := _moved(given[place], node, place))]
+        moved = [steps for place in given if (steps := moved_by(given[place], node, place))]
         if len(moved) < len(given) or node.op == "block":
             return self._mixed(node, given)
         masks = list(dict.fromkeys(steps.mask for steps in moved))
@@ -123,31 +77,31 @@ class Masks:
         both: Any = math.prod(map(Traced, masks[1:]), start=Traced(masks[0]))
         return moved[0]._replace(mask=both.node)
 
-    def _through_block(self, node: Node, steps: _Steps) -> _Steps | None:
+    def _through_block(self, node: Node, steps: Steps) -> Steps | None:
         """A layer that says nothing of masks works on each step by itself."""
-        if _is_in_front(steps, node.args[0].shape):
-            return _in_front(steps.mask, node.shape)
+        if is_in_front(steps, node.args[0].shape):
+            return in_front(steps.mask, node.shape)
         return steps._replace(is_zero=False) if node.shape == node.args[0].shape else self._lost()
 
-    def _lost(self) -> _Steps | None:
+    def _lost(self) -> Steps | None:
         self.is_lost = True
         return None
 
-    def _mixed(self, node: Node, given: dict[int, _Steps]) -> _Steps | None:
+    def _mixed(self, node: Node, given: dict[int, Steps]) -> Steps | None:
         """For a primitive that does not leave the rows and the steps as they are."""
         if node.op in _SUMS and any(steps.is_zero for steps in given.values()):
             self._sums.add(node)
             return None
         if node.op == "take" and node.args[1] in self._from_inputs:  # by each row's own length
             return None
-        if not all(_is_in_front(steps, node.args[place].shape) for place, steps in given.items()):
+        if not all(is_in_front(steps, node.args[place].shape) for place, steps in given.items()):
             return self._lost()
         if node.op == "slice":
             mask = sliced(Traced(given[0].mask), (*node.setting[:2], (0, 1, 1)))
             if mask.shape[1] == 1 < given[0].mask.shape[1]:
                 self._picked.append(mask)
                 return None
-            return _in_front(mask.node, node.shape, given[0].is_zero)
+            return in_front(mask.node, node.shape, given[0].is_zero)
         if node.op != "concatenate":
             return self._lost()
         parts: list[Any] = [
@@ -155,7 +109,7 @@ class Masks:
             for place, shape in enumerate((*arg.shape[:2], 1) for arg in node.args)
         ]
         joined: Any = np.concatenate(parts, node.setting)
-        return _in_front(joined.node, node.shape)
+        return in_front(joined.node, node.shape)
 
     def settle(self, results: Iterable[Node], site: Site) -> list[Node]:
         """After a piece of the user's code. Returns checks that every step has to make."""
@@ -225,7 +179,7 @@ def of(x: Traced) -> Traced | None:
     masks = current().masks
     if masks is None or (steps := masks.get(x.node)) is None:
         return None
-    if _is_in_front(steps, x.shape):
+    if is_in_front(steps, x.shape):
         return Traced(steps.mask)
     masks.is_lost = True
     return None

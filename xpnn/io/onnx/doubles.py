@@ -116,17 +116,21 @@ def _recurrent(
     direction: str = "forward",
     linear_before_reset: int = 1,
 ) -> list[Edge]:
-    """After the weights may come the sequences' lengths, past which a state stands still."""
+    """After the weights may come the sequences' lengths, past which a state stands still.
+
+    After those may come the first states, for one direction.
+    """
     steps = Term(graph, graph.reshape(graph.range(graph.size(x, 0)), -1, 1, 1), WHOLE)
     ends = steps + 1
-    if others[3:]:
+    if others[3].name:
         ends = Term(graph, graph.reshape(others[3], -1, 1), np.int32).astype(WHOLE)
     counts = cast(Any, steps < ends).astype(DOUBLE).edge
     rows = graph.add("Shape", x, rank=1, start=1, end=2)
     shape = graph.add("Concat", rows, graph.integers([hidden_size]), axis=0)
     zeros = [graph.add("Expand", graph.constant(0), shape, rank=2)] * states
+    first = [graph.reshape(state, -1, hidden_size) for state in others[4:]] or zeros
 
-    def one_way(is_backward: int, inward: Any, onward: Any, biases: Any) -> tuple[Edge, Edge]:
+    def one_way(is_backward: int, inward: Any, onward: Any, biases: Any) -> list[Edge]:
         def step(*edges: Edge) -> list[Edge]:
             *old, drive, share = (cast(Any, Term(graph, edge, DOUBLE)) for edge in edges)
             new = cell(drive, old[0] @ onward.T + hidden_bias, hidden_size, *old)
@@ -135,12 +139,14 @@ def _recurrent(
 
         bias, hidden_bias = np.split(biases, 2)
         driven = (cast(Any, Term(graph, x, DOUBLE)) @ inward.T + bias).edge
-        last, *_, every = graph.scan(step, zeros, [driven, counts], is_backward)
-        return graph.reshape(every, 0, 1, -1, hidden_size), graph.reshape(last, 1, -1, hidden_size)
+        *lasts, every = graph.scan(step, first, [driven, counts], is_backward)
+        lasts = [graph.reshape(last, 1, -1, hidden_size) for last in lasts]
+        return [graph.reshape(every, 0, 1, -1, hidden_size), *lasts]
 
     arrays = zip(*map(graph.values_of, others[:3]), strict=True)
-    every, last = zip(*(one_way(way, *each) for way, each in enumerate(arrays)), strict=True)
-    return [graph.add("Concat", *every, axis=1), graph.add("Concat", *last, axis=0)]
+    every, *lasts = zip(*(one_way(way, *each) for way, each in enumerate(arrays)), strict=True)
+    joined = (graph.add("Concat", *last, axis=0) for last in lasts)
+    return [graph.add("Concat", *every, axis=1), *joined]
 
 
 SPELLED_OUT: dict[str, Callable[..., list[Edge]]] = {

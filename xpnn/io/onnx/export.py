@@ -139,7 +139,9 @@ def _declare(port: Port) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(port.name, kind, port.sizes)
 
 
-def to_onnx(model: Model, input_shape: Sequence[int | None] | None) -> bytes:
+def to_onnx(
+    model: Model, input_shape: Sequence[int | None] | None, with_state: bool = False
+) -> bytes:
     _require_exportable(model)
     if input_shape is None:
         shape = _traced_shape(model) if _has_traced_layer(model) else _default_shape(model)
@@ -148,8 +150,13 @@ def to_onnx(model: Model, input_shape: Sequence[int | None] | None) -> bytes:
     rows = traced.fixed_rows(model, shape) if _has_traced_layer(model) else None
     inputs = _inputs(model, shape, batch := rows or "batch")
     graph = Graph(model.dtype, [port.name for port in inputs])
+    graph.carries_state = with_state
+    results = outputs_of(graph, model, shape, inputs, batch)
+    for port, edge in zip(graph.states, graph.next_states, strict=True):
+        sizes = [None if size == "past" else size for size in port.sizes]
+        results.append((Port(f"next_{port.name}", port.dtype, sizes), edge))
     try:
-        return serialised(graph, inputs, outputs_of(graph, model, shape, inputs, batch))
+        return serialised(graph, inputs + graph.states, results)
     except onnx.shape_inference.InferenceError as error:
         raise ValueError(f"the network cannot take samples of shape {shape}: {error}") from None
 

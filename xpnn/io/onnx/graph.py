@@ -47,6 +47,9 @@ class Graph:
         self.constants: list[TensorProto] = []
         self.mask: Edge | None = None
         """Of the sequences that the next layer takes, as `Ops.mask`."""
+        self.carries_state = False
+        self.states: list[Port] = []
+        self.next_states: list[Edge] = []
         self._stored: dict[object, Edge] = {}
         self._numbers = count()
 
@@ -64,6 +67,18 @@ class Graph:
             self._stored[key] = edge = self._edge(f"constant_{len(self.constants)}", array.ndim)
             self.constants.append(numpy_helper.from_array(array, edge.name))
         return self._stored[key]
+
+    def state(self, *sizes: int | str) -> Edge:
+        """An input with a row a sequence, whose value for the next call `renew` then gives."""
+        if (place := len(self.next_states)) == len(self.states):
+            name = self._edge(f"state_{place}", 0).name
+            self.states.append(Port(name, self.dtype, ["batch", *sizes]))
+        self.next_states.append(self.states[place].edge)
+        return self.next_states[-1]
+
+    def renew(self, state: Edge, value: Edge) -> Edge:
+        self.next_states[self.next_states.index(state)] = value
+        return value
 
     def values_of(self, constant: Edge) -> np.ndarray:
         return numpy_helper.to_array(next(c for c in self.constants if c.name == constant.name))

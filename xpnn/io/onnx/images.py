@@ -57,8 +57,11 @@ def _convolution(graph: Graph, layer: Conv2D, x: Edge) -> Edge:
 
 
 def _sequence_convolution(graph: Graph, layer: Conv1D, x: Edge) -> Edge:
-    x = graph.transpose(sequences.before_window(graph, layer, x), 0, 2, 1)
-    y = _convolved(graph, layer, x, layer._window(1), layer.padding == "same")
+    x, window = sequences.before_window(graph, layer, x), layer._window(1)
+    if graph.carries_state:
+        x = sequences.after_last_call(graph, layer, x)
+        window = window._replace(padding=(0, 0), surplus=(0, 0))
+    y = _convolved(graph, layer, graph.transpose(x, 0, 2, 1), window, layer.padding == "same")
     return graph.transpose(y, 0, 2, 1)
 
 
@@ -71,6 +74,8 @@ def _pool(graph: Graph, layer: _Pool2D, x: Edge) -> Edge:
 
 
 def _global_pool(graph: Graph, layer: GlobalAvgPool, x: Edge) -> Edge:
+    if x.rank == 3:
+        sequences.require_no_state(graph, layer)
     if graph.mask is not None:
         return sequences.mean_over_steps(graph, x)
     return graph.add("ReduceMean", x, rank=2, axes=[1] if x.rank == 3 else [2, 3], keepdims=0)

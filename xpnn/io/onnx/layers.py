@@ -125,27 +125,31 @@ def _embedding(graph: Graph, layer: Embedding, x: Edge) -> Edge:
 
 
 def _positions(graph: Graph, layer: PositionEmbedding, x: Edge) -> Edge:
-    places = graph.steps(x) if graph.mask is None else sequences.positions(graph, graph.mask)
+    places = sequences.places_in_table(graph, x)
     return graph.add("Add", x, graph.add("Gather", *_read(graph, layer, "weights"), places))
 
 
 def _attention(graph: Graph, layer: MultiHeadAttention, x: Edge) -> Edge:
     size = layer.width // layer.heads
     qkv = _affine(graph, x, *_read(graph, layer, "qkv_weights", "qkv_bias"))
-    queries, keys, values = (
-        graph.reshape(part, 0, 0, layer.heads, size)
-        for part in graph.several("Split", [qkv], [3, 3, 3], axis=2)
-    )
+    parts, mask = graph.several("Split", [qkv], [3, 3, 3], axis=2), graph.mask
+    if not layer.causal:
+        sequences.require_no_state(graph, layer)
+    if graph.carries_state:
+        parts[1:] = (sequences.history(graph, part, layer.width) for part in parts[1:])
+        mask = mask and sequences.history(graph, mask, 1)
+    queries, keys, values = (graph.reshape(part, 0, 0, layer.heads, size) for part in parts)
     queries, keys = graph.transpose(queries, 0, 2, 1, 3), graph.transpose(keys, 0, 2, 3, 1)
     # A row, since ONNX Runtime would fold a single number into the product as a float32.
     scale = graph.constant(np.full(size, 1 / math.sqrt(size)))
     scores = graph.add("MatMul", graph.add("Mul", queries, scale), keys)
-    if graph.mask is not None:
-        counts = graph.add("Greater", graph.reshape(graph.mask, 0, 1, 1, -1), graph.constant(0))
+    if mask is not None:
+        counts = graph.add("Greater", graph.reshape(mask, 0, 1, 1, -1), graph.constant(0))
         scores = graph.add("Where", counts, scores, graph.constant(-1e30))
     if layer.causal:
-        steps = graph.steps(x)
-        is_later = graph.add("Greater", steps, graph.reshape(steps, -1, 1))
+        earlier = graph.add("Sub", graph.size(parts[1], 1), graph.size(x, 1))
+        own = graph.reshape(graph.add("Add", graph.steps(x), earlier), -1, 1)
+        is_later = graph.add("Greater", graph.steps(parts[1]), own)
         scores = graph.add("Where", is_later, graph.constant(-np.inf), scores)
     mixed = graph.add("MatMul", graph.add("Softmax", scores), graph.transpose(values, 0, 2, 1, 3))
     mixed = graph.reshape(graph.transpose(mixed, 0, 2, 1, 3), 0, 0, layer.width)

@@ -6,8 +6,9 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from xpnn.backend.arrays import to_host
+from xpnn.backend.carried import NEEDS_ALL_STEPS
 from xpnn.io.onnx.graph import Edge, Graph
-from xpnn.layers.convolution import Conv1D, require_own_padding, steps_lost
+from xpnn.layers.convolution import Conv1D, reach_back, require_own_padding, steps_lost
 from xpnn.layers.recurrent import LSTM, Recurrent
 from xpnn.layers.reshape import Flatten
 
@@ -35,6 +36,40 @@ def positions(graph: Graph, mask: Edge) -> Edge:
     """How many steps count before each one, as (n, length)."""
     whole = graph.add("Cast", graph.reshape(mask, 0, 0), to=TensorProto.INT64)
     return graph.add("CumSum", whole, graph.integers(1), exclusive=1)
+
+
+def places_in_table(graph: Graph, x: Edge) -> Edge:
+    """Of each step, among those that count in this call and in earlier ones."""
+    mask = graph.mask
+    places = graph.steps(x) if mask is None else positions(graph, mask)
+    if not graph.carries_state:
+        return places
+    length = (
+        graph.add("CastLike", graph.size(x, 1), x, rank=0) if mask is None else _total(graph, mask)
+    )
+    graph.renew(done := graph.state(1), graph.add("Add", done, length))
+    return graph.add("Add", places, graph.add("Cast", done, to=TensorProto.INT64))
+
+
+def history(graph: Graph, new: Edge, width: int) -> Edge:
+    """The steps of earlier calls, then these."""
+    past = graph.state("past", width)
+    return graph.renew(past, graph.add("Concat", past, new, axis=1))
+
+
+def require_no_state(graph: Graph, layer: object) -> None:
+    if graph.carries_state:
+        raise ValueError(f"cannot export {layer!r} with a state: {NEEDS_ALL_STEPS}")
+
+
+def after_last_call(graph: Graph, layer: Conv1D, x: Edge) -> Edge:
+    """A causal convolution's input, with the last steps of earlier calls in place of its zeros."""
+    if not (reach := reach_back(layer._window(1), graph.mask)):
+        return x
+    last = graph.state(reach, layer.in_channels)
+    both = graph.add("Concat", last, x, axis=1)
+    graph.renew(last, _steps(graph, both, -reach, 0))
+    return both
 
 
 def _places(graph: Graph, mask: Edge, x: Edge) -> Edge:
@@ -103,18 +138,29 @@ def _weights(graph: Graph, layer: Recurrent) -> list[Edge]:
 
 def recurrent(graph: Graph, layer: Recurrent, x: Edge) -> Edge:
     """ONNX takes only each sequence's length, so padding is moved to the end and back."""
-    mask, inputs = graph.mask, _weights(graph, layer)
-    options: dict[str, Any] = {"hidden_size": layer.hidden_size}
+    mask, inputs, size = graph.mask, _weights(graph, layer), layer.hidden_size
+    options: dict[str, Any] = {"hidden_size": size}
     options |= {} if isinstance(layer, LSTM) else {"linear_before_reset": 1}
     options |= {"direction": "bidirectional"} if layer.bidirectional else {}
+    lengths = Edge("", 0)
     if mask is not None:
-        x, lengths = _moved_left(graph, x, mask), graph.reshape(_total(graph, mask), -1)
-        inputs.append(graph.add("Cast", lengths, to=TensorProto.INT32))
-    kind = "LSTM" if isinstance(layer, LSTM) else "GRU"
-    every, last = graph.several(kind, [graph.transpose(x, 1, 0, 2), *inputs], [4, 3], **options)
+        x, counts = _moved_left(graph, x, mask), _total(graph, mask)
+        lengths = graph.add("Cast", graph.reshape(counts, -1), to=TensorProto.INT32)
+    if layer.bidirectional:
+        require_no_state(graph, layer)
+    states = [graph.state(size) for _ in range(layer._state_count * graph.carries_state)]
+    inputs += lengths, *(graph.reshape(state, 1, -1, size) for state in states)
+    kind, ranks = "LSTM" if isinstance(layer, LSTM) else "GRU", [4, *[3] * layer._state_count]
+    every, *lasts = graph.several(kind, [graph.transpose(x, 1, 0, 2), *inputs], ranks, **options)
+    lasts = [graph.reshape(graph.transpose(one, 1, 0, 2), 0, -1) for one in lasts]
+    for place, state in enumerate(states):
+        if mask is not None:  # ONNX Runtime gives zeros for a sequence with no steps
+            has_steps = graph.add("Greater", counts, graph.constant(0))
+            lasts[place] = graph.add("Where", has_steps, lasts[place], state)
+        graph.renew(state, lasts[place])
     if layer.last_only:
         graph.mask = None
-        return graph.reshape(graph.transpose(last, 1, 0, 2), 0, -1)
+        return lasts[0]
     y = graph.reshape(graph.transpose(every, 2, 0, 1, 3), 0, 0, -1)
     if mask is None:
         return y

@@ -101,12 +101,19 @@ def write(graph: Graph, model: Model, shape: Shape, inputs: Sequence[Port]) -> l
 
     def written(listing: Listing) -> list[Edge]:
         dtypes = [dtype_of(kind, model) for kind in [*kinds, "f"][: len(listing.outputs)]]
-        return Writer(graph, inputs).write(listing, dtypes)
+        graph.next_states = []  # each branch has its own, which leave it among its outputs
+        return Writer(graph, inputs).write(listing, dtypes) + graph.next_states
 
+    if graph.carries_state and (trace := model.outline(shape).trace) is not None:
+        trace.require_stepwise()
     if rows := fixed_rows(model, shape):
-        return written(_listing(model, shape, rows))
-    general, alone = _for_any_rows(model, shape)
+        general, alone = _listing(model, shape, rows), None
+    else:
+        general, alone = _for_any_rows(model, shape)
     if alone is None:
-        return written(general)
-    is_alone = graph.add("Equal", graph.size(inputs[0].edge, 0), graph.integers(1))
-    return graph.either(is_alone, partial(written, alone), partial(written, general))
+        edges = written(general)
+    else:
+        is_alone = graph.add("Equal", graph.size(inputs[0].edge, 0), graph.integers(1))
+        edges = graph.either(is_alone, partial(written, alone), partial(written, general))
+    graph.next_states = edges[len(general.outputs) :]
+    return edges[: len(general.outputs)]
