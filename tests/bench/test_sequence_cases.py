@@ -11,10 +11,20 @@ def scores(prepare, **options):
     return [job.score() for job in jobs]
 
 
+def score_in_jax(model):
+    job = _training(True, None, model, library="jax")
+    job.call()
+    return job.score()
+
+
 @pytest.mark.parametrize("name", ["one-length", "gru-both-ways", "padded"])
-def test_both_sides_train_the_same_network(name, torch):
-    ours, theirs = scores(_training, model=MODELS[name]._replace(lengths=[5, 3, 5], size=8))
+def test_all_sides_train_the_same_network(name, torch, optional, elsewhere):
+    model = MODELS[name]._replace(lengths=[5, 3, 5], size=8)
+    ours, theirs = scores(_training, model=model)
     assert ours == pytest.approx(theirs, 1e-5)
+    if model.bidirectional:  # which between them have both cells, and padding
+        optional("optax")
+        assert ours == pytest.approx(elsewhere(score_in_jax, model), 1e-5)
 
 
 @pytest.mark.parametrize("kind", [LSTM, GRU])

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from xpnn.backend.threads import thread_limit
+import joblib
+
 from xpnn_kernels.cache import cache_folder
 
 # These would slow the peers: they pin OpenBLAS to older kernels, or put threads to sleep early.
@@ -13,6 +14,7 @@ HANDICAPS = (
     *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
     *("OPENBLAS_THREAD_TIMEOUT", "OMP_WAIT_POLICY", "GOMP_SPINCOUNT"),
 )
+_JAX_CACHE = "JAX_COMPILATION_CACHE_DIR"
 
 
 @contextmanager
@@ -27,11 +29,11 @@ def without_handicaps() -> Iterator[None]:
 def enter(environment: Mapping[str, str]) -> None:
     """Set a new process up, before it imports a peer. PyTorch keeps a compile cache unasked."""
     os.environ.update(environment)
-    if kernels := cache_folder():
+    kernels = cache_folder()
+    if root := os.environ.get(_JAX_CACHE) or (kernels and f"{kernels}-jax"):
         # XLA splits its loops by the size of its pool, so each size has a cache of its own.
-        threads = os.environ.get("PJRT_NPROC") or thread_limit()
-        folder = kernels.with_name(f"{kernels.name}-peers") / f"jax-{threads}"
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+        threads = os.environ.get("PJRT_NPROC") or joblib.cpu_count()
+        os.environ[_JAX_CACHE] = os.path.join(root, f"threads-{threads}")
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 

@@ -98,13 +98,17 @@ def _attend(style: Style, heads: int, x: Array, *own: Array) -> Array:
     return style.dense(mixed.reshape(x.shape), *own[2:])
 
 
+def lstm_cell(gates: Array, cell: Array) -> tuple[Array, Array]:
+    """The next hidden state and cell."""
+    enter, keep, new, show = jnp.split(gates, 4, axis=1)
+    cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(enter) * jnp.tanh(new)
+    return jax.nn.sigmoid(show) * jnp.tanh(cell), cell
+
+
 def _lstm(style: Style, x: Array, weights: Array, recurrent: Array, bias: Array) -> Array:
     def step(state: Any, driven: Array) -> tuple[Any, Array]:
         hidden, cell = state
-        gates = driven + style.product(jnp.matmul, hidden, recurrent)
-        enter, keep, new, show = jnp.split(gates, 4, axis=1)
-        cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(enter) * jnp.tanh(new)
-        hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
+        hidden, cell = lstm_cell(driven + style.product(jnp.matmul, hidden, recurrent), cell)
         return (hidden, cell), hidden
 
     start = jnp.zeros((len(x), len(recurrent)), x.dtype)

@@ -1,5 +1,6 @@
-"""Recurrent networks on sequences of many lengths, padded or a token at a time, beside PyTorch."""
+"""Recurrent networks on sequences of many lengths, padded or a token at a time."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,8 @@ import numpy as np
 
 import xpnn
 from xpnn import GRU, LSTM
-from xpnn.bench.interfaces.case import Case, Job
+from xpnn.bench.interfaces import tuned
+from xpnn.bench.interfaces.case import Case, Job, Rival
 
 TOKENS, WIDTH, RATE, WRITTEN = 100, 64, 1e-3, 200
 
@@ -60,18 +62,20 @@ def _network(layers: list[Any]) -> xpnn.Network:
     return xpnn.Network(layers, "cross_entropy", seed=0, device="cpu")
 
 
-def _trainer(is_peer: bool, model: Model, batches: list[Any]) -> Callable[[], float]:
+def _trainer(is_peer: bool, model: Model, batches: list[Any], library: str) -> Callable[[], float]:
     """Both sides start from the same weights. It runs an epoch, and gives its mean loss."""
     net, optimizer = _network(model.layers()), xpnn.Adam(RATE)
     if not is_peer:
         return lambda: net.fit(batches, epochs=1, optimizer=optimizer, verbose=False).loss[-1]
-    from xpnn.bench.interfaces.sequence_torch import trainer
+    return importlib.import_module(f"{__package__}.sequence_{library}").trainer(
+        net.layers, batches, RATE
+    )
 
-    return trainer(net.layers, batches, RATE)
 
-
-def _training(is_peer: bool, folder: Path | None, model: Model, is_first: bool = False) -> Job:
-    make, losses = partial(_trainer, is_peer, model, model.batches()), list[float]()
+def _training(
+    is_peer: bool, folder: Path | None, model: Model, is_first: bool = False, library: str = "torch"
+) -> Job:
+    make, losses = partial(_trainer, is_peer, model, model.batches(), library), list[float]()
     epoch = (lambda: make()()) if is_first else make()
     return Job(lambda: losses.append(epoch()), lambda: losses[-1])
 
@@ -97,9 +101,18 @@ def _writing(is_peer: bool, folder: Path | None, kind: Any, count: int = WRITTEN
     return Job(write, lambda: float(np.mean(tokens)))
 
 
+# PyTorch has no fused GRU on the CPU, and no fused LSTM for packed batches.
+_RIVALS = (
+    Rival("torch", "torch"),
+    *(
+        Rival(one.name, "jax", {"library": "jax"}, one.environment)
+        for one in tuned.rivals(*tuned.JAX)
+    ),
+)
+
 CASES = [
     *(
-        Case(f"sequences-{name}", model.description, "torch", partial(_training, model=model))
+        Case(f"sequences-{name}", model.description, _RIVALS, partial(_training, model=model))
         for name, model in MODELS.items()
     ),
     Case(
