@@ -18,6 +18,11 @@ RESULTS = {
         "first layer's gradient over the last's, with skips": (0.1, 100),
     },
     "shakespeare": {"held-out nats a character": (1.5, 2.75)},
+    "which_play": {
+        "share of the commonest play": (0.12, 0.15),
+        "test accuracy": (0.45, 1),
+        "largest change from more padding": (0, 1e-5),
+    },
     "hebbian_components": {
         "length of the weights under hebb": (3, 1e3),
         "length of the weights under oja": (0.98, 1.02),
@@ -67,7 +72,7 @@ RESULTS = {
     },
     "saliency": {"test accuracy": (0.92, 1), "share of the saliency on the digit": (0.7, 1)},
 }
-NEED_DATA = {"fashion_resnet", "house_prices", "mnist", "shakespeare"}
+NEED_DATA = {"fashion_resnet", "house_prices", "mnist", "shakespeare", "which_play"}
 # The training scripts take other flags, and are tested with the GPU's code.
 SCRIPTS = {path.stem for path in EXAMPLES.glob("*.py") if not path.match("train_*")} - {"common"}
 

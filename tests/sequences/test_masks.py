@@ -39,6 +39,16 @@ def test_a_padded_row_gives_what_it_gives_alone(name):
             assert_allclose(outputs, alone, atol=1e-12)
 
 
+@pytest.mark.parametrize("name", ["strided convolution", "attention", "residual", "positions"])
+def test_a_mask_passes_between_layers_that_are_called_by_hand(name):
+    net, x = network(MODELS[name](), **EXACT), padded(sequences(), 9, 0.5)
+    value = x
+    for layer in net.layers:
+        value = layer(value)
+    assert_allclose(value, net.predict(x), atol=1e-12)
+    assert (xpnn.mask_of(net.layers[0](x)) == (x > 0)).all()
+
+
 def trained(name, length, before, **options):
     net, (x, y) = network(MODELS[name](), **options), batch(name, length, before)
     settings = {"validation": (x[:3], y[:3]), "metrics": ["accuracy"], "sample_weight": LENGTHS}

@@ -15,7 +15,7 @@ from xpnn.checks import whole_number
 from xpnn.layers.base import Backward, FusedLayer
 from xpnn.layers.dense import affine
 from xpnn.layers.embedding import require_sequences
-from xpnn.layers.masking import checked_mask, require_mask_shape
+from xpnn.layers.masking import checked_mask, remember_mask, remembered_mask, require_mask_shape
 from xpnn.parameter import Parameter
 from xpnn.tracing.tape import active
 
@@ -84,12 +84,13 @@ class MultiHeadAttention(FusedLayer):
             return super().forward(x, mask)
         if active.get() is not None:
             return self._attend_in_trace(x, context, mask)
+        own_mask, mask = remembered_mask(x), remembered_mask(context) if mask is None else mask
         x, context = as_float_array(x, "x"), as_float_array(context, "context")
         vars(self).pop("_last_call", None)  # `backward` could not return both gradients
         self._require_context(x, context)
         counts = None if mask is None else beside(checked_mask(mask, context.shape), x)
         arrays = (beside(own.value, x).astype(x.dtype) for own in self._parameters.values())
-        return self._attend_to(x, context, counts, *arrays)
+        return remember_mask(self._attend_to(x, context, counts, *arrays), own_mask)
 
     def _attend_in_trace(self, x: Any, context: Any, mask: Any) -> Any:
         from xpnn.tracing import array, masks

@@ -24,7 +24,13 @@ from xpnn.backend.ops import Immediate, Ops
 from xpnn.backend.views import Value
 from xpnn.checks import between, is_built_in, not_negative, require_setting, switch
 from xpnn.layers.adapter import Adapter, running
-from xpnn.layers.masking import checked_mask, require_no_hidden_steps, require_same_steps
+from xpnn.layers.masking import (
+    checked_mask,
+    remember_mask,
+    remembered_mask,
+    require_no_hidden_steps,
+    require_same_steps,
+)
 from xpnn.layers.tree import Node, frozen_in, parameters_of, reachable, walk
 from xpnn.parameter import Parameter
 from xpnn.tracing.tape import active, refusal
@@ -242,11 +248,15 @@ class FusedLayer(BaseLayer):
             from xpnn.layers.tracing import through_built_in
 
             return through_built_in(self, x, mask)
+        known = remembered_mask(x)
         x, holder = as_float_array(x, "x").copy(), self._holder()
         ops = Immediate(get_array_module(x), x.dtype, self.training, lambda: self._random)
         ops.frozen = frozen_in([self]) if holder is None else holder.frozen
         try:
-            ops.mask = None if mask is None else ops.constant(checked_mask(mask, x.shape))
+            if mask is not None:
+                ops.mask = ops.constant(checked_mask(mask, x.shape))
+            elif known is not None:
+                ops.mask = ops.constant(known[:, :, None])
             output, backward = self.apply(ops, ops.xp.atleast_1d(x))
         except ValueError as error:
             raise ValueError(
@@ -256,7 +266,8 @@ class FusedLayer(BaseLayer):
             self._last_call = ops, backward, output.shape
         else:
             holder.note_forward(self, (ops, backward, output.shape))
-        return output.copy()  # the caller may edit it, and `backward` may read it
+        # A copy, since the caller may edit it and `backward` may read it.
+        return remember_mask(output.copy(), ops.mask)
 
     def backward(self, output_error: Array, lr: float | None = None) -> Array:
         holder = self._holder()

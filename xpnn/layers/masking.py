@@ -1,5 +1,6 @@
 """What layers share in dealing with padded sequences."""
 
+import weakref
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
@@ -19,6 +20,20 @@ _RUN = 64  # steps that one small product counts through
 Layered = tuple[Value, Callable[[Value], Value]]
 """A layer's output, and the function that takes its gradient back."""
 
+_of_arrays: dict[int, Array] = {}
+"""Outside a network: the mask of each array that a layer has returned, by `id`, while it lives."""
+
+
+def remember_mask(output: Array, mask: Array | None) -> Array:
+    if mask is not None:
+        _of_arrays[id(output)] = mask.reshape(mask.shape[:2]) > 0
+        weakref.finalize(output, _of_arrays.pop, id(output))
+    return output
+
+
+def remembered_mask(x: object) -> Array | None:
+    return _of_arrays.get(id(x))
+
 
 def mask_of(x: Array) -> Array:
     """Where the steps of these sequences count, as booleans of shape (n, length).
@@ -29,12 +44,13 @@ def mask_of(x: Array) -> Array:
         return (x * counts).sum(axis=1) / counts.sum(axis=1)
 
     A mask comes from an `Embedding` with `padding`, or from `mask=`, and follows the data through a
-    network. With none, as for a plain array, every step counts.
+    network. With none, every step counts.
     """
     if np.ndim(x) < 2:
         raise ValueError(f"sequences have the shape (n, length, width), not {np.shape(x)}")
     if active.get() is None:
-        return np.ones_like(x, bool, shape=np.shape(x)[:2])
+        known = remembered_mask(x)
+        return np.ones_like(x, bool, shape=np.shape(x)[:2]) if known is None else known.copy()
     from xpnn.tracing import array, masks
 
     return masks.asked_for(array.lift(x))
@@ -82,7 +98,7 @@ def zeroed(ops: Ops, x: Value, mask: Value | None) -> Value:
 
 def _require_token_rows(shape: Shape) -> None:
     if len(shape) > 2:
-        raise ValueError(f"with padding, the tokens must have the shape (n, length), not {shape}")
+        raise ValueError("with padding, the tokens must have the shape (n, length)")
 
 
 def embedded(ops: Ops, tokens: Value, padding: int, looked_up: Layered) -> Layered:
