@@ -193,3 +193,30 @@ def test_a_step_on_a_bad_id_is_refused_and_changes_nothing(make, bad):
 def test_muon_cannot_be_given_it_as_a_matrix():
     with pytest.raises(ValueError, match="sparse=True"):
         fit(plain(LISTED), *data(LISTED), optimizer=Muon(matrices=["*.weights"]))
+
+
+class Hashing(BaseLayer):
+    def __init__(self):
+        self.table = Embedding(LISTED, WIDTH, sparse=True)
+
+    def forward(self, x):
+        return self.table(x[:, 0] % LISTED)
+
+
+def test_an_id_that_float32_would_round_is_refused_and_float64_takes_it():
+    ids = np.array([[2**24 + 1], [2**24 - 1]])
+    narrow, wide = (Network([Hashing()], dtype=d, device="cpu") for d in ("float32", "float64"))
+    for net, some in ((wide, ids), (narrow, ids[1:])):
+        assert_array_equal(net.predict(some), net.layers[0].table.weights[some[:, 0] % LISTED])
+    with pytest.raises(ValueError, match="float64"):
+        narrow.predict(ids)
+
+
+@pytest.mark.parametrize("make", [plain, towers])
+def test_it_exports_to_onnx(optional, make, tmp_path):
+    net, (x, y) = make(LISTED), data(LISTED)
+    fit(net, x, y)
+    net.export_onnx(tmp_path / "net.onnx")
+    session = optional("onnxruntime").InferenceSession(tmp_path / "net.onnx")
+    given = x if "int" in session.get_inputs()[0].type else x.astype(float)
+    assert_allclose(session.run(None, {"input": given})[0], net.predict(x), atol=1e-12)

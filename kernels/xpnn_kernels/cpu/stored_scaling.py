@@ -7,12 +7,13 @@ import numpy as np
 
 from xpnn_kernels.cpu.compiler import helper
 from xpnn_kernels.cpu.gather import read_index
-from xpnn_kernels.cpu.machine import record_reader, scalar_reader, scalar_writer
+from xpnn_kernels.cpu.machine import prefetch, record_reader, scalar_reader, scalar_writer
 from xpnn_kernels.cpu.matmul import element
 from xpnn_kernels.cpu.records import BAD_COLUMN, COLUMN_LINES, FAR, OUTSIDE_CORE, STORED_VALUES
 
 stored_values_at, column_lines_at = record_reader(STORED_VALUES), record_reader(COLUMN_LINES)
 read, write_byte = scalar_reader(np.dtype(np.float64)), scalar_writer(np.dtype(np.uint8))
+AHEAD = 16  # a column's line is asked for this many values ahead of its turn
 
 
 @helper
@@ -49,8 +50,10 @@ def scale_stored(source_dtype: np.dtype, dtype: np.dtype) -> Callable[[int, int]
         args = stored_values_at(record)
         lines, every = column_lines_at(args.lines), 0
         cols, near, values, out = lines.cols, lines.near_zero, args.values, args.out
-        for entry in range(args.count):
-            column = read_index(args.columns, entry, args.index_bytes)
+        count, columns, width = args.count, args.columns, args.index_bytes
+        for entry in range(count):
+            prefetch(near + 24 * read_index(columns, min(entry + AHEAD, count - 1), width))
+            column = read_index(columns, entry, width)
             value, line = np.float64(read_value(values + entry * source_size)), near + 24 * column
             if not 0 <= column < cols:
                 every |= BAD_COLUMN
