@@ -212,7 +212,11 @@ def test_an_id_that_float32_would_round_is_refused_and_float64_takes_it():
         narrow.predict(ids)
 
 
-@pytest.mark.parametrize("make", [plain, towers])
+def hashing(count):
+    return Network([Hashing(), FCLayer(WIDTH, 1)], "mse", dtype="float64", device="cpu")
+
+
+@pytest.mark.parametrize("make", [plain, towers, hashing])
 def test_it_exports_to_onnx(optional, make, tmp_path):
     net, (x, y) = make(LISTED), data(LISTED)
     fit(net, x, y)

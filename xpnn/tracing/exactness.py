@@ -1,4 +1,4 @@
-"""Finding the inputs from which an index is worked out, since a large one would be rounded first."""
+"""The inputs from which an index is worked out. A large one would have been rounded first."""
 
 from xpnn.tracing.elementwise import ELEMENTWISE
 from xpnn.tracing.tape import Node
