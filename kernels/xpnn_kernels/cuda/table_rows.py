@@ -37,7 +37,7 @@ def store_rows(
 ) -> None:
     """table[numbers[i]] = rows[i], unless that number is negative."""
     for row in own_rows(window):
-        number = int64(load(numbers, row, 0))
+        number: Any = int64(load(numbers, row, 0))
         if number >= 0:
             for col in own_cols(window):
                 store(table, number, col, load(rows, row, col))
