@@ -61,7 +61,7 @@ class Network(Stored):
     _internals: ClassVar[tuple[str, ...]] = (
         *("layers", "loss", "columns", "_state", "_dtype", "_precision", "_compiled"),
         *("_device", "_device_is_auto", "_is_seeded", "_was_loaded"),
-        *("_auto", "_calls", "_fitting", "_fit"),
+        *("_auto", "_roster", "_calls", "_fitting", "_fit"),
     )
 
     def __init__(
@@ -100,7 +100,7 @@ class Network(Stored):
         super().__setattr__(name, value)
 
     def _start_afresh(self, was_loaded: bool) -> None:
-        self._was_loaded = was_loaded
+        self._was_loaded, self._roster = was_loaded, ownership.Roster()
         self._auto = AutoDevice()
         self._calls: Calls | None = None
         self._fitting = threading.Lock()
@@ -183,16 +183,22 @@ class Network(Stored):
 
     def add_layer(self, layer: BaseLayer) -> None:
         """Put a layer after the last one."""
-        ownership.check(self, [*self.layers, layer])
+        if self._roster.layers != self.layers:
+            self._join_layers()
+        self._roster.admit(self, [layer], self._state, self._is_seeded)
         self.layers.append(layer)
-        self._join_layers()
+        if self._device_is_auto and self._device != "cpu" and calls_python([layer], None):
+            self._settle_on("cpu", is_auto=True)
+        with working_on(self._device):
+            move([layer], None, self._device)
 
     def set_loss(self, loss: str | LossFunction, loss_deriv: LossFunction | None = None) -> None:
         """A name; or `loss(y, outputs)` in NumPy, traced unless you give its derivative."""
         self.loss = resolve_loss(loss, loss_deriv)
 
     def _join_layers(self) -> None:
-        ownership.join(self, self._state, self._is_seeded)
+        self._roster = ownership.Roster()
+        self._roster.admit(self, self.layers, self._state, self._is_seeded)
         self._settle_on(self._device, self._device_is_auto)
 
     def _current_calls(self) -> Calls:

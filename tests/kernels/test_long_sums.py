@@ -74,13 +74,12 @@ def test_down_columns(terms, rows, cols, compiled):
 
 @pytest.mark.parametrize("shape", [(1, 5), (3, 1), (3, 5)], ids=str)
 @pytest.mark.parametrize("flip", [False, True])
-@pytest.mark.parametrize("is_thin", [False, True])
-def test_the_depth_of_a_product(terms, shape, flip, is_thin, compiled):
+def test_the_depth_of_a_product(terms, shape, flip, compiled):
     a, b, bias = terms(shape[0], LONG), terms(LONG, shape[1]), np.full((1, shape[1]), 2.0**20)
 
     def record(stage, out):
         operands = stage.rig.input(a, 0, flip), stage.given(b), stage.given(bias)
-        stage.ops.emit(Matmul(*operands, out, is_thin=is_thin))
+        stage.ops.emit(Matmul(*operands, out))
 
     check(record, a @ b + bias, compiled, PRODUCTS)
 

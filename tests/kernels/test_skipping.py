@@ -85,19 +85,18 @@ def test_zeros_are_skipped_only_where_there_are_many(flip, kept, skips):
     shape=st.tuples(sizes, sizes, st.sampled_from([1, 3]) | widths),
     flips=st.tuples(flags, flags),
     gap=gaps,
-    is_thin=flags,
     bad=st.sampled_from([np.nan, np.inf, -np.inf]),
     place=st.just(-1) | st.integers(0, 10**5),
     parts=parts,
 )
-def test_no_zero_hides_what_is_not_finite(dtype, shape, flips, gap, is_thin, bad, place, parts):
+def test_no_zero_hides_what_is_not_finite(dtype, shape, flips, gap, bad, place, parts):
     rows, depth, cols = shape
     a, b = thinned(whole_numbers(rows, depth, seed=1), 0.1), whole_numbers(depth, cols, seed=2)
     b.flat[place % b.size] = bad
     rig = Rig(dtype)
     out, result = rig.output((rows, cols), start=0)
     operands = rig.input(a, 0, flips[0]), rig.input(b, gap, flips[1])
-    rig.ops.emit(Matmul(*operands, None, out, is_thin=is_thin))
+    rig.ops.emit(Matmul(*operands, None, out))
     with skipping_up_to(64):
         rig.run(parts)
     with np.errstate(invalid="ignore"):

@@ -141,8 +141,6 @@ class Product(Operation):
     out: Value
     may_round: bool = False
     """Whether the CPU may round a and b to bfloat16."""
-    is_thin: bool = False
-    """A hint that a is mostly zeros, which a device may skip."""
     repeats_b: bool = False
     """A promise that many products of the step have this b, and that it does not change between."""
     sums_rows: bool = False

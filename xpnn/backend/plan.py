@@ -9,7 +9,7 @@ import numpy as np
 
 from xpnn.backend.arena import Workspace, allocate
 from xpnn.backend.arrays import Array
-from xpnn.backend.cpu.segment import CompiledSegment, has_kernel, useful_threads
+from xpnn.backend.cpu.segment import CompiledSegment, WholeStep, has_kernel, useful_threads
 from xpnn.backend.cpu.widening import widen
 from xpnn.backend.fusion import drop_unused, fuse
 from xpnn.backend.lookups import regroup_lookups
@@ -112,11 +112,10 @@ class Plan(BasePlan):
     def prepare(self, data: dict[Source, Array], thread_limit: int) -> None:
         threads = min(thread_limit, self._useful_threads)
         if threads != self._threads:
+            step = WholeStep(self.operations, threads)
             runs = groupby(self.operations, lambda op: self._compiled and has_kernel(op))
             self._segments = [
-                CompiledSegment(list(run), threads, self.operations)
-                if compiled
-                else ReferenceSegment(list(run))
+                CompiledSegment(list(run), step) if compiled else ReferenceSegment(list(run))
                 for compiled, run in runs
             ]
             self._threads = threads

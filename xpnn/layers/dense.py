@@ -36,15 +36,13 @@ class FCLayer(FusedLayer):
         return affine(ops, x, self._parameters["weights"], self._parameters["bias"])
 
 
-def affine(
-    ops: Ops, x: Value, weights: Parameter, bias: Parameter, is_thin: bool = False
-) -> tuple[Value, Backward]:
+def affine(ops: Ops, x: Value, weights: Parameter, bias: Parameter) -> tuple[Value, Backward]:
     rows = ops.rows(x)
-    y = ops.matmul(rows, ops.read(weights), ops.read(bias), is_thin=is_thin)
+    y = ops.matmul(rows, ops.read(weights), ops.read(bias))
 
     def backward(error: Value) -> Value:
         error = ops.rows(error)
-        ops.add_gradient(weights, ops.matmul(rows.T, error, is_thin=is_thin))
+        ops.add_gradient(weights, ops.matmul(rows.T, error))
         ops.add_gradient(bias, ops.sum_rows(error))
         return ops.matmul(error, ops.read(weights).T).reshape(*x.shape)
 

@@ -163,7 +163,7 @@ def _far_sparse_values(x: Any, limits: np.ndarray, zeros: np.ndarray) -> list[tu
     columns, values = x.indices.astype(np.intp), x.data
     counts = np.bincount(columns, minlength=x.shape[1])[zeros] if len(zeros) else zeros
     for low, high in zip(limits[::2], limits[1::2], strict=True):
-        is_outside = (values < low.take(columns)) | (values > high.take(columns))
+        is_outside = (values < low[columns]) | (values > high[columns])
         columns, values = columns[is_outside], values[is_outside]
         if not len(columns):
             break

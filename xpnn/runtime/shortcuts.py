@@ -141,7 +141,8 @@ class _WithTargets(CompiledCall):
             place[...] = x if name is None else x[name]
         for name, place in self._y_places:
             place[...] = y if name is None else y[name]
-        if not self._flat.dot(self._flat) < self._bound_on_squares:
+        flat, bound = self._flat, self._bound_on_squares
+        if not flat.dot(flat) < bound and not (bound < math.inf and abs(flat).max() ** 2 < bound):
             return False
         if self._limits is not None:
             (low, high), y = self._limits, self._targets

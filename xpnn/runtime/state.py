@@ -141,18 +141,20 @@ class TrainingState:
         self.rule = rule
 
 
-def move(layers: Sequence[BaseLayer], state: TrainingState, device: str) -> None:
+def move(layers: Sequence[BaseLayer], state: TrainingState | None, device: str) -> None:
     """Put the weights, the optimizer's state and the arrays of users' layers on a device.
 
     Everything is copied before anything is replaced, so a full card changes nothing.
     """
     values = {p: stored_on(p.value, device) for p in parameters_of(layers)}
-    slots = {p: [stored_on(a, device) for a in arrays] for p, arrays in state.slots.items()}
+    kept = {} if state is None else state.slots
+    slots = {p: [stored_on(a, device) for a in arrays] for p, arrays in kept.items()}
     own = [
         (la, with_arrays_on(vars(la), device)) for la in reachable(layers) if la.has_own_backward
     ]
     for parameter, array in values.items():
         parameter.move_to(array)
-    state.slots = slots
+    if state is not None:
+        state.slots = slots
     for layer, attributes in own:
         vars(layer).update(attributes)

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from xpnn.backend.arrays import Shape, beside
 from xpnn.backend.devices import array_module
@@ -70,7 +71,8 @@ class Trace:
         self.shapes: list[Shape] = []
         """Of one sample of each layer's output."""
         self.calls_python = self.gives_probabilities = False
-        self._weights = [p.value for p in parameters_of(source.owned) if source.device == "cpu"]
+        on_host = parameters_of(source.owned) if source.device == "cpu" else []
+        self._weights = sorted(byte_bounds(parameter.value) for parameter in on_host)
         # Tracing sets attributes on the layers for a while.
         with forks.setting_up, recording(tape):
             self._trace()
@@ -146,9 +148,9 @@ class Trace:
         self._require_one_array(layer, value)
         if not layer.is_traced and np.ndim(value) == 1:
             value = lift(value).reshape(-1, 1)
-        if not any(member.is_users or member.is_traced for member in walk([layer])):
+        if not any(member.is_traced for member in walk([layer])):
             with prepared(watching(layer), tracing.attributes_in_trace):
-                return layer(value)  # the model itself sees any edit to a built-in layer
+                return layer(value)  # the model itself sees any edit that matters to such a layer
         try:
             return self._guarded(layer, partial(tracing.called, layer), value)
         except TracingError:

@@ -2,10 +2,12 @@
 
 import contextlib
 import inspect
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from xpnn.errors import TracingError
 from xpnn.tracing.array import Traced, is_traced, lift
@@ -120,10 +122,16 @@ def _unrepeatable(root: Any, watch: Watch, altered: Change | None, new: list[Nod
     )
 
 
-def require_no_alias(watch: Watch, arrays: list[np.ndarray], root: Any) -> None:
-    """NumPy would compute with such an array while tracing, from weights that are about to move."""
+def require_no_alias(watch: Watch, weights: list[tuple[int, int]], root: Any) -> None:
+    """NumPy would compute with such an array while tracing, from weights that are about to move.
+
+    `weights` are the bounds of their memory, in order.
+    """
     for array, _, name in watch.arrays:
-        if type(array) is np.ndarray and any(np.may_share_memory(array, own) for own in arrays):
+        if type(array) is not np.ndarray or not array.size:
+            continue
+        start, stop = byte_bounds(array)
+        if (before := bisect(weights, (stop,))) and weights[before - 1][1] > start:
             raise refusal(
                 f"{name!r} is an array of the weights that are being trained",
                 "keep the layer instead, and read its attribute in the traced code",

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xpnn.tracing.array import Traced, blank, emit, implements, is_traced, lift
 from xpnn.tracing.elementwise import stop
+from xpnn.tracing.exactness import inputs_in_arithmetic
 from xpnn.tracing.rules import derivative
 from xpnn.tracing.tape import current, refusal, user_site
 from xpnn.tracing.views import broadcast_to, embedded, reshape, sliced, transpose
@@ -35,7 +36,15 @@ def _(error: Traced, y: Traced, values: Traced, rows: Traced) -> Any:
 @implements("checked")
 def checked(index: Traced, low: int, high: int, error: type[Exception], message: str) -> Traced:
     """Any step in which it is not whole and in that range raises the error."""
-    index = stop(index)
+    index, tape = stop(index), current()
+    for source in map(Traced, inputs_in_arithmetic(index.node)):
+        fault = (
+            f"{user_site()}: an index is worked out from an input of {tape.largest_whole:,} or "
+            f"more, which {tape.dtype} cannot hold exactly; reduce such ids before they come to "
+            "the network" + (", or use dtype='float64'" if tape.dtype == np.float32 else "")
+        )
+        rounded = (abs(stop(source)) >= tape.largest_whole).sum()
+        index = emit("checked", [index, rounded], index.shape, index.kind, (ValueError, fault))
     is_valid = (index >= low) & (index < high)
     faults = ~(is_valid & (np.floor(index) == index) if index.kind == "f" else is_valid)
     return emit("checked", [index, faults.sum()], index.shape, "i", (error, message))

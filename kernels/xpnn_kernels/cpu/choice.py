@@ -33,9 +33,11 @@ def choose(dtype: np.dtype) -> Callable[[int, int], None]:
             )
             start = (length - each) * (7 * sample % SAMPLES) // SAMPLES & -lanes
             nonzero += skipping.bit_count(nonzero_bits(line + start * size, each))
-        is_thin = nonzero * MASK_BITS <= choice.most_nonzero * each * SAMPLES
+        pays = nonzero * MASK_BITS <= choice.most_nonzero * each * SAMPLES
         call = (
-            choice.thin if is_thin and may_skip(args, element(args.b, step, 0, 0)) else choice.dense
+            choice.skipping
+            if pays and may_skip(args, element(args.b, step, 0, 0))
+            else choice.dense
         )
         run_kernel(call.kernel, call.record, step)
 

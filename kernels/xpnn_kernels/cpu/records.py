@@ -90,7 +90,7 @@ MATMUL = _record(
     epilogue=CALL,
 )
 
-CHOICE = _record("most_nonzero", thin=CALL, dense=CALL)
+CHOICE = _record("most_nonzero", skipping=CALL, dense=CALL)
 """Two calls for one MATMUL. The first is made if at most so many of a's every 64 are not zero."""
 
 STACK_ITEM = _record("a", "b", "out")

@@ -30,11 +30,6 @@ def _lowest_bit(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
 
 
 @instruction(types.int64)
-def lowest_bit(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
-    return _lowest_bit(builder, bits)
-
-
-@instruction(types.int64)
 def bit_count(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
     return builder.ctpop(bits)
 

@@ -239,12 +239,12 @@ def test_a_text_column_has_one_importance(pd):
     assert town + noise == pytest.approx(1)
 
 
-def test_a_weight_that_became_nan_spoils_the_sparse_rows_that_scipy_multiplies_by_it():
+def test_a_sparse_zero_never_hides_a_weight_that_became_nan():
     x = sparse.eye_array(50, format="csr")
     mlp = MLPRegressor(hidden_layer_sizes=(), scale=False, max_iter=1).fit(x, Y[:50])
     assert np.isfinite(mlp.predict(x)).all()
     mlp.coefs_[0][7] = np.nan
-    assert np.flatnonzero(np.isnan(mlp.predict(x))).tolist() == [7]
+    assert np.isnan(mlp.predict(x)).all()
 
 
 @pytest.mark.parametrize("count", [10, 50, 200])

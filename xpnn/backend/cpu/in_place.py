@@ -23,6 +23,6 @@ def find_sole_reader(operations: list[Operation]) -> tuple[Gather, Matmul | Fuse
         and [value for value in reader.reads if value.buffer is gather.out.buffer] == [gather.out]
         and product.a == gather.out
         and min(product.out.shape) > 1
-        and not (product.is_thin or is_deep(product) or repays_rounding(product))
+        and not (is_deep(product) or repays_rounding(product))
     )
     return (gather, reader) if is_fit else None

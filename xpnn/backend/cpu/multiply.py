@@ -20,7 +20,6 @@ from xpnn_kernels.cpu.records import (
     BLOCK_ROWS,
     CACHE_LINE,
     CHOICE,
-    MASK_BITS,
     MATMUL,
     SUM_RUN,
 )
@@ -94,9 +93,6 @@ class _Cell(NamedTuple):
         matrices = {"a": left, "b": matrix(b), "out": matrix(out)}
         return Call(function, memory.record(MATMUL, **shape, **matrices, **fields))
 
-    def lists(self, count: int) -> int:
-        return self.memory.scratch(self.part, "a", count * list_bytes(self.b.shape[0]))
-
     def runs(self) -> dict[str, int]:
         """For the kernels that sum a row at a time. A plain sum can afford shorter runs."""
         depth, cols = self.b.shape
@@ -108,7 +104,8 @@ class _Cell(NamedTuple):
     def as_one_row(self, is_column: bool = False) -> Call | None:
         kernels, cols = kernels_for(self.b), self.b.shape[1]
         if is_row_major(self.b) and not (is_column and self.bias is not None):
-            fields = self.runs() | {"packed_a": self.lists(1), "is_column": is_column}
+            nonzero = self.memory.scratch(self.part, "a", list_bytes(self.b.shape[0]))
+            fields = self.runs() | {"packed_a": nonzero, "is_column": is_column}
             return self.call(kernels.row_times_matrix, cols, **fields)
         if is_row_major(self.a.corner) and is_row_major(self.b.T):
             return self.call(kernels.row_times_transpose, cols, is_column=is_column)
@@ -122,11 +119,6 @@ class _Cell(NamedTuple):
         turned = self._replace(a=Left.of(b.T), b=a.T, out=out.T, trusts_b=False)
         return turned.as_one_row(is_column=True)
 
-    def as_lists(self) -> Call:
-        lists = self.lists(1 if is_row_major(self.a.corner) else MASK_BITS)
-        function = kernel("thin", "thin_matmul", self.b.dtype)
-        return self.call(function, MASK_BITS * self.b.shape[1], packed_a=lists, **self.runs())
-
     def in_blocks(self, function: int, keeps_b: bool = False, skips: bool = False) -> Call:
         whole = self.epilogue.whole if self.epilogue else ()
         cut = blocks(self.a, self.b, self.part, self.memory, whole, keeps_b, skips)
@@ -138,7 +130,7 @@ class _Cell(NamedTuple):
         most = most_nonzero(len(self.a.rows), self.b, self.trusts_b)
         if most < _LEAST_NONZERO_TO_CHOOSE:
             return dense
-        calls = {"thin": tuple(self.in_blocks(dense.kernel, skips=True)), "dense": tuple(dense)}
+        calls = {"skipping": tuple(self.in_blocks(dense.kernel, skips=True)), "dense": tuple(dense)}
         return Call(
             kernels_for(self.b).choose, self.memory.record(CHOICE, most_nonzero=most, **calls)
         )
@@ -167,7 +159,5 @@ def multiply(
         return cell.in_blocks(tiled)
     if whole.out.shape[1] == 1 and (call := cell.as_one_column()):
         return call
-    if whole.is_thin and is_row_major(b):
-        return cell.as_lists()
     dense = cell.in_blocks(tiled, whole.repeats_b)
     return cell.or_skipping(dense) if may_skip(whole) else dense

@@ -92,14 +92,23 @@ LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
 }
 
 
+class WholeStep:
+    """What each of a step's segments needs to know of all its operations."""
+
+    def __init__(self, operations: list[Operation], parts: int) -> None:
+        self.length, self.parts = len(operations), parts
+        self.first_layer = find_first_layer(operations, parts)
+        self.trained = {
+            v.buffer for op in operations for v in op.writes if not v.buffer.is_temporary
+        }
+
+
 class CompiledSegment:
-    def __init__(self, operations: list[Operation], parts: int, step: list[Operation]) -> None:
-        """`step` is all of the step's operations, of which these are a run."""
+    def __init__(self, operations: list[Operation], step: WholeStep) -> None:
         self._operations = operations  # they own the memory that the records point to
-        self._is_whole_step = len(operations) == len(step)
-        self._first_layer = find_first_layer(step, parts)
+        self._is_whole_step, parts = len(operations) == step.length, step.parts
+        self._first_layer, self._trained = step.first_layer, step.trained
         self._parts, self._memory = parts, Memory()
-        self._trained = {v.buffer for op in step for v in op.writes if not v.buffer.is_temporary}
         self._slots: dict[Source, np.ndarray] = {}
         self._sums = PartialSums(parts, self._memory)
         self.phases = into_phases(self._stages(), parts)

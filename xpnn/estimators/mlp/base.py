@@ -24,7 +24,6 @@ from xpnn.estimators.mlp.model import ScaledModel, can_unbend, glorot_weights
 from xpnn.estimators.mlp.objective import Objective, Rows
 from xpnn.estimators.mlp.raw import RawView, held_inputs, input_sensitivities, raw_network
 from xpnn.estimators.mlp.scalers import InputScaler, TargetScaler
-from xpnn.estimators.mlp.scaling import density
 from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings, check_settings, hidden_sizes
 from xpnn.estimators.mlp.stochastic import Pace, StochasticRun
 from xpnn.estimators.portable import Portable
@@ -205,10 +204,7 @@ class BaseMLP(Portable, Settings, BaseEstimator, ABC):
             bends = can_unbend(ACTIVATIONS[self.activation], sizes)
             inputs = InputScaler.first(data.x, data.weights, dtype, bends)
             targets = self._target_scaler(data, objective)
-        share = density(data.x, None if inputs is None else inputs.scaling)
-        model = ScaledModel(
-            weights, self, objective, (inputs, targets), dtype, _seed(random), share
-        )
+        model = ScaledModel(weights, self, objective, (inputs, targets), dtype, _seed(random))
         model.ignore_constant_columns()
         if not self.__sklearn_is_fitted__():
             self._view = RawView()

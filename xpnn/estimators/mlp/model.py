@@ -10,8 +10,6 @@ from scipy import sparse
 
 from xpnn.backend.arrays import Array, beside, to_host
 from xpnn.backend.devices import working_on
-from xpnn.backend.operations import Value
-from xpnn.backend.ops import Ops
 from xpnn.estimators.mlp.front import (
     FlaggingRescale,
     QuietRescale,
@@ -26,8 +24,8 @@ from xpnn.estimators.mlp.scaling import Scaling, subtract_sparse
 from xpnn.estimators.mlp.settings import ACTIVATIONS, Settings
 from xpnn.estimators.mlp.sparse_rows import Scaled, SparseScaler, tidied
 from xpnn.layers.activation import ActivationLayer
-from xpnn.layers.base import Backward, BaseLayer
-from xpnn.layers.dense import FCLayer, affine
+from xpnn.layers.base import BaseLayer
+from xpnn.layers.dense import FCLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.layers.rescale import warn_of_far_values
 from xpnn.network import Network
@@ -39,16 +37,6 @@ Weights: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 
 Names: TypeAlias = Callable[[int], object]
 """Gives the name of a column of the input, if a warning needs it."""
-
-# Below this fraction of nonzero scaled values, the engine gains by skipping the zeros.
-_THIN_ENOUGH = 0.15
-
-
-class ThinFCLayer(FCLayer):
-    """For an input that is mostly zeros."""
-
-    def apply(self, ops: Ops, x: Value) -> tuple[Value, Backward]:
-        return affine(ops, x, self._parameters["weights"], self._parameters["bias"], is_thin=True)
 
 
 def _host_copy(array: Array) -> np.ndarray:
@@ -68,8 +56,8 @@ def _resized(array: Array, shape: tuple[int, ...]) -> np.ndarray:
     return aligned_copy(resized)
 
 
-def dense_layer(matrix: np.ndarray, bias: np.ndarray, is_thin: bool = False) -> FCLayer:
-    layer = (ThinFCLayer if is_thin else FCLayer)(*matrix.shape)
+def dense_layer(matrix: np.ndarray, bias: np.ndarray) -> FCLayer:
+    layer = FCLayer(*matrix.shape)
     layer.weights, layer.bias = matrix, bias
     return layer
 
@@ -100,11 +88,9 @@ class ScaledModel:
         scalers: tuple[InputScaler | None, TargetScaler | None],
         dtype: np.dtype,
         seed: int,
-        density: float = 1.0,
     ) -> None:
         self.is_settled = False
         """Whether `fit` has trained it, and so on a whole data set."""
-        self._is_thin = density < _THIN_ENOUGH
         self.objective, self.dtype, self.seed = objective, dtype, seed
         self.inputs, self.targets = scalers
         self._front = self._new_front()
@@ -125,8 +111,7 @@ class ScaledModel:
         return [] if scaling is None else [scaling_layer(FlaggingRescale, scaling, self.dtype)]
 
     def replace_layers(self, weights: Weights) -> None:
-        first, *others = weights
-        self.dense = [dense_layer(*first, self._is_thin), *(dense_layer(*pair) for pair in others)]
+        self.dense = [dense_layer(*pair) for pair in weights]
         self.restart(self.seed)
 
     def restart(self, seed: int) -> None:
@@ -220,7 +205,7 @@ class ScaledModel:
     def append_inputs(self, count: int) -> None:
         """Columns that were zero in all the rows so far. No prediction changes."""
         matrix, bias = self.weights()[0]
-        first = dense_layer(np.pad(matrix, ((0, count), (0, 0))), bias, self._is_thin)
+        first = dense_layer(np.pad(matrix, ((0, count), (0, 0))), bias)
         if self.inputs is not None:
             self.inputs.append_zeros(count, self.dtype)
         self._swap(self._new_front(), first)
@@ -255,18 +240,18 @@ class ScaledModel:
 
     def outputs(self, x: Any, names: Names | None = None) -> np.ndarray:
         """With `names`, it warns of far values."""
-        if (scaling := self.scaling) is None:
-            return self.net.predict(x)
         if type(x) is not np.ndarray:
-            return self._sparse_outputs(x, scaling, names)
+            return self._sparse_outputs(x, names)
         output = self.net.predict(x)
+        if (scaling := self.scaling) is None:
+            return output
         witness, columns = (
             output.item(0) if len(output) == 1 else output[:, 0].max(),
             scaling.outlying,
         )
         if is_flagged := witness != witness:
             rows = np.flatnonzero(np.isnan(output[:, 0]))
-            far = x[rows] if type(x) is np.ndarray else sparse.csr_array(x)[rows]
+            far = x[rows]
             output[rows] = self._held(self._without_flags().predict(far))
             self.warn_of_far_values(x if len(columns) else far, names)
         if len(columns) and len(rows := far_rows(some := x[:, columns], scaling.core[:, columns])):
@@ -294,24 +279,27 @@ class ScaledModel:
             self._unflagged = self._part([front, *self.net.layers[1:]])
         return self._unflagged
 
-    def _for_stored_values(self, scaling: Scaling) -> Network:
-        """It has no scaling, and its first bias has taken in what a scaled row of zeros gives."""
-        first = self.dense[0]
+    def _for_stored_values(self) -> Network:
+        """It has no scaling, and its first bias has taken in what a row of zeros adds."""
+        first, scaling = self.dense[0], self.scaling
         if self._unscaled is None:
             twin = FCLayer(first.in_size, first.out_size)
             twin._parameters["weights"] = first._parameters["weights"]
             self._unscaled = self._part([twin, *self.net.layers[len(self._front) + 1 :]])
         if self._shifted_at != (step := self.net.steps_done):
-            shifted = scaling.shifted
             with working_on(self.net.device):
-                rows, bias = to_host(first.weights[shifted]), to_host(first.bias)
-                bias = bias + np.einsum("i,ij", scaling.of_zero[shifted], rows)
+                matrix, bias = to_host(first.weights), to_host(first.bias)
+                # Zero times a weight that is not finite is NaN, which no sparse row may hide.
+                zeros = np.zeros(len(matrix)) if scaling is None else scaling.of_zero
+                bias = bias + np.einsum("i,ij", zeros, matrix)
                 self._unscaled.layers[0].bias, self._shifted_at = bias, step
         return self._unscaled
 
-    def _sparse_outputs(self, x: Any, scaling: Scaling, names: Names | None) -> np.ndarray:
+    def _sparse_outputs(self, x: Any, names: Names | None) -> np.ndarray:
+        if (scaling := self.scaling) is None:
+            return self._for_stored_values().predict(x)
         scaled = self._scaled(x := tidied(x), scaling)
-        output = self._for_stored_values(scaling).predict(scaled.x)
+        output = self._for_stored_values().predict(scaled.x)
         # Unless a zero can be far too, the marked values are all that need another look.
         if len(scaling.far_zeros) or scaled.every_mark & FAR:
             self.warn_of_far_values(x if len(scaling.far_zeros) else scaled.marked(FAR, x), names)

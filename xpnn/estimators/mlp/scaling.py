@@ -245,15 +245,6 @@ def bent_scaling(sketch: Sketch, straight: Scaling, dtype: np.dtype) -> Scaling:
     return straight.put(columns, replace(bent, centre=inside - spread * bent.scaled(inside)))
 
 
-def density(x: Any, scaling: Scaling | None) -> float:
-    """About what share of the scaled values are not zero."""
-    sample = x[:: 1 + x.shape[0] // 256]
-    median = np.zeros(x.shape[1]) if scaling is None else scaling.median
-    if not sparse.issparse(sample):
-        return float(np.mean(sample != median.astype(sample.dtype)))
-    return subtract_sparse(sample, median).count_nonzero() / (sample.shape[0] * sample.shape[1])
-
-
 def subtract_sparse(x: Any, centre: np.ndarray) -> Any:
     """x - centre, which fills only the columns whose centre is not zero."""
     rows, shifted = x.shape[0], np.flatnonzero(centre != 0)

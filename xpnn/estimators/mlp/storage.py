@@ -118,7 +118,6 @@ def _describe_model(model: ScaledModel) -> Form:
         "dropout": model.dropout,
         "device": model._device,
         "objective": model.objective.name,
-        "is_thin": model._is_thin,
         "is_settled": model.is_settled,
         "inputs": inputs
         and {"scaling": _fields(inputs.scaling), "seen": _describe_seen(inputs.seen)},
@@ -139,8 +138,7 @@ def _model(form: Form) -> ScaledModel:
         activation=form["activation"], dropout=form["dropout"], device=device
     )
     objective, dtype = _OBJECTIVES[form["objective"]], named("dtype", form["dtype"], DTYPES)
-    density = 0.0 if form["is_thin"] else 1.0
-    model = ScaledModel(form["weights"], settings, objective, scalers, dtype, form["seed"], density)
+    model = ScaledModel(form["weights"], settings, objective, scalers, dtype, form["seed"])
     model.is_settled = form["is_settled"]
 
     training, state = form["training"], model.net._state

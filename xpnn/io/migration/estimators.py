@@ -38,7 +38,6 @@ def _model(old: Form) -> Form:
         "dropout": old["dropout"],
         "device": old["_device"],
         "objective": vars(old["objective"])["name"],
-        "is_thin": old["_is_thin"],
         "is_settled": True,
         "inputs": old["inputs"] and _inputs(old["inputs"].__dict__, old["dtype"]),
         "targets": old["targets"] and _targets(old["targets"].__dict__),

@@ -8,11 +8,12 @@ import sys
 from types import ModuleType
 
 from xpnn.layers.base import BaseLayer
+from xpnn.layers.dense import FCLayer
 from xpnn.runtime import state
 
 _RETIRED: dict[str, dict[str, type]] = {
     "xpnn.estimators.mlp.frames": {"FrameEncoder": object},
-    "xpnn.estimators.mlp.model": {"Standardise": BaseLayer},
+    "xpnn.estimators.mlp.model": {"Standardise": BaseLayer, "ThinFCLayer": FCLayer},
 }
 """By module and name, what each stand-in derives from. It only holds the pickled attributes."""
 
