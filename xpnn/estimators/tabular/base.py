@@ -147,7 +147,7 @@ class BaseTabular(Portable, BaseEstimator, ABC):
             folds = np.where(np.arange(len(y)) < count, _NO_FOLD, 0)
 
         sizes = self._coder.sizes
-        front: BaseLayer = (features := Features.fit(cells, sizes, effort.knots))
+        front: BaseLayer = (features := Features.fit(cells, sizes))
         x = cores.predict(Network([features], device=device), cells)
         parts = deal(rows.y, rows.groups, _FOLDS_OF_STATISTICS, random)
         statistics, means = Statistics.fit(cells, sizes, task.signals, weights[:count], parts)

@@ -8,11 +8,14 @@ import numpy as np
 from xpnn.autodiff import constant
 from xpnn.backend.arrays import Array
 from xpnn.estimators.tabular.cells import is_gap, known_values
+from xpnn.estimators.tabular.statistics import MANY_CATEGORIES
 from xpnn.layers.base import BaseLayer
 
+_FEWEST_KNOTS, _MOST_KNOTS = 64, 160
+_ROWS_OF_A_LEVEL = 64
 _MOST_ONE_HOT = 8
 _MOST_TOKENS = 512  # of a column; every row of an embedding is updated at every step
-_FEWEST_ROWS_OF_A_TOKEN = 4
+_ROWS_OF_A_TOKEN, _ROWS_BESIDE_STATISTICS = 2, 400
 
 
 class Layout(NamedTuple):
@@ -25,6 +28,8 @@ class Layout(NamedTuple):
     """How many different tokens there are."""
     knots: tuple[int, ...]
     """How many each column of positions has."""
+    is_discrete: tuple[bool, ...]
+    """Whether each of those has a knot at every value, and many rows for a knot."""
 
     def widened(self, count: int) -> "Layout":
         """With more plain inputs at the end."""
@@ -61,27 +66,32 @@ class Features(BaseLayer):
         embedded: np.ndarray,
         starts: np.ndarray,
         tokens: np.ndarray,
+        is_discrete: np.ndarray,
     ) -> None:
         self.varying, self.gapped = varying, gapped
         self.ranked, self.knots = ranked, knots
         """Each column's knots are a row, which is filled up with the last of them."""
+        self.is_discrete = is_discrete
         self.flagged, self.levels = flagged, levels
         """For each one-hot input, its column and its code."""
         self.embedded, self.starts, self.tokens = embedded, starts, tokens
         """A code's token is `tokens[start + code]`."""
 
     @classmethod
-    def fit(cls, cells: np.ndarray, sizes: Sequence[int], most_knots: int) -> "Features":
+    def fit(cls, cells: np.ndarray, sizes: Sequence[int]) -> "Features":
         """The last columns are codes, and `sizes` says how many categories each has."""
         first_code = cells.shape[1] - len(sizes)
-        varying, gapped, knots = [], [], {}
+        most_knots = min(max(len(cells) // 192, _FEWEST_KNOTS), _MOST_KNOTS)
+        varying, gapped, knots, is_discrete = [], [], {}, []
         for column in range(first_code):
             gaps = is_gap(values := np.ascontiguousarray(cells[:, column]))
-            found = knots_of(known_values(values[~gaps]), most_knots)
+            found = knots_of(known := known_values(values[~gaps]), most_knots)
             gapped += [column] * bool(gaps.any() and len(found))
             varying += [column] * (len(found) > 1)
             if len(found) > 2:
                 knots[column] = found
+                is_whole = np.count_nonzero(np.diff(known)) < len(found)
+                is_discrete.append(is_whole and len(known) >= _ROWS_OF_A_LEVEL * len(found))
         width = max(map(len, knots.values()), default=2)
         rows = [np.pad(found, (0, width - len(found)), "edge") for found in knots.values()]
 
@@ -95,7 +105,10 @@ class Features(BaseLayer):
                 flagged += [column] * seen * (seen > 1)
                 continue
             common = np.argsort(-counts, kind="stable")[:_MOST_TOKENS]
-            common = common[counts[common] >= _FEWEST_ROWS_OF_A_TOKEN]
+            # With statistics, a token would let a member work out its rows' own targets.
+            fewest = _ROWS_BESIDE_STATISTICS if size >= MANY_CATEGORIES else _ROWS_OF_A_TOKEN
+            if not len(common := common[counts[common] >= fewest]):
+                continue
             own = np.full(size + 1, vocabulary)  # the rare and the unseen share the first
             own[common + 1] += np.arange(1, len(common) + 1)
             embedded.append(column)
@@ -103,8 +116,9 @@ class Features(BaseLayer):
             tokens += own.tolist()
             vocabulary += len(common) + 1
         lists = varying, gapped, list(knots), flagged, levels, embedded, starts, tokens
-        arrays = [np.array(each, np.int32) for each in lists]
+        arrays: list[np.ndarray] = [np.array(each, np.int32) for each in lists]
         arrays.insert(3, np.array(rows, np.float32).reshape(-1, width))
+        arrays.append(np.array(is_discrete, bool))
         return cls(*arrays)
 
     @property
@@ -112,7 +126,8 @@ class Features(BaseLayer):
         plain = len(self.varying) + len(self.gapped) + len(self.ranked) + len(self.flagged)
         knots = tuple(((np.diff(self.knots) > 0).sum(axis=1) + 1).tolist())
         vocabulary = int(self.tokens.max(initial=-1)) + 1
-        return Layout(len(self.embedded), len(self.ranked), max(plain, 1), vocabulary, knots)
+        counts = len(self.embedded), len(self.ranked), max(plain, 1)
+        return Layout(*counts, vocabulary, knots, tuple(self.is_discrete.tolist()))
 
     def forward(self, x: Array) -> Array:
         special, plain = [], []

@@ -4,6 +4,7 @@ import math
 from itertools import compress, pairwise
 
 import numpy as np
+import xpnn
 
 from xpnn.activations import swish
 from xpnn.backend.arrays import Array
@@ -28,29 +29,29 @@ class Curves(BaseLayer):
     Their values at the knots are sums of steps, for sharp thresholds, and of waves, for trends.
     """
 
-    def __init__(self, knots: tuple[int, ...], recipe: Recipe, random: np.random.Generator) -> None:
+    def __init__(self, layout: Layout, recipe: Recipe, random: np.random.Generator) -> None:
+        knots = layout.knots
         self.columns, self.width, most = len(knots), recipe.curves, max(knots)
-        place = np.arange(most + 1)[:, None]
-        steps = (place > np.arange(most - 1)) * recipe.step_size
-        turns = np.arange(1, recipe.waves + 1)
-        waves = np.cos(np.pi * turns * place / (most - 1)) / turns**recipe.wave_fall
-        self.basis = np.hstack(
-            [waves, steps - steps.mean(axis=0), (place == np.arange(most)) * recipe.spike][
-                : 2 + bool(recipe.spike)
-            ]
-        ).astype(np.float32)
+        place = np.linspace(0, 1, most)[:, None]
+        count = min(recipe.ramps, most - 1)
+        steps = np.clip(place * count - np.arange(count), 0, 1) * recipe.step_size
+        waves = np.cos(np.pi * np.arange(1, recipe.waves + 1) * place) * recipe.wave_size
+        self.basis = np.hstack([waves, steps - steps.mean(axis=0)]).astype(np.float32)
         self.stretch = np.array([(most - 1) // (count - 1) for count in knots], np.float32)
-        mix = np.zeros((self.basis.shape[1], self.columns * self.width))
-        mix[: recipe.waves] = random.normal(0, recipe.wave_init, (recipe.waves, mix.shape[1]))
-        self.add_parameter("learned", mix)
+        self.spike = np.repeat(layout.is_discrete, self.width) * np.float32(recipe.spike)
+        learned = np.zeros((self.basis.shape[1] + most, self.columns * self.width))
+        learned[: recipe.waves] = random.normal(0, recipe.wave_init, learned[: recipe.waves].shape)
+        self.add_parameter("learned", learned)
 
     def forward(self, x: Array) -> Array:
+        knots, shapes = self.basis.shape
+        values = self.basis @ self.learned[:shapes] + self.spike * self.learned[shapes:]
+        slopes = (values[1:] - values[:-1]).reshape(-1, self.width)
         x = x * self.stretch
-        knot = np.floor(x)
+        knot = np.minimum(np.floor(x), knots - 2)
         row = knot * self.columns + np.arange(self.columns)
-        values = (self.basis[:-1] @ self.learned).reshape(-1, self.width)
-        slopes = (np.diff(self.basis, axis=0) @ self.learned).reshape(-1, self.width)
-        return (values[row] + (x - knot)[..., None] * slopes[row]).reshape(len(x), -1)
+        between = values.reshape(-1, self.width)[row] + (x - knot)[..., None] * slopes[row]
+        return between.reshape(len(x), -1)
 
 
 class Vectors(BaseLayer):
@@ -66,8 +67,8 @@ class Vectors(BaseLayer):
 class Gains(BaseLayer):
     """A learned scale for each input, by which a useless one is turned off."""
 
-    def __init__(self, size: int) -> None:
-        self.add_parameter("learned", np.ones(size))
+    def __init__(self, first: np.ndarray) -> None:
+        self.add_parameter("learned", first)
 
     def forward(self, x: Array) -> Array:
         return x * self.learned
@@ -81,12 +82,16 @@ class Member(Holder):
         self.ends = layout.tokens, layout.tokens + layout.positions
         size = layout.tokens * recipe.vector + layout.positions * recipe.curves + layout.plain
         self.vectors = Vectors(layout.vocabulary, recipe.vector, random) if layout.tokens else None
-        self.curves = Curves(layout.knots, recipe, random) if layout.positions else None
-        self.gains = Gains(size)
+        self.curves = Curves(layout, recipe, random) if layout.positions else None
+        first = np.full(size, recipe.plain_gain)
+        first[size - layout.positions * recipe.curves :] = recipe.gain
+        self.gains = Gains(first)
+        self.act = recipe.act
+        self.last = Dropout(recipe.last_dropout)
         for part, scale in zip((self.vectors, self.curves, self.gains), recipe.scales, strict=True):
             if part is not None:
                 part.lr_scale = scale
-        self.hidden = [FCLayer(*sizes) for sizes in pairwise((size, *recipe.widths))]
+        self.hidden = [FCLayer(a, b * (1 + (recipe.act == "glu"))) for a, b in pairwise((size, *recipe.widths))]
         for layer in self.hidden:
             layer.weights = random.normal(
                 0, recipe.init / math.sqrt(layer.in_size), layer.weights.shape
@@ -105,5 +110,11 @@ class Member(Holder):
             parts.append(self.curves(x[:, tokens:positions]))
         x = self.gains(np.concatenate(parts, axis=1))
         for layer in self.hidden:
-            x = self.dropout(swish(layer(x)))
-        return x @ self.head + (self.offset + self.start)
+            x = layer(x)
+            if self.act == "glu":
+                h = x.shape[1] // 2
+                x = swish(x[:, :h]) * x[:, h:]
+            else:
+                x = getattr(xpnn, self.act)(x)
+            x = self.dropout(x)
+        return self.last(x) @ self.head + (self.offset + self.start)

@@ -8,29 +8,36 @@ from dataclasses import dataclass
 class Recipe:
     """How one member is built and trained."""
 
-    widths: tuple[int, ...] = (96, 96, 96)
+    widths: tuple[int, ...] = (64, 64, 64)
     curves: int = 4
     waves: int = 8
-    wave_fall: float = 0.0
+    wave_size: float = 1.0
+    ramps: int = 64
     wave_init: float = 0.1
     step_size: float = 0.5
-    spike: float = 0.0
+    spike: float = 1.5
     vector: int = 8
     scales: tuple[float, float, float] = (3, 3, 6)
     init: float = 1.0
     dropout: float = 0.0
-    lr: float = 0.04
-    adam: float = 0.25
+    lr: float = 0.06
+    adam: float = 0.167
     decay: float = 0.06
     adam_decay: float = 0.2
     momentum: float = 0.95
-    ns: int = 4
-    coefficients: tuple = (3.4445, -4.775, 2.0315)
+    ns: int = 3
+    coefficients: tuple = (3.9, -6.3, 2.9)
     steps: float = 700
     power: float = 0.35
     passes: float = 32
     memory: float = 0.7
     patience: int = 6
+    tempers: tuple = (1, 0.8, 0.64, 0.5, 0.4)
+    act: str = "swish"
+    gain: float = 1.0
+    plain_gain: float = 1.0
+    last_dropout: float = 0.0
+    tol: float = 0.0
     checks: int = 24
 
     def course(self, rows: int) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from xpnn.autodiff import constant
 from xpnn.backend.arrays import Array
 from xpnn.layers.base import BaseLayer
 
-_MANY_CATEGORIES = 48
+MANY_CATEGORIES = 48
 _MOST_PAIRED_COLUMNS = 8
 _MOST_ENTRIES_OF_PAIRS = 1 << 20
 _PRIOR_ROWS = 2.0
@@ -39,7 +39,7 @@ class _Entries(NamedTuple):
 def _chosen(cells: np.ndarray, sizes: dict[int, int]) -> list[_Entries]:
     """A column alone is paired with itself."""
     columns = sorted(sizes, key=lambda column: -sizes[column])
-    many = [column for column in columns if sizes[column] >= _MANY_CATEGORIES]
+    many = [column for column in columns if sizes[column] >= MANY_CATEGORIES]
     found = {column: _Entries.find(cells, column, column) for column in many}
     chosen, room = list(found.values()), _MOST_ENTRIES_OF_PAIRS
     for first, second in combinations(columns[:_MOST_PAIRED_COLUMNS], 2):

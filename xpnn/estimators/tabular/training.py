@@ -103,6 +103,7 @@ class _Keeper:
 
     def __init__(self, member: Member, recipe: Recipe) -> None:
         self._parameters, self._recipe = parameters_of([member]), recipe
+        self._member, self._temper = member, 1
         self._mean: list[Array] = []
         self._best = self._copy()
         self._least, self._waited = math.inf, 0
@@ -121,10 +122,12 @@ class _Keeper:
         self._mean = [kept * mean + (1 - kept) * own for mean, own in pairs]
         self._put(self._mean)
 
-    def judge(self, loss: float) -> None:
+    def judge(self, losses: np.ndarray) -> None:
+        loss = losses.min()
         self._waited += 1
-        if loss <= self._least:
-            self._best, self._least, self._waited = self._mean, loss, 0
+        if loss <= self._least * (1 + self._recipe.tol):
+            self._best, self._least, self._waited = self._mean, min(loss, self._least), 0
+            self._temper = self._recipe.tempers[losses.argmin()]
         self._put(self._own)
 
     @property
@@ -133,6 +136,8 @@ class _Keeper:
 
     def put_best(self) -> None:
         self._put(self._best)
+        self._member.head *= self._temper
+        self._member.offset *= self._temper
 
 
 def _train_team(
@@ -164,8 +169,9 @@ def _train_team(
             return False
         for keeper in keepers:
             keeper.put_mean()
-        losses = (lesson.objective(y_checked, net.predict(x_checked)) * weights).sum(axis=0)
-        for keeper, loss in zip(keepers, losses.tolist(), strict=True):
+        changes = net.predict(x_checked) - lesson.start
+        losses = np.array([(lesson.objective(y_checked, lesson.start + t * changes) * weights).sum(axis=0) for t in recipe.tempers]).T
+        for keeper, loss in zip(keepers, losses, strict=True):
             keeper.judge(loss)
         return all(keeper.is_done for keeper in keepers)
 
