@@ -5,7 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -20,45 +20,17 @@ from xpnn.estimators.mlp.inputs import _array as checked_array
 from xpnn.estimators.portable import Portable
 from xpnn.estimators.tabular import cores, storage
 from xpnn.estimators.tabular.cells import Scaling
-from xpnn.estimators.tabular.ensemble import Inputs
-from xpnn.estimators.tabular.features import Features
-from xpnn.estimators.tabular.folds import deal
+from xpnn.estimators.tabular.course import Course, Task, assign, prepare
 from xpnn.estimators.tabular.importances import importances
-from xpnn.estimators.tabular.objectives import Objective
-from xpnn.estimators.tabular.recipes import EFFORTS, Effort
+from xpnn.estimators.tabular.recipes import EFFORTS
 from xpnn.estimators.tabular.rows import Rows, group_numbers
-from xpnn.estimators.tabular.statistics import Statistics
-from xpnn.estimators.tabular.training import Assignment, Lesson, Trained, train
+from xpnn.estimators.tabular.training import Trained, train
 from xpnn.layers.base import BaseLayer
 from xpnn.network import Network
 from xpnn.tables.coding import Coder, has_names
 
-_FOLDS_OF_STATISTICS = 20
 _BAR_DELAY_SECONDS = 1
 _ROWS_FOR_A_GPU = 2000  # with fewer, "auto" would not repay starting one
-_NO_FOLD = -1
-
-
-class Task(NamedTuple):
-    """What the members are to predict."""
-
-    targets: np.ndarray
-    objective: Objective
-    start: np.ndarray
-    signals: np.ndarray
-    """Columns of mean 0 and variance 1, whose means in each category become features."""
-    is_needed: np.ndarray | None = None
-    """Whether each row is too precious to hold out."""
-
-
-class Course(NamedTuple):
-    """One fit's materials."""
-
-    lesson: Lesson
-    folds: np.ndarray
-    effort: Effort
-    random: np.random.Generator
-    device: str
 
 
 @contextlib.contextmanager
@@ -133,47 +105,23 @@ class BaseTabular(Portable, BaseEstimator, ABC):
         training = self._training_rows(X, y, sample_weight, groups)
         rows = training._replace(weights=self._weights(training, training))
         rows = rows if rows.weights.all() else rows.counted()
-        cells, y, weights = rows.x, rows.y, rows.weights
-        device = resolve_device(self.device) if len(y) >= _ROWS_FOR_A_GPU else device
+        device = resolve_device(self.device) if len(rows.y) >= _ROWS_FOR_A_GPU else device
+        held = None
         if X_val is not None:
             held = self._rows(self._cells(X_val), self._targets(y_val, is_first=False))
             held = held._replace(weights=self._weights(held, training))
-            y, weights = np.append(y, held.y), np.append(weights, held.weights)
-        count, weights = len(cells), weights / weights[: len(cells)].mean()
-        task = self._task(rows, y)
-        if X_val is None:
-            folds = _folds(rows, task, effort.folds, random)
-        else:
-            folds = np.where(np.arange(len(y)) < count, _NO_FOLD, 0)
-
-        sizes = self._coder.sizes
-        front: BaseLayer = (features := Features.fit(cells, sizes))
-        x = cores.predict(Network([features], device=device), cells)
-        parts = deal(rows.y, rows.groups, _FOLDS_OF_STATISTICS, random)
-        statistics, means = Statistics.fit(cells, sizes, task.signals, weights[:count], parts)
-        if statistics is not None:
-            front, x = Inputs(features, statistics), np.hstack([x, means])
-        if X_val is not None:
-            x = np.vstack([x, cores.predict(Network([front], device=device), held.x)])
-        layout = features.layout.widened(means.shape[1])
-        lesson = Lesson(x, layout, task.targets, weights, task.objective, task.start)
-
-        seeds = random.integers(2**62, size=len(effort.recipes)).tolist()
-        filled = np.unique(folds[folds != _NO_FOLD])
-        assignments = [
-            Assignment(recipe, seed, folds == filled[place % len(filled)])
-            for place, (recipe, seed) in enumerate(zip(effort.recipes, seeds, strict=True))
-        ]
+        task = self._task(rows, rows.y if held is None else np.append(rows.y, held.y))
+        front, course = prepare(rows, held, self._coder.sizes, task, effort, random, device)
+        assignments = assign(course, task, effort)
         with _progress(self.verbose, len(assignments)) as report:
-            trained = train(lesson, assignments, device, report)
-        combined = self._combined(trained, Course(lesson, folds, effort, random, device))
-        net = Network([front, combined], device=self.device)
+            trained = train(course.lesson, assignments, device, report)
+        net = Network([front, self._combined(trained, course)], device=self.device)
 
         def answers(cells: np.ndarray) -> np.ndarray:
             return self._answers(cores.predict(net, cells))
 
         places, width = self._coder.places, self._coder.width
-        self.feature_importances_ = importances(answers, cells, places, width, random)
+        self.feature_importances_ = importances(answers, rows.x, places, width, random)
         self._network = net
         return self
 
@@ -229,15 +177,3 @@ class BaseTabular(Portable, BaseEstimator, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
-
-
-def _folds(rows: Rows, task: Task, count: int, random: np.random.Generator) -> np.ndarray:
-    folds = deal(rows.y, rows.groups, count, random)
-    if not folds.any():
-        one = "1 sample" if rows.groups is None else "rows of 1 group"
-        raise ValueError(f"X has only {one}, so none can be held out; pass more, or X_val")
-    if task.is_needed is None:
-        return folds
-    groups = np.arange(len(folds)) if rows.groups is None else rows.groups
-    kept = np.isin(groups, groups[task.is_needed])
-    return np.where(kept, _NO_FOLD, folds) if kept.mean() <= 0.5 else folds

@@ -4,9 +4,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 from sklearn.base import ClassifierMixin
 
+from xpnn.activations import softmax
 from xpnn.estimators.mlp.labels import (
     accuracy_of,
     class_numbers,
@@ -14,12 +14,16 @@ from xpnn.estimators.mlp.labels import (
     distinct,
     label_array,
 )
-from xpnn.estimators.tabular.base import BaseTabular, Course, Task
-from xpnn.estimators.tabular.ensemble import Probabilities
+from xpnn.estimators.tabular.base import BaseTabular
+from xpnn.estimators.tabular.blending import blend
+from xpnn.estimators.tabular.course import Course, Task
+from xpnn.estimators.tabular.ensemble import Probabilities, sharpened
 from xpnn.estimators.tabular.objectives import cross_entropy
 from xpnn.estimators.tabular.rows import Rows
+from xpnn.estimators.tabular.stopping import Slack
 from xpnn.estimators.tabular.training import Trained
 
+_SLACK = Slack(total=2.0)
 _MOST_SIGNALS = 6
 _FEWEST_ROWS_TO_HOLD_OUT = 3  # of a class
 
@@ -76,21 +80,19 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         told = np.argsort(-shares, kind="stable")[: min(max(count - 1, 1), _MOST_SIGNALS)]
         share = shares[told]
         signals = ((training.y[:, None] == told) - share) / np.sqrt(share * (1 - share))
-        is_rare = np.bincount(training.y) < _FEWEST_ROWS_TO_HOLD_OUT
-        return Task(y, cross_entropy, np.log(shares), signals, is_rare[training.y])
+        counts = np.bincount(training.y)
+        evidence = min(counts.sum(), 4 * (counts.sum() - counts.max()))
+        is_rare = counts < _FEWEST_ROWS_TO_HOLD_OUT
+        return Task(
+            y, cross_entropy, np.log(shares), signals, _SLACK, evidence, is_rare[training.y]
+        )
 
     def _combined(self, trained: list[Trained], course: Course) -> Probabilities:
-        rows = np.concatenate([each.held_out for each in trained])
-        logits = np.concatenate([each.outputs for each in trained])[:, None].astype(float)
-        y, weights = course.lesson.targets[rows, None], course.lesson.weights[rows, None]
+        def loss(y: np.ndarray, mean: np.ndarray, sharpness: float) -> np.ndarray:
+            return -np.log(sharpened(mean, sharpness)[np.arange(len(y)), y])
 
-        def loss(change: float) -> float:
-            """The prior keeps a few rows that are all predicted right from making it certain."""
-            return (cross_entropy(y, logits * np.exp(change)) * weights).sum() + 8 * change**2
-
-        change = minimize_scalar(loss, bounds=(-2, 1), options={"xatol": 1e-3}).x
-        shares = np.full(len(trained), 1 / len(trained), np.float32)
-        return Probabilities([each.member for each in trained], shares, float(np.exp(change)))
+        found = blend(trained, course.lesson, softmax, loss)
+        return Probabilities([each.member for each in trained], found.shares, found.sharpness)
 
     def _answers(self, outputs: np.ndarray) -> np.ndarray:
         return outputs

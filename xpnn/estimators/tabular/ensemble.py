@@ -20,15 +20,20 @@ class Inputs(Holder):
         return np.concatenate([self.features(x), self.statistics(x)], axis=1)
 
 
+def sharpened(probabilities: Array, sharpness: float) -> Array:
+    """Temperature scaling. No class is ever impossible."""
+    return softmax(np.log(probabilities + 1e-12) * sharpness)
+
+
 class Probabilities(Holder):
-    """The weighted mean of the members' probabilities, once their logits are calibrated."""
+    """The weighted mean of the members' probabilities, calibrated."""
 
     def __init__(self, members: list[Member], shares: np.ndarray, sharpness: float) -> None:
         self.members, self.shares, self.sharpness = members, shares, sharpness
 
     def forward(self, x: Array) -> Array:
         logits = np.stack([member(x) for member in self.members], axis=1)
-        return (softmax(logits * self.sharpness) * self.shares[:, None]).sum(axis=1)
+        return sharpened((softmax(logits) * self.shares[:, None]).sum(axis=1), self.sharpness)
 
 
 def means_of(outputs: Array, is_logarithm: bool, bounds: tuple[float, float]) -> Array:

@@ -4,10 +4,11 @@ import numpy as np
 
 from xpnn.checks import between
 from xpnn.estimators.tabular import cores
-from xpnn.estimators.tabular.base import Course
+from xpnn.estimators.tabular.course import Course
 from xpnn.estimators.tabular.ensemble import with_mean
 from xpnn.estimators.tabular.member import Member
 from xpnn.estimators.tabular.objectives import SPREAD_LEVEL, pinball
+from xpnn.estimators.tabular.recipes import SPREAD, SPREAD_PLAN
 from xpnn.estimators.tabular.training import Assignment, Lesson, train
 from xpnn.network import Network
 
@@ -29,8 +30,8 @@ def fit(course: Course, rows: np.ndarray, means: np.ndarray) -> tuple[Member, np
     start = np.quantile(logarithms, [SPREAD_LEVEL])
     folds = course.folds[rows]
     is_held_out = folds == folds.min() if folds.min() < folds.max() else np.arange(len(x)) % 4 == 0
-    assignment = Assignment(course.effort.spread, int(random.integers(2**62)), is_held_out)
-    lesson = Lesson(x, lesson.layout.widened(1), logarithms, weights, pinball, start)
+    assignment = Assignment(SPREAD, int(random.integers(2**62)), is_held_out)
+    lesson = Lesson(x, lesson.layout.widened(1), logarithms, weights, pinball, start, SPREAD_PLAN)
     member = train(lesson, [assignment], course.device, lambda done: None)[0].member
     ratios = errors / np.exp(cores.predict(Network([member], device=course.device), x)[:, 0])
     count = min(len(ratios), _MOST_ERRORS)

@@ -1,61 +1,89 @@
 """One network of an ensemble."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from itertools import compress, pairwise
+from typing import Any
 
 import numpy as np
-import xpnn
 
-from xpnn.activations import swish
 from xpnn.backend.arrays import Array
+from xpnn.estimators.tabular.cuts import NO_CUTS, Cuts
 from xpnn.estimators.tabular.features import Layout
 from xpnn.estimators.tabular.recipes import Recipe
+from xpnn.layers.activation import ActivationLayer
 from xpnn.layers.base import BaseLayer
 from xpnn.layers.dense import FCLayer
-from xpnn.layers.dropout import Dropout
+
+_MOST_STEPS = 64
+_SPIKE_SIZE, _CUT_SIZE = 1.5, 2.0
 
 
 class Holder(BaseLayer):
     """The tracer does not read xpnn's own code, so a layer here must name the layers it holds."""
 
     def _watched(self) -> list[str]:
-        is_held = {k: isinstance(v, BaseLayer | list) for k, v in vars(self).items()}
+        is_held = {name: isinstance(value, BaseLayer | list) for name, value in vars(self).items()}
         return [*super()._watched(), *compress(is_held, is_held.values())]
+
+
+def _interpolated(values: Array, positions: Array) -> Array:
+    """`values` has a row for each knot, with the functions of one column after another."""
+    rows, columns = positions.shape
+    knot = np.minimum(np.floor(positions), len(values) - 2)
+    table, row = values.reshape(len(values) * columns, -1), knot * columns + np.arange(columns)
+    below, above = table[row], table[row + columns]
+    return (below + (positions - knot)[..., None] * (above - below)).reshape(rows, -1)
 
 
 class Curves(BaseLayer):
     """A few learned functions of each number, which are straight between its knots.
 
-    Their values at the knots are sums of steps, for sharp thresholds, and of waves, for trends.
+    Their values at the knots are sums of waves, for trends, and of steps, for thresholds. A
+    discrete column adds a spike at each knot, for a value that is unlike its neighbours.
     """
 
     def __init__(self, layout: Layout, recipe: Recipe, random: np.random.Generator) -> None:
-        knots = layout.knots
-        self.columns, self.width, most = len(knots), recipe.curves, max(knots)
-        place = np.linspace(0, 1, most)[:, None]
-        count = min(recipe.ramps, most - 1)
+        knots = max(layout.knots)
+        place, count = np.linspace(0, 1, knots)[:, None], min(_MOST_STEPS, knots - 1)
+        waves = np.cos(np.pi * np.arange(1, recipe.waves + 1) * place)
         steps = np.clip(place * count - np.arange(count), 0, 1) * recipe.step_size
-        waves = np.cos(np.pi * np.arange(1, recipe.waves + 1) * place) * recipe.wave_size
-        self.basis = np.hstack([waves, steps - steps.mean(axis=0)]).astype(np.float32)
-        self.stretch = np.array([(most - 1) // (count - 1) for count in knots], np.float32)
-        self.spike = np.repeat(layout.is_discrete, self.width) * np.float32(recipe.spike)
-        learned = np.zeros((self.basis.shape[1] + most, self.columns * self.width))
-        learned[: recipe.waves] = random.normal(0, recipe.wave_init, learned[: recipe.waves].shape)
+        basis = np.hstack([waves, steps - steps.mean(axis=0)])
+        spikes = np.repeat(layout.is_discrete, recipe.curves) * _SPIKE_SIZE
+        # Larger parameters with a higher rate learn the same, but decay faster.
+        self.lr_scale = 3 * recipe.decay
+        self.basis, self.spikes = (np.float32(one / recipe.decay) for one in (basis, spikes))
+        self.stretch = np.float32([(knots - 1) // (own - 1) for own in layout.knots])
+        learned = np.zeros((basis.shape[1] + knots, len(spikes)))
+        size = recipe.wave_size * recipe.decay
+        learned[: recipe.waves] = random.normal(0, size, (recipe.waves, len(spikes)))
         self.add_parameter("learned", learned)
 
+    def values(self, multiply: Callable[[Array, Array], Array] = np.matmul) -> Array:
+        """A row for each knot, and a column for each function."""
+        shapes = self.basis.shape[1]
+        return multiply(self.basis, self.learned[:shapes]) + self.spikes * self.learned[shapes:]
+
     def forward(self, x: Array) -> Array:
-        knots, shapes = self.basis.shape
-        values = self.basis @ self.learned[:shapes] + self.spike * self.learned[shapes:]
-        slopes = (values[1:] - values[:-1]).reshape(-1, self.width)
-        x = x * self.stretch
-        knot = np.minimum(np.floor(x), knots - 2)
-        row = knot * self.columns + np.arange(self.columns)
-        between = values.reshape(-1, self.width)[row] + (x - knot)[..., None] * slopes[row]
-        return between.reshape(len(x), -1)
+        return _interpolated(self.values(), x * self.stretch)
+
+
+class Lines(BaseLayer):
+    """Trained `Curves`, with their values worked out."""
+
+    def __init__(self, values: np.ndarray, stretch: np.ndarray) -> None:
+        self.stretch = stretch
+        self.add_parameter("values", values)
+
+    def forward(self, x: Array) -> Array:
+        return _interpolated(self.values, x * self.stretch)
 
 
 class Vectors(BaseLayer):
     """A learned vector for each token."""
+
+    lr_scale = 3
 
     def __init__(self, count: int, width: int, random: np.random.Generator) -> None:
         self.add_parameter("learned", random.normal(0, 0.1, (count, width)))
@@ -67,38 +95,42 @@ class Vectors(BaseLayer):
 class Gains(BaseLayer):
     """A learned scale for each input, by which a useless one is turned off."""
 
-    def __init__(self, first: np.ndarray) -> None:
-        self.add_parameter("learned", first)
+    def __init__(self, size: int, recipe: Recipe) -> None:
+        self.lr_scale, self.unit = 6 * recipe.decay, 1 / recipe.decay
+        self.add_parameter("learned", np.full(size, recipe.gain / self.unit))
 
     def forward(self, x: Array) -> Array:
-        return x * self.learned
+        return x * (self.learned * self.unit)
 
 
 class Member(Holder):
-    """Embeddings, then dense layers. It starts by giving `start` for every row."""
+    """Embeddings, then dense layers. Before training it gives `start` for every row."""
 
-    def __init__(self, layout: Layout, start: np.ndarray, recipe: Recipe, seed: int) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        start: np.ndarray,
+        recipe: Recipe,
+        cuts: Cuts,
+        widths: list[int],
+        seed: int,
+    ) -> None:
         random = np.random.default_rng(seed)
         self.ends = layout.tokens, layout.tokens + layout.positions
         size = layout.tokens * recipe.vector + layout.positions * recipe.curves + layout.plain
+        self.cut, self.thresholds = cuts if recipe.has_cuts else NO_CUTS
+        size += len(self.cut)
         self.vectors = Vectors(layout.vocabulary, recipe.vector, random) if layout.tokens else None
-        self.curves = Curves(layout, recipe, random) if layout.positions else None
-        first = np.full(size, recipe.plain_gain)
-        first[size - layout.positions * recipe.curves :] = recipe.gain
-        self.gains = Gains(first)
-        self.act = recipe.act
-        self.last = Dropout(recipe.last_dropout)
-        for part, scale in zip((self.vectors, self.curves, self.gains), recipe.scales, strict=True):
-            if part is not None:
-                part.lr_scale = scale
-        self.hidden = [FCLayer(a, b * (1 + (recipe.act == "glu"))) for a, b in pairwise((size, *recipe.widths))]
+        self.curves: Any = Curves(layout, recipe, random) if layout.positions else None
+        self.gains: Any = Gains(size, recipe)
+        self.activation = ActivationLayer(recipe.activation)
+        self.hidden = [FCLayer(*sizes) for sizes in pairwise((size, *widths))]
         for layer in self.hidden:
-            layer.weights = random.normal(
-                0, recipe.init / math.sqrt(layer.in_size), layer.weights.shape
-            )
-        self.dropout = Dropout(recipe.dropout)
+            shape = layer.in_size, layer.out_size
+            layer.weights = random.normal(0, 1 / math.sqrt(layer.in_size), shape)
+            layer.lr_scale = recipe.rate
         self.start = start.astype(np.float32)
-        self.add_parameter("head", np.zeros((recipe.widths[-1], len(start))))
+        self.add_parameter("head", np.zeros((widths[-1], len(start))))
         self.add_parameter("offset", np.zeros(len(start)))
 
     def forward(self, x: Array) -> Array:
@@ -108,13 +140,19 @@ class Member(Holder):
             parts.append(self.vectors(x[:, :tokens]))
         if self.curves is not None:
             parts.append(self.curves(x[:, tokens:positions]))
-        x = self.gains(np.concatenate(parts, axis=1))
+        if len(self.cut):
+            parts.append((x[:, tokens:positions][:, self.cut] > self.thresholds) * _CUT_SIZE)
+        x = np.concatenate(parts, axis=1)
+        x = x if self.gains is None else self.gains(x)
         for layer in self.hidden:
-            x = layer(x)
-            if self.act == "glu":
-                h = x.shape[1] // 2
-                x = swish(x[:, :h]) * x[:, h:]
-            else:
-                x = getattr(xpnn, self.act)(x)
-            x = self.dropout(x)
-        return self.last(x) @ self.head + (self.offset + self.start)
+            x = self.activation(layer(x))
+        return x @ self.head + (self.offset + self.start)
+
+    def finish(self) -> None:
+        """After training, do once what no input affects. Its arrays must be on the host."""
+        first = self.hidden[0]
+        first.weights, self.gains = self.gains(first.weights.T).T, None
+        if self.curves is not None:  # not by BLAS, whose rounding may depend on its threads
+            self.curves = Lines(
+                self.curves.values(multiply=partial(np.einsum, "ks,sf->kf")), self.curves.stretch
+            )

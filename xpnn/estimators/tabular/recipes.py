@@ -2,65 +2,84 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How one member is built and trained."""
+    """How one member is built."""
 
-    widths: tuple[int, ...] = (64, 64, 64)
+    widths: tuple[int, ...]
+    activation: str
+    rate: float = 1.0
+    """Multiplies the learning rate of the hidden layers."""
     curves: int = 4
+    """How many functions of each number it learns."""
     waves: int = 8
-    wave_size: float = 1.0
-    ramps: int = 64
-    wave_init: float = 0.1
+    wave_size: float = 0.1
+    """Of each wave in a curve, before training."""
     step_size: float = 0.5
-    spike: float = 1.5
-    vector: int = 8
-    scales: tuple[float, float, float] = (3, 3, 6)
-    init: float = 1.0
-    dropout: float = 0.0
-    lr: float = 0.06
-    adam: float = 0.167
-    decay: float = 0.06
-    adam_decay: float = 0.2
-    momentum: float = 0.95
-    ns: int = 3
-    coefficients: tuple = (3.9, -6.3, 2.9)
-    steps: float = 700
-    power: float = 0.35
-    passes: float = 32
-    memory: float = 0.7
-    patience: int = 6
-    tempers: tuple = (1, 0.8, 0.64, 0.5, 0.4)
-    act: str = "swish"
+    """How readily a curve learns a step, beside a wave."""
     gain: float = 1.0
-    plain_gain: float = 1.0
-    last_dropout: float = 0.0
-    tol: float = 0.0
-    checks: int = 24
+    """What every input is multiplied by, before training."""
+    decay: float = 1.0
+    """Multiplies the weight decay of the curves and the gains."""
+    has_cuts: bool = True
+    vector: int = 8
+    """The width of a category's embedding."""
+
+
+# No one of these suits every table, so held-out rows decide how much each counts.
+SMOOTH = Recipe((64, 64, 64), "swish", has_cuts=False)
+DETAILED = Recipe((96, 64), "relu", rate=1.6, waves=16, wave_size=0.3)
+SPARSE = Recipe((64, 64, 64), "swish", curves=2, waves=4, step_size=2, gain=0.3, decay=2.5)
+
+QUICK = Recipe((64, 64), "swish", rate=1.3, curves=3, step_size=1, gain=0.6, decay=1.5)
+
+_USUAL_ROWS = 10_000
+_SMALLEST_BATCH, _LARGEST_BATCH = 64, 1024
+_FEWEST_EPOCHS = 4
+
+
+class Plan(NamedTuple):
+    """How long and how large the members are, for a table of ten thousand rows."""
+
+    steps: int
+    epochs: int
+    breadth: float = 1.0
+    """Multiplies a recipe's widths."""
 
     def course(self, rows: int) -> tuple[int, int]:
         """The count of batches in an epoch, and of epochs."""
-        steps = self.steps * (rows / 10_000) ** self.power
-        batch = min(max(rows * self.passes / steps, 64), 1024)
+        steps = self.steps * (rows / _USUAL_ROWS) ** 0.28
+        batch = min(max(rows * self.epochs / steps, _SMALLEST_BATCH), _LARGEST_BATCH)
         batches = math.ceil(rows / batch)
-        return batches, max(round(steps / batches), 2)
+        return batches, max(round(steps / batches), _FEWEST_EPOCHS)
+
+    def widths(self, recipe: Recipe, rows: int, outputs: int) -> list[int]:
+        """Many rows, or many classes, can fill a wider network. Each is whole vectors wide."""
+        growth = min(max((rows / _USUAL_ROWS / 3) ** 0.2, (outputs / 6) ** 0.3, 1), 1.5)
+        return [16 * round(width * self.breadth * growth / 16) for width in recipe.widths]
 
 
-@dataclass(frozen=True)
-class Effort:
+class Effort(NamedTuple):
     recipes: tuple[Recipe, ...]
-    """One for each member."""
-    folds: int
-    knots: int
-    spread: Recipe
-    """For the network that predicts the size of a regression's errors."""
+    rounds: int
+    """In each, every recipe trains a member, and they hold out the same fold."""
+    plan: Plan
 
 
-_SPREAD = Recipe(widths=(32, 32), curves=1, vector=2, steps=200, passes=8, lr=0.02)
 EFFORTS = {
-    "fast": Effort((Recipe(widths=(64, 64), steps=400, passes=20),) * 2, 6, 64, _SPREAD),
-    "default": Effort((Recipe(),) * 6, 6, 64, _SPREAD),
-    "best": Effort((Recipe(steps=1400, passes=64),) * 16, 8, 64, _SPREAD),
+    "fast": Effort((QUICK,), 2, Plan(500, 24)),
+    "default": Effort((SMOOTH, DETAILED, SPARSE), 3, Plan(700, 28)),
+    "best": Effort((SMOOTH, DETAILED, SPARSE), 10, Plan(1000, 44, breadth=1.5)),
 }
+
+SPREAD = Recipe((32, 32), "swish", rate=0.5, curves=1, waves=4, step_size=0.2, gain=0.5, vector=2)
+"""For the member that predicts the size of a regression's errors."""
+SPREAD_PLAN = Plan(250, 16)
+
+
+def fold_count(rows: int) -> int:
+    """A member holds out one: a fifth of a small table, and a twentieth of a large one."""
+    return min(max(round(5 * (rows / 1000) ** 0.3), 5), 20)

@@ -1,6 +1,7 @@
 """An ensemble for quantities."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,16 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from xpnn.estimators.classical.common import on_host
 from xpnn.estimators.tabular import intervals
-from xpnn.estimators.tabular.base import BaseTabular, Course, Task
+from xpnn.estimators.tabular.base import BaseTabular
+from xpnn.estimators.tabular.blending import blend
+from xpnn.estimators.tabular.course import Course, Task
 from xpnn.estimators.tabular.ensemble import Quantity, means_of
 from xpnn.estimators.tabular.objectives import poisson_deviance, squared_error
 from xpnn.estimators.tabular.rows import Rows
+from xpnn.estimators.tabular.stopping import Slack
 from xpnn.estimators.tabular.training import Trained
 
+_SLACK = Slack(share=0.04)
 _SKEWED = 1.0
 _LEAST_VARIATION = 0.25  # the deviation over the mean; with less, a logarithm is nearly a line
 
@@ -61,19 +66,23 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         self._bounds = least, most
         objective = poisson_deviance if is_logarithm else squared_error
         signals = np.clip(standard, -4, 4)[:, None]
-        return Task((y - self._offset) / self._unit, objective, np.zeros(1), signals)
+        return Task(
+            (y - self._offset) / self._unit,
+            objective,
+            np.zeros(1),
+            signals,
+            _SLACK,
+            len(training.y),
+        )
 
     def _combined(self, trained: list[Trained], course: Course) -> Quantity:
         is_logarithm = course.lesson.objective is poisson_deviance
         low, high = ((bound - self._offset) / self._unit for bound in self._bounds)
-        rows = np.concatenate([each.held_out for each in trained])
-        outputs = np.concatenate([each.outputs[:, 0] for each in trained])
-        held, places = np.unique_inverse(rows)
-        means = np.bincount(places, means_of(outputs, is_logarithm, (low, high)))
-        spread, self._errors = intervals.fit(course, held, means / np.bincount(places))
-        shares = np.full(len(trained), 1 / len(trained), np.float32)
+        link = partial(means_of, is_logarithm=is_logarithm, bounds=(low, high))
+        found = blend(trained, course.lesson, link, lambda y, mean, _: (mean[:, 0] - y) ** 2)
+        spread, self._errors = intervals.fit(course, found.rows, found.predictions[:, 0])
         members = [each.member for each in trained]
-        return Quantity(members, shares, is_logarithm, (low, high), spread)
+        return Quantity(members, found.shares, is_logarithm, (low, high), spread)
 
     def _answers(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, :1]

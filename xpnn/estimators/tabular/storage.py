@@ -10,7 +10,7 @@ from xpnn.backend.devices import is_usable
 from xpnn.estimators.tabular.cells import Scaling
 from xpnn.estimators.tabular.ensemble import Inputs, Probabilities, Quantity
 from xpnn.estimators.tabular.features import Features
-from xpnn.estimators.tabular.member import Curves, Gains, Member, Vectors
+from xpnn.estimators.tabular.member import Lines, Member, Vectors
 from xpnn.estimators.tabular.statistics import Statistics
 from xpnn.io.decoding import Decoder, Node, by_name
 from xpnn.io.encoding import Encoder
@@ -24,9 +24,7 @@ Form = dict[str, Any]
 
 INTERNALS = "_coder", "_scaling", "_network"
 
-_LAYERS = by_name(
-    (Features, Statistics, Inputs, Probabilities, Quantity, Member, Curves, Vectors, Gains)
-)
+_LAYERS = by_name((Features, Statistics, Inputs, Probabilities, Quantity, Member, Lines, Vectors))
 """All that a file can name. Their names and attributes are part of the format."""
 
 

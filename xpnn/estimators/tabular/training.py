@@ -5,25 +5,26 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpnn.backend.arrays import Array
+from xpnn.backend.devices import working_on
 from xpnn.caller import warn
 from xpnn.errors import DivergenceError
 from xpnn.estimators.tabular.cores import on_cores
+from xpnn.estimators.tabular.cuts import NO_CUTS, Cuts
 from xpnn.estimators.tabular.features import Layout
 from xpnn.estimators.tabular.member import Holder, Member
 from xpnn.estimators.tabular.objectives import Objective
-from xpnn.estimators.tabular.recipes import Recipe
-from xpnn.layers.tree import parameters_of
+from xpnn.estimators.tabular.recipes import Plan, Recipe
+from xpnn.estimators.tabular.stopping import CHECKS, NO_SLACK, TEMPERS, Keeper, Slack
 from xpnn.network import Network
 from xpnn.optimizers import Muon
 from xpnn.schedules import Schedule
 
-_MOST_ROWS_CHECKED = 12_288
+_MOST_ROWS_CHECKED = 6144
 _WARM_UP = 0.05
 
 
@@ -37,6 +38,8 @@ class Lesson(NamedTuple):
     objective: Objective
     start: np.ndarray
     """The best outputs that take no account of the features."""
+    plan: Plan
+    slack: Slack = NO_SLACK
 
 
 class Assignment(NamedTuple):
@@ -46,10 +49,12 @@ class Assignment(NamedTuple):
     seed: int
     is_held_out: np.ndarray
     """For each row."""
+    cuts: Cuts = NO_CUTS
 
 
 class Trained(NamedTuple):
     member: Member
+    recipe: Recipe
     held_out: np.ndarray
     """The numbers of the rows that it did not learn from."""
     outputs: np.ndarray
@@ -83,107 +88,88 @@ def _weighted(objective: Objective) -> Callable[[Array, Array], Array]:
     return lambda y, outputs: (objective(y[:, :1], outputs) * y[:, 1:]).sum(axis=1)
 
 
-def _optimizer(recipe: Recipe, steps: int) -> Muon:
+def _optimizer(steps: int) -> Muon:
+    """Three steep Newton-Schulz steps serve as well here as the usual five."""
     return Muon(
-        _Ramp(recipe.lr, steps),
-        weight_decay=recipe.decay,
-        momentum=recipe.momentum,
-        ns_steps=recipe.ns,
-        ns_coefficients=recipe.coefficients,
-        adamw_lr_scale=recipe.adam,
+        _Ramp(0.06, steps),
+        weight_decay=0.06,
+        momentum=0.93,
+        ns_steps=3,
+        ns_coefficients=(3.9, -6.3, 2.9),
+        adamw_lr_scale=1 / 6,
         adamw_betas=(0.9, 0.95),
-        adamw_weight_decay=recipe.adam_decay,
+        adamw_weight_decay=0.2,
         matrices=["*.weights"],
         decayed=["*.weights", "*.head", "*.learned"],
     )
 
 
-class _Keeper:
-    """Keeps a running mean of one member's weights, and the best such mean on held-out rows."""
+def _checker(
+    net: Network, lesson: Lesson, is_held_out: np.ndarray, random: np.random.Generator
+) -> Callable[[], np.ndarray]:
+    """Gives each member's held-out loss at each of `TEMPERS`."""
+    rows = random.permutation(np.flatnonzero(is_held_out.any(axis=1)))[:_MOST_ROWS_CHECKED]
+    x, y = lesson.features[rows], lesson.targets[rows, None].astype(np.float32)
+    weights, start = lesson.weights[rows, None] * is_held_out[rows], np.float32(lesson.start)
 
-    def __init__(self, member: Member, recipe: Recipe) -> None:
-        self._parameters, self._recipe = parameters_of([member]), recipe
-        self._member, self._temper = member, 1
-        self._mean: list[Array] = []
-        self._best = self._copy()
-        self._least, self._waited = math.inf, 0
+    def losses() -> np.ndarray:
+        changes = np.asfortranarray(net.predict(x)) - start  # NumPy is slow along short rows
+        with np.errstate(all="ignore"):
+            each = (lesson.objective(y, start + temper * changes) for temper in TEMPERS)
+            return np.column_stack([(one * weights).sum(axis=0) for one in each])
 
-    def _copy(self) -> list[Array]:
-        return [parameter.value.copy() for parameter in self._parameters]
-
-    def _put(self, arrays: list[Array]) -> None:
-        for parameter, array in zip(self._parameters, arrays, strict=True):
-            parameter.value[...] = array
-
-    def put_mean(self) -> None:
-        """Until `judge`."""
-        self._own, kept = self._copy(), self._recipe.memory
-        pairs = zip(self._mean or self._own, self._own, strict=True)
-        self._mean = [kept * mean + (1 - kept) * own for mean, own in pairs]
-        self._put(self._mean)
-
-    def judge(self, losses: np.ndarray) -> None:
-        loss = losses.min()
-        self._waited += 1
-        if loss <= self._least * (1 + self._recipe.tol):
-            self._best, self._least, self._waited = self._mean, min(loss, self._least), 0
-            self._temper = self._recipe.tempers[losses.argmin()]
-        self._put(self._own)
-
-    @property
-    def is_done(self) -> bool:
-        return self._waited >= self._recipe.patience
-
-    def put_best(self) -> None:
-        self._put(self._best)
-        self._member.head *= self._temper
-        self._member.offset *= self._temper
+    return losses
 
 
 def _train_team(
     lesson: Lesson, team: Sequence[Assignment], device: str, report: Callable[[float], None]
 ) -> list[Trained]:
-    """Its members have one recipe. `report` is told how many members' worth of work was done."""
-    recipe, seed, _ = team[0]
-    random = np.random.default_rng(seed)
-    members = [Member(lesson.layout, lesson.start, recipe, each.seed) for each in team]
-    net = Network([Team(members)], _weighted(lesson.objective), device=device, seed=seed)
-    keepers = [_Keeper(member, recipe) for member in members]
+    """`report` is told how many members' worth of work was done."""
+    random, plan = np.random.default_rng(team[0].seed), lesson.plan
     is_held_out = np.column_stack([each.is_held_out for each in team])
-
     rows = np.flatnonzero(~is_held_out.all(axis=1))
-    batches, epochs = recipe.course(len(rows))
+    scale = len(rows), len(lesson.start)
+    members = [
+        Member(lesson.layout, lesson.start, recipe, cuts, plan.widths(recipe, *scale), seed)
+        for recipe, seed, _, cuts in team
+    ]
+    net = Network([Team(members)], _weighted(lesson.objective), device=device, seed=team[0].seed)
+
+    batches, epochs = plan.course(len(rows))
     size = math.ceil(len(rows) / batches)
     rows = np.append(rows, random.choice(rows, batches * size - len(rows)))  # no batch is short
     y = np.column_stack([lesson.targets[rows], lesson.weights[rows, None] * ~is_held_out[rows]])
 
-    held = np.flatnonzero(is_held_out.any(axis=1))
-    checked = np.sort(random.permutation(held)[:_MOST_ROWS_CHECKED])
-    x_checked, y_checked = lesson.features[checked], lesson.targets[checked, None]
-    weights = lesson.weights[checked, None] * is_held_out[checked]
-    every = max(epochs // recipe.checks, 1)
+    every = max(epochs // CHECKS, 1)
+    keepers = [Keeper(member, epochs // every, lesson.slack) for member in members]
+    losses = _checker(net, lesson, is_held_out, random)
 
     def check(*_: Any) -> bool:
         report(len(team) / epochs)
         if (epochs - net.epochs_done) % every:
             return False
         for keeper in keepers:
-            keeper.put_mean()
-        changes = net.predict(x_checked) - lesson.start
-        losses = np.array([(lesson.objective(y_checked, lesson.start + t * changes) * weights).sum(axis=0) for t in recipe.tempers]).T
-        for keeper, loss in zip(keepers, losses, strict=True):
-            keeper.judge(loss)
+            keeper.put_mean(is_last=net.epochs_done == epochs)
+        for keeper, own in zip(keepers, losses(), strict=True):
+            keeper.judge(own)
         return all(keeper.is_done for keeper in keepers)
 
-    options: Any = {"optimizer": _optimizer(recipe, batches * epochs), "callbacks": [check]}
+    options: Any = {"optimizer": _optimizer(batches * epochs), "callbacks": [check]}
     net.fit(lesson.features[rows], y.astype(np.float32), epochs, size, verbose=False, **options)
     report(len(team) * (1 - net.epochs_done / epochs))
-    for keeper in keepers:
-        keeper.put_best()
+    with working_on(device):
+        for keeper in keepers:
+            keeper.put_best()
+    held = np.flatnonzero(is_held_out.any(axis=1))
     outputs = net.predict(lesson.features[held])
+    net.to("cpu")
+    for member in members:
+        member.finish()
     return [
-        Trained(member, held[is_own], outputs[is_own, place])
-        for place, (member, is_own) in enumerate(zip(members, is_held_out[held].T, strict=True))
+        Trained(member, each.recipe, held[is_own], outputs[is_own, place])
+        for place, (member, each, is_own) in enumerate(
+            zip(members, team, is_held_out[held].T, strict=True)
+        )
     ]
 
 
@@ -199,9 +185,7 @@ def _survivors(
 
 
 def teams_for(device: str, assignments: Sequence[Assignment]) -> list[list[Assignment]]:
-    if device == "cpu":
-        return [[each] for each in assignments]
-    return [list(team) for _, team in groupby(assignments, key=lambda each: each.recipe)]
+    return [[each] for each in assignments] if device == "cpu" else [list(assignments)]
 
 
 class _Stopped(Exception):

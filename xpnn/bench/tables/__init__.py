@@ -1,0 +1,1 @@
+"""`python -m xpnn.bench --tables`: the Tabular estimators against boosted trees, on real tables."""
