@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 from xpnn.backend.threads import thread_limit
 from xpnn.bench import sweep
-from xpnn.bench.arguments import INTERFACES, Options, parse_arguments
+from xpnn.bench.arguments import INTERFACES, TABLES, Options, parse_arguments
 from xpnn.bench.contenders import all_contenders
 from xpnn.bench.crossover import climb, format_crossover
 from xpnn.bench.problem import Problem, make_problem
@@ -33,6 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         from xpnn.bench.interfaces.__main__ import main as time_interfaces  # loads scikit-learn
 
         return time_interfaces([word for word in argv if word != INTERFACES])
+    if TABLES in argv:
+        from xpnn.bench.tables.__main__ import main as race_on_tables  # loads pandas
+
+        return race_on_tables([word for word in argv if word != TABLES])
     options = parse_arguments(argv)
     if not options.rounds:
         return _compile_all(options)

@@ -23,7 +23,7 @@ from xpnn.bench.workloads import (
 from xpnn.datasets import DATA_VARIABLE
 from xpnn.errors import DeviceError
 
-INTERFACES = "--interfaces"
+INTERFACES, TABLES = "--interfaces", "--tables"
 
 _SHAPE_OPTIONS = ("batch_size", "activation", "loss", "optimizer")
 _RUN_OPTIONS = ("steps_per_epoch", "epochs_per_round", "dtype", "precision", "shuffle")
@@ -103,7 +103,8 @@ def _make_parser(contender_names: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m xpnn.bench",
         description="Time a training step in xpnn and in each other library that is installed.",
-        epilog=f"To time whole calls such as fit and predict instead, see {INTERFACES} --help.",
+        epilog=f"To time whole calls such as fit and predict instead, see {INTERFACES} --help. "
+        f"For the Tabular estimators against boosted trees, see {TABLES} --help.",
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(

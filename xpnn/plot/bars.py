@@ -1,4 +1,4 @@
-"""The benchmark's bars."""
+"""Bar charts: of the benchmark, and of what a model depends on."""
 
 import json
 import os
@@ -6,10 +6,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from xpnn.checks import whole_number
 from xpnn.plot.common import axes_or_new, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+def feature_importances(model: Any, top: int = 20, *, ax: "Axes | None" = None) -> "Axes":
+    """A bar for each of the `top` columns by a fitted estimator's `feature_importances_`."""
+    shares = np.asarray(model.feature_importances_)
+    names = getattr(model, "feature_names_in_", [f"x{place}" for place in range(len(shares))])
+    shown = np.argsort(-shares, kind="stable")[: whole_number("top", top)]
+    ax = axes_or_new(ax, (7, 1 + 0.25 * len(shown)))
+    bars = ax.barh(range(len(shown)), shares[shown])
+    ax.bar_label(bars, fmt="%.3f", padding=3, size="small")
+    ax.set_yticks(range(len(shown)), [literal(names[place]) for place in shown])
+    ax.set(xlabel="importance", ylim=(len(shown) - 0.4, -0.6))
+    ax.margins(x=0.1)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
 
 
 def benchmark(

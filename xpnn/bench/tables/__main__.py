@@ -20,7 +20,7 @@ from xpnn.bench.tables.scores import measure
 from xpnn.estimators.tabular.recipes import EFFORTS
 
 _SMALL_TABLE, _SPLITS_OF_A_SMALL_TABLE = 3000, 3
-_WARM_UP_ROWS = 600
+_WARM_UP_ROWS = 300
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -31,7 +31,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("folder", type=Path, help="of CSV files, each with its target last")
     parser.add_argument("--only", nargs="+", metavar="TABLE", help="(all)")
-    parser.add_argument("--efforts", nargs="+", choices=EFFORTS, default=["default"], help="(default)")
+    parser.add_argument(
+        "--efforts", nargs="+", choices=EFFORTS, default=["default"], help="(default)"
+    )
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="(all that are installed)")
     parser.add_argument("--splits", type=count, metavar="N", help="(1; 3 under 3,000 rows)")
     parser.add_argument("--threads", type=count, metavar="N", help="for every library (all)")
@@ -63,10 +65,11 @@ def _race(table: Table, options: argparse.Namespace) -> report.Result:
     }
     entries |= {f"xpnn-{effort}": partial(tabular, effort, table) for effort in options.efforts}
     kind = "regression" if table.is_regression else f"{table.y.max() + 1} classes"
-    rows, columns = table.x.shape
-    print(f"{table.name}: {rows:,} rows, {columns} columns, {len(table.categorical)} categorical; {kind}")
+    columns = f"{table.x.shape[1]} columns, {len(table.categorical)} categorical"
+    print(f"{table.name}: {len(table.y):,} rows, {columns}; {kind}")
     # So that kernels are compiled or loaded before the clock starts.
-    tabular("fast", table, 0).model.fit(splits[0].x[:_WARM_UP_ROWS], splits[0].y[:_WARM_UP_ROWS])
+    x, y = splits[0].x[:_WARM_UP_ROWS], splits[0].y[:_WARM_UP_ROWS]
+    tabular("fast" if options.efforts == ["fast"] else "default", table, 0).model.fit(x, y)
     scores: dict[str, dict[str, float]] = {}
     for name, enter in entries.items():
         each = [measure(enter(seed), one, table.is_regression) for seed, one in enumerate(splits)]
@@ -77,7 +80,9 @@ def _race(table: Table, options: argparse.Namespace) -> report.Result:
 
 def main(argv: Sequence[str]) -> int:
     options = _parse(argv)
-    versions = {name: version(name) for name in ("xpnn", *(PEERS[p].package for p in options.peers))}
+    versions = {
+        name: version(name) for name in ("xpnn", *(PEERS[p].package for p in options.peers))
+    }
     print(f"{options.threads} threads;", ", ".join(" ".join(pair) for pair in versions.items()))
     print(report.LEGEND, report.HEADING, sep="\n\n")
     with threadpool_limits(options.threads), warnings.catch_warnings():

@@ -50,7 +50,9 @@ def _lightgbm(table: Table, threads: int) -> Entry:
     kind = lightgbm.LGBMRegressor if table.is_regression else lightgbm.LGBMClassifier
     dtypes = {name: table.x[name].astype("category").dtype for name in table.categorical}
     plain = [f"x{place}" for place in range(table.x.shape[1])]  # it refuses some characters
-    return Entry(kind(n_jobs=threads, verbose=-1), lambda x: x.astype(dtypes).set_axis(plain, axis=1))
+    return Entry(
+        kind(n_jobs=threads, verbose=-1), lambda x: x.astype(dtypes).set_axis(plain, axis=1)
+    )
 
 
 def _realmlp(table: Table, threads: int) -> Entry:
@@ -61,7 +63,9 @@ def _realmlp(table: Table, threads: int) -> Entry:
     if table.is_regression:
         model = pytabkit.RealMLP_TD_Regressor(**settings)
     else:
-        model = pytabkit.RealMLP_TD_Classifier(use_ls=False, val_metric_name="cross_entropy", **settings)
+        model = pytabkit.RealMLP_TD_Classifier(
+            use_ls=False, val_metric_name="cross_entropy", **settings
+        )
     medians = table.x.drop(columns=table.categorical).median().fillna(0)
     dtypes = dict.fromkeys(table.categorical, pd.CategoricalDtype())
     return Entry(model, lambda x: _as_text(x.fillna(medians), table.categorical).astype(dtypes))

@@ -50,7 +50,7 @@ def format_line(name: str, own: dict[str, float], baseline: dict[str, float]) ->
 
 
 def summarise(results: Sequence[Result], name: str, baseline: str) -> dict[str, float]:
-    """Lower is better in each share. A table on which either scores zero is left out of that one."""
+    """Lower is better in each share. Each leaves out the tables on which either scores zero."""
     shares: dict[str, list[float]] = {}
     for result in results:
         own, other = (

@@ -5,7 +5,7 @@ of work has one thread to itself.
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +17,8 @@ from xpnn.network import Network
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-_ROWS_OF_A_PIECE = 6144
+_ROWS_OF_A_BATCH = 384  # as `Network.predict` takes them
+_ROWS_OF_A_PIECE = 16 * _ROWS_OF_A_BATCH
 
 
 def _alone(work: Callable[[Piece], Result], piece: Piece) -> Result:
@@ -40,14 +41,29 @@ def on_cores(
         return [_alone(work, piece) for piece in pieces]
     pool = ThreadPoolExecutor(threads, "xpnn")
     try:
-        return list(pool.map(partial(_alone, work), pieces))
+        futures = [pool.submit(_alone, work, piece) for piece in pieces]
+        for future in as_completed(futures):  # so that the first error is raised at once
+            future.result()
+        return [future.result() for future in futures]
     finally:
         stop()
         pool.shutdown(cancel_futures=True)
 
 
+def _padded(net: Network, x: np.ndarray) -> np.ndarray:
+    """Each new count of rows is traced anew, so only a few counts are used.
+
+    One row goes as two, since its own kernels would round it differently than in a batch.
+    """
+    rows = len(x)
+    size = max(1 << (rows - 1).bit_length(), 2) if rows <= 256 else rows + -rows % _ROWS_OF_A_BATCH
+    return net.predict(x if size == rows else x.take(np.arange(size), 0, mode="wrap"))[:rows]
+
+
 def predict(net: Network, x: np.ndarray) -> np.ndarray:
+    """A row's answer does not depend on the other rows, or on the count of threads."""
+    work = partial(_padded, net)
     if len(x) <= _ROWS_OF_A_PIECE:
-        return _alone(net.predict, x)
+        return _alone(work, x)
     pieces = [x[start : start + _ROWS_OF_A_PIECE] for start in range(0, len(x), _ROWS_OF_A_PIECE)]
-    return np.concatenate(on_cores(net.predict, pieces, net.device))
+    return np.concatenate(on_cores(work, pieces, net.device))

@@ -44,6 +44,7 @@ class Course(NamedTuple):
 
     lesson: Lesson
     folds: np.ndarray
+    groups: np.ndarray | None
     random: np.random.Generator
     device: str
 
@@ -69,7 +70,7 @@ def prepare(
     random: np.random.Generator,
     device: str,
 ) -> tuple[BaseLayer, Course]:
-    """The layer that makes features of cells, and the course. `held` are the user's validation rows."""
+    """The layer that makes features of cells, and the course. `held` are from `X_val`."""
     weights = rows.weights / (unit := rows.weights.mean())
     front: BaseLayer = (features := Features.fit(rows.x, sizes))
     x = cores.predict(Network([features], device=device), rows.x)
@@ -85,7 +86,7 @@ def prepare(
         weights = np.append(weights, held.weights / unit)
     layout, aim = features.layout.widened(means.shape[1]), (task.objective, task.start)
     lesson = Lesson(x, layout, task.targets, weights, *aim, effort.plan, task.slack)
-    return front, Course(lesson, folds, random, device)
+    return front, Course(lesson, folds, rows.groups if held is None else None, random, device)
 
 
 def assign(course: Course, task: Task, effort: Effort) -> list[Assignment]:

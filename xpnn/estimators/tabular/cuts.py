@@ -1,4 +1,4 @@
-"""Thresholds on numbers, such as a legal limit. A network learns one slowly, and rounds its edge."""
+"""Thresholds on numbers, such as a legal limit. A network learns one slowly, and blurs it."""
 
 from typing import NamedTuple
 

@@ -41,7 +41,7 @@ def means_of(outputs: Array, is_logarithm: bool, bounds: tuple[float, float]) ->
 
 
 def with_mean(x: Array, mean: Array) -> Array:
-    """What the member that predicts the spread reads."""
+    """What the members that predict the spread read."""
     return np.concatenate([x, np.sign(mean) * np.log1p(4 * np.abs(mean))], axis=1)
 
 
@@ -54,13 +54,15 @@ class Quantity(Holder):
         shares: np.ndarray,
         is_logarithm: bool,
         bounds: tuple[float, float],
-        spread: Member,
+        spreaders: list[Member],
     ) -> None:
-        self.members, self.shares, self.spread = members, shares, spread
+        self.members, self.shares, self.spreaders = members, shares, spreaders
         self.is_logarithm, self.bounds = is_logarithm, bounds
 
     def forward(self, x: Array) -> Array:
         outputs = np.concatenate([member(x) for member in self.members], axis=1)
         means = means_of(outputs, self.is_logarithm, self.bounds)
         mean = (means * self.shares).sum(axis=1, keepdims=True)
-        return np.concatenate([mean, exponential(self.spread(with_mean(x, mean)))], axis=1)
+        x = with_mean(x, mean)
+        spread = sum(member(x) for member in self.spreaders) / len(self.spreaders)
+        return np.concatenate([mean, exponential(spread)], axis=1)

@@ -1,43 +1,44 @@
-"""Conformal intervals, whose width one more member predicts from held-out errors."""
+"""Conformal intervals, whose width two more members predict from held-out errors."""
 
 import numpy as np
 
 from xpnn.checks import between
-from xpnn.estimators.tabular import cores
 from xpnn.estimators.tabular.course import Course
 from xpnn.estimators.tabular.ensemble import with_mean
+from xpnn.estimators.tabular.folds import deal
 from xpnn.estimators.tabular.member import Member
 from xpnn.estimators.tabular.objectives import SPREAD_LEVEL, pinball
 from xpnn.estimators.tabular.recipes import SPREAD, SPREAD_PLAN
 from xpnn.estimators.tabular.training import Assignment, Lesson, train
-from xpnn.network import Network
 
 _MOST_ROWS = 100_000
 _MOST_ERRORS = 1000
 _LEAST_ERROR = 1e-4  # of the target's unit; it keeps logarithms finite
 
 
-def fit(course: Course, rows: np.ndarray, means: np.ndarray) -> tuple[Member, np.ndarray]:
-    """The member, and sorted errors over its spreads. `means` predict the held-out `rows`."""
+def fit(course: Course, rows: np.ndarray, means: np.ndarray) -> tuple[list[Member], np.ndarray]:
+    """The members, and sorted errors over their spreads. `means` predict the held-out `rows`.
+
+    Each learns from half of those rows and is calibrated on the rest, whose errors it cannot know.
+    """
     lesson, random = course.lesson, course.random
-    chosen = np.resize(
-        random.permutation(len(rows))[:_MOST_ROWS], min(max(len(rows), 2), _MOST_ROWS)
-    )
+    chosen = random.permutation(len(rows))[:_MOST_ROWS] if len(rows) > 1 else np.zeros(2, int)
     rows, means = rows[chosen], means[chosen]
     x = with_mean(lesson.features[rows], means[:, None].astype(np.float32))
     errors, weights = np.abs(lesson.targets[rows] - means), lesson.weights[rows]
     logarithms = np.log(errors + _LEAST_ERROR)
+    groups = None if course.groups is None else np.unique_inverse(course.groups[rows])[1]
+    halves = deal(means, groups if groups is not None and groups.any() else None, 2, random)
+    assignments = [Assignment(SPREAD, int(random.integers(2**62)), halves == h) for h in range(2)]
     start = np.quantile(logarithms, [SPREAD_LEVEL])
-    folds = course.folds[rows]
-    is_held_out = folds == folds.min() if folds.min() < folds.max() else np.arange(len(x)) % 4 == 0
-    assignment = Assignment(SPREAD, int(random.integers(2**62)), is_held_out)
     lesson = Lesson(x, lesson.layout.widened(1), logarithms, weights, pinball, start, SPREAD_PLAN)
-    member = train(lesson, [assignment], course.device, lambda done: None)[0].member
-    ratios = errors / np.exp(cores.predict(Network([member], device=course.device), x)[:, 0])
+    trained = train(lesson, assignments, course.device, lambda done: None)
+    ratios = np.concatenate([errors[t.held_out] / np.exp(t.outputs[:, 0]) for t in trained])
+    weights = np.concatenate([weights[each.held_out] for each in trained])
     count = min(len(ratios), _MOST_ERRORS)
     levels = (np.arange(count) + 0.5) / count
-    weights = weights if weights.any() else None
-    return member, np.quantile(ratios, levels, weights=weights, method="inverted_cdf")
+    quantiles = np.quantile(ratios, levels, weights=weights, method="inverted_cdf")
+    return [each.member for each in trained], quantiles
 
 
 def multiple(errors: np.ndarray, coverage: float) -> float:

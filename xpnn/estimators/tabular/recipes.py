@@ -70,14 +70,14 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort((QUICK,), 2, Plan(500, 24)),
-    "default": Effort((SMOOTH, DETAILED, SPARSE), 3, Plan(700, 28)),
+    "fast": Effort((QUICK,), 2, Plan(500, 20)),
+    "default": Effort((SMOOTH, DETAILED, SPARSE), 3, Plan(650, 24)),
     "best": Effort((SMOOTH, DETAILED, SPARSE), 10, Plan(1000, 44, breadth=1.5)),
 }
 
 SPREAD = Recipe((32, 32), "swish", rate=0.5, curves=1, waves=4, step_size=0.2, gain=0.5, vector=2)
-"""For the member that predicts the size of a regression's errors."""
-SPREAD_PLAN = Plan(250, 16)
+"""For the members that predict the size of a regression's errors."""
+SPREAD_PLAN = Plan(250, 12)
 
 
 def fold_count(rows: int) -> int:

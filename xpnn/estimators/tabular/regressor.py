@@ -80,9 +80,9 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         low, high = ((bound - self._offset) / self._unit for bound in self._bounds)
         link = partial(means_of, is_logarithm=is_logarithm, bounds=(low, high))
         found = blend(trained, course.lesson, link, lambda y, mean, _: (mean[:, 0] - y) ** 2)
-        spread, self._errors = intervals.fit(course, found.rows, found.predictions[:, 0])
+        spreaders, self._errors = intervals.fit(course, found.rows, found.predictions[:, 0])
         members = [each.member for each in trained]
-        return Quantity(members, found.shares, is_logarithm, (low, high), spread)
+        return Quantity(members, found.shares, is_logarithm, (low, high), spreaders)
 
     def _answers(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, :1]

@@ -16,7 +16,7 @@ TEMPERS = 1, 0.8, 0.64, 0.5, 0.3, 0
 """A member grows too sure before it stops learning, so it is judged at its best of these."""
 
 _MEMORY = 0.7  # of the running mean, from one of `CHECKS` to the next
-_PATIENCE = 0.25  # of a whole training
+_PATIENCE = 0.2  # of a whole training
 
 
 class Slack(NamedTuple):

@@ -13,7 +13,7 @@ from xpnn.backend.arrays import Array
 from xpnn.backend.devices import working_on
 from xpnn.caller import warn
 from xpnn.errors import DivergenceError
-from xpnn.estimators.tabular.cores import on_cores
+from xpnn.estimators.tabular import cores
 from xpnn.estimators.tabular.cuts import NO_CUTS, Cuts
 from xpnn.estimators.tabular.features import Layout
 from xpnn.estimators.tabular.member import Holder, Member
@@ -113,7 +113,7 @@ def _checker(
     weights, start = lesson.weights[rows, None] * is_held_out[rows], np.float32(lesson.start)
 
     def losses() -> np.ndarray:
-        changes = np.asfortranarray(net.predict(x)) - start  # NumPy is slow along short rows
+        changes = np.asfortranarray(cores.predict(net, x)) - start  # NumPy is slow along short rows
         with np.errstate(all="ignore"):
             each = (lesson.objective(y, start + temper * changes) for temper in TEMPERS)
             return np.column_stack([(one * weights).sum(axis=0) for one in each])
@@ -161,7 +161,7 @@ def _train_team(
         for keeper in keepers:
             keeper.put_best()
     held = np.flatnonzero(is_held_out.any(axis=1))
-    outputs = net.predict(lesson.features[held])
+    outputs = cores.predict(net, lesson.features[held])
     net.to("cpu")
     for member in members:
         member.finish()
@@ -205,7 +205,7 @@ def train(
             report(share)
 
     work = partial(_survivors, lesson, device, step)
-    teams = on_cores(work, teams_for(device, assignments), device, is_over.set)
+    teams = cores.on_cores(work, teams_for(device, assignments), device, is_over.set)
     trained = [member for team in teams for member in team]
     if not trained:
         raise DivergenceError("training diverged in every member; look for extreme sample weights")
