@@ -21,7 +21,7 @@ def is_column(value: Any) -> bool:
 def as_records(x: Any) -> Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None:
     """None unless it is a dict, a list of them, or a row of a pandas frame."""
     if isinstance(x, Mapping):
-        return x
+        return None if sparse.issparse(x) else x  # SciPy has a matrix that is a dict
     if isinstance(x, list | tuple):
         return x if x and all(isinstance(row, Mapping) for row in x) else None
     if library_of(x) == "pandas" and not is_frame(x) and hasattr(x, "to_dict"):

@@ -117,9 +117,11 @@ def test_validation_rows_are_the_only_ones_held_out(random, brief, monkeypatch):
     x, calls, train = random.normal(size=(400, 2)), [], base.train
     monkeypatch.setattr(base, "train", lambda *args: calls.append(args) or train(*args))
     model = TabularRegressor(brief, random_state=0)
-    model.fit(x[:300], x[:300, 0], X_val=x[300:], y_val=x[300:, 0] + random.normal(size=100))
+    noise = random.normal(size=100)
+    model.fit(x[:300], x[:300, 0], X_val=x[300:], y_val=x[300:, 0] + noise)
     assert np.flatnonzero(calls[0][1][0].is_held_out).tolist() == list(range(300, 400))
-    assert np.diff(model.predict_interval(x)).mean() == pytest.approx(2 * 1.645, rel=0.25)
+    width = 2 * np.quantile(abs(noise), 0.9)
+    assert np.diff(model.predict_interval(x)).mean() == pytest.approx(width, rel=0.2)
 
 
 def test_weights_move_the_probabilities(random, brief):

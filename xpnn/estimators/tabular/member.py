@@ -53,8 +53,8 @@ class Curves(BaseLayer):
         spikes = np.repeat(layout.is_discrete, recipe.curves) * _SPIKE_SIZE
         # Larger parameters with a higher rate learn the same, but decay faster.
         self.lr_scale = 3 * recipe.decay
-        self.basis, self.spikes = (np.float32(one / recipe.decay) for one in (basis, spikes))
-        self.stretch = np.float32([(knots - 1) // (own - 1) for own in layout.knots])
+        self.basis, self.spikes = ((a / recipe.decay).astype(np.float32) for a in (basis, spikes))
+        self.stretch = np.array([(knots - 1) // (own - 1) for own in layout.knots], np.float32)
         learned = np.zeros((basis.shape[1] + knots, len(spikes)))
         size = recipe.wave_size * recipe.decay
         learned[: recipe.waves] = random.normal(0, size, (recipe.waves, len(spikes)))
