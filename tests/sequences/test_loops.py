@@ -1,6 +1,7 @@
 """A recurrent layer is recorded once, whatever the length."""
 
 import pytest
+from numpy.testing import assert_allclose
 
 import xpnn
 from tests.support import normal
@@ -27,3 +28,15 @@ def test_a_prediction_stores_nothing_for_the_way_back(kind):
     net.predict(normal(2, 50, 2))
     (loop,) = (op for op in planned(net)[0].operations if isinstance(op, Loop))
     assert not any(tensor.step_stride for op in loop.body for tensor in op.writes)
+
+
+def test_gradients_that_share_a_layer_do_not_spoil_each_other():
+    """A recorded way back overwrites the gates."""
+    layer, x = xpnn.GRU(2, 3), normal(2, 4, 2)
+    pull = normal(*layer(x).shape, seed=1)
+    once = layer.backward(pull)
+    assert_allclose(layer.backward(pull), once)
+    slope = xpnn.grad(lambda x: layer(x) * pull)
+    twice = xpnn.grad(lambda x: layer(x) * pull + layer(x) * pull)
+    summed = xpnn.grad(lambda x: x * xpnn.stop_gradient(slope(x) + slope(x)))
+    assert_allclose([twice(x), summed(x)], [2 * once] * 2, atol=1e-6)

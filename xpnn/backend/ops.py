@@ -53,6 +53,8 @@ class Ops(ABC):
     """Operations on one array module and dtype. Subclasses run them, or record them."""
 
     rate: Value
+    goes_back_once = False
+    """Whether a layer's way back may overwrite what it needs, since it is not taken again."""
 
     def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool) -> None:
         self.xp, self.dtype, self.training = xp, dtype, training

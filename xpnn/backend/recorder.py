@@ -20,6 +20,8 @@ class Recorder(Ops):
     a run and reads after it.
     """
 
+    goes_back_once = True
+
     def __init__(self, xp: ModuleType, dtype: np.dtype, training: bool, steps: int = 1) -> None:
         super().__init__(xp, dtype, training)
         self.steps = steps

@@ -81,7 +81,7 @@ class MultiHeadAttention(FusedLayer):
     def forward(self, x: Array, context: Array | None = None, mask: Array | None = None) -> Array:
         """`mask` is (n, length), and true where a step of the context counts, or with none of x."""
         if context is None:
-            return super().forward(x, mask)
+            return super().forward(x, mask=mask)
         if active.get() is not None:
             return self._attend_in_trace(x, context, mask)
         own_mask, mask = remembered_mask(x), remembered_mask(context) if mask is None else mask

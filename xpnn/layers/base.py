@@ -242,7 +242,7 @@ class FusedLayer(BaseLayer):
         adapter = running.get()
         return adapter if adapter is not None and adapter.holds(self) else None
 
-    def forward(self, x: Array, mask: Array | None = None) -> Array:
+    def forward(self, x: Array, *, mask: Array | None = None) -> Array:
         """For padded sequences, `mask` is (n, length), and true where a step counts."""
         if active.get() is not None:
             from xpnn.layers.tracing import through_built_in

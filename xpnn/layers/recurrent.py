@@ -143,7 +143,9 @@ class Recurrent(FusedLayer):
         def backward(error: Value) -> Value:
             errors = [fresh(error if error.ndim == 2 else nothing)]
             errors += (fresh(nothing) for _ in state[1:])
-            gate_errors, transposed = ops.empty(gates.shape), ops.contiguous(weights.T)
+            transposed = ops.contiguous(weights.T)
+            # The gates have just been read, so their memory is in cache.
+            gate_errors = gates if ops.goes_back_once else ops.empty(gates.shape)
             fed_errors = gate_errors if bias is None else ops.empty(gates.shape)
             for at in ops.loop(length, not is_reversed):
                 now, out = step_at(at), (at(gate_errors), at(fed_errors))
