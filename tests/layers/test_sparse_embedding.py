@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpnn
+from tests.support import Holder
 from xpnn import SGD, Adam, AdamW, BaseLayer, Embedding, FCLayer, Flatten, Muon, Network, RMSprop
 from xpnn.backend.cpu import segment
 from xpnn.training import snapshots
@@ -120,7 +121,7 @@ def test_used_rows_move_as_dense_ones_do_and_the_others_rest(optimizer, count):
 def test_nothing_in_a_fit_is_as_large_as_the_table(make, monkeypatch):
     net, (x, y), copied = make(5000), data(5000), []
     copies = snapshots._Arrays.copies
-    monkeypatch.setattr(snapshots._Arrays, "copies", lambda s: copied.extend(c := copies(s)) or c)
+    monkeypatch.setattr(snapshots._Arrays, "copies", lambda *a: copied.extend(c := copies(*a)) or c)
     fit(net, x, y, epochs=2, optimizer=AdamW(clip_norm=1, l2=0.1))
     (call,) = net._current_runner().cache.values()
     assert max(call.nbytes, sum(one.nbytes for one in copied)) < 5000 * WIDTH * 8 / 10
@@ -224,3 +225,26 @@ def test_it_exports_to_onnx(optional, make, tmp_path):
     session = optional("onnxruntime").InferenceSession(tmp_path / "net.onnx")
     given = x if "int" in session.get_inputs()[0].type else x.astype(float)
     assert_allclose(session.run(None, {"input": given})[0], net.predict(x), atol=1e-12)
+
+
+def test_it_is_lazy_inside_a_layer_with_its_own_backward():
+    (x, y), tables = data(LISTED), []
+    for hold in (lambda table: table, lambda table: Holder([table])):
+        table, head = Embedding(LISTED, WIDTH, sparse=True), FCLayer(3 * WIDTH, 1)
+        table.weights, head.weights = 0.5, 0.1
+        net = Network([hold(table), Flatten(), head], "mse", dtype="float64", device="cpu")
+        fit(net, x, y, optimizer=AdamW(0.1, 0.5))
+        tables.append(table.weights)
+    assert_allclose(*tables, atol=1e-12)
+    assert (tables[0][1:16] == 0.5).all()
+
+
+def test_with_padding_it_descends_as_a_dense_table_does():
+    x, tables = data(LISTED)[0], []
+    for sparse in (True, False):
+        layers = [Embedding(LISTED, WIDTH, padding=0, sparse=sparse), FCLayer(WIDTH, 3)]
+        net = Network(layers, "cross_entropy", dtype="float64", seed=0, device="cpu")
+        for _ in range(5):
+            net.step(x[:BATCH], x[:BATCH] % 3, SGD(0.1))
+        tables.append(layers[0].weights)
+    assert_allclose(*tables, atol=1e-12)
