@@ -6,6 +6,7 @@ import operator
 import time
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,14 @@ class _Arrays:
         self._groups = [[array] for array in flat if array.size > most] + [small] * bool(small)
         self._join = get_array_module(flat[0]).concatenate if flat else np.concatenate
 
-    def copies(self) -> list[Array]:
-        return [self._join(group) for group in self._groups]
+    def copies(self, spare: Sequence[Array] = ()) -> list[Array]:
+        """They may take over earlier ones, since fresh memory costs several times the copy."""
+        copies = []
+        for group, old in zip_longest(self._groups, spare):
+            if is_reused := old is not None and len(group) == 1:
+                old[...] = group[0]
+            copies.append(old if is_reused else self._join(group))
+        return copies
 
     def restore(self, copies: list[Array]) -> None:
         for group, rest in zip(self._groups, copies, strict=True):
@@ -114,9 +121,12 @@ def _has_stayed_finite(journal: Journal) -> bool:
 
 
 class _Snapshot:
-    def __init__(self, model: Model, state: TrainingState, arrays: _Arrays) -> None:
+    def __init__(
+        self, model: Model, state: TrainingState, arrays: _Arrays, spent: "_Snapshot | None"
+    ) -> None:
+        spare = spent._copies if spent is not None and spent._arrays is arrays else ()
         self._state, self._fields, self._clock = state, vars(state).copy(), vars(state.clock).copy()
-        self._arrays, self._copies = arrays, arrays.copies()
+        self._arrays, self._copies = arrays, arrays.copies(spare)
         self.undeclared, self.journals = Undeclared(model.users_layers), model.journals
         self._changed = {one: _ChangedRows(one) for one in self.journals.values() if len(one.rows)}
 
@@ -137,6 +147,7 @@ class Rollback:
     def __init__(self, state: TrainingState) -> None:
         self._state = state
         self._start: _Snapshot | None = None
+        self._spent: _Snapshot | None = None
         self._gathered_from: tuple[object, object] = None, None
 
     def _arrays(self) -> _Arrays:
@@ -151,7 +162,8 @@ class Rollback:
 
     def _take_snapshot(self) -> _Snapshot:
         start = time.monotonic()
-        self._recent = _Snapshot(self._model, self._state, self._arrays())
+        spent, self._spent = self._spent, None
+        self._recent = _Snapshot(self._model, self._state, self._arrays(), spent)
         wait = max(_SECONDS_BETWEEN_SNAPSHOTS, (time.monotonic() - start) / _TIME_FOR_SNAPSHOTS)
         self._next_snapshot, self._last_snapshot = start + wait, start
         return self._recent
@@ -185,7 +197,7 @@ class Rollback:
     def commit(self) -> None:
         start, self._start = self._start, None
         if start is not None:
-            start.journals.is_open[0] = False
+            start.journals.is_open[0], self._spent = False, start
 
     def undo(self, keeps_recent: bool = False) -> None:
         """Go back to the start, or only to the most recent snapshot if that one is finite."""

@@ -239,6 +239,17 @@ def test_a_text_column_has_one_importance(pd):
     assert town + noise == pytest.approx(1)
 
 
+def test_many_empty_columns_are_scaled_and_followed_as_in_a_dense_matrix():
+    x = np.zeros((len(X), 900))
+    x[:, 5::300] = X[:, :3] * (X[:, :3] > np.median(X[:, :3], axis=0))
+    later = np.roll(x, 1, axis=1)
+    answers = []
+    for given in (np.asarray, sparse.csr_array):
+        mlp = MLPRegressor(hidden_layer_sizes=(4,), random_state=0).partial_fit(given(x), Y)
+        answers.append(mlp.partial_fit(given(later), Y).predict(given(x + later)))
+    assert_allclose(*answers, atol=1e-9)
+
+
 def test_a_sparse_zero_never_hides_a_weight_that_became_nan():
     x = sparse.eye_array(50, format="csr")
     mlp = MLPRegressor(hidden_layer_sizes=(), scale=False, max_iter=1).fit(x, Y[:50])

@@ -107,8 +107,11 @@ class ScaledModel:
         return can_unbend(self.activation, self.sizes)
 
     def _new_front(self) -> list[FlaggingRescale]:
-        scaling = self.scaling
-        return [] if scaling is None else [scaling_layer(FlaggingRescale, scaling, self.dtype)]
+        if self.scaling is None:
+            return []
+        front = scaling_layer(FlaggingRescale, self.scaling, self.dtype)
+        front.trainable = False  # so that the optimizer keeps no arrays for it
+        return [front]
 
     def replace_layers(self, weights: Weights) -> None:
         self.dense = [dense_layer(*pair) for pair in weights]

@@ -1,9 +1,10 @@
 """The scalings of inputs and of targets: found from the first rows, and revised by later ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from xpnn.estimators.mlp.scaling import (
     Scaling,
@@ -17,7 +18,7 @@ from xpnn.estimators.mlp.scaling import (
     with_spans,
 )
 from xpnn.estimators.mlp.seen import Seen
-from xpnn.estimators.mlp.sketch import Sketch
+from xpnn.estimators.mlp.sketch import MANY_COLUMNS, Sketch
 from xpnn.estimators.mlp.tails import MARGIN, NORMAL_DECILE
 
 # A column's scaling stays while a new one would move its scaled values less than this, on average.
@@ -56,6 +57,29 @@ class InputScaler:
 
     @classmethod
     def first(
+        cls, x: Any, weights: np.ndarray | None, dtype: np.dtype, bends: bool
+    ) -> "InputScaler":
+        """Hashed text leaves most columns empty, and all of those get the same scaling."""
+        if not sparse.issparse(x):
+            return cls._of_every_column(x, weights, dtype, bends)
+        is_kept = np.zeros(x.shape[1], bool)
+        is_kept[x.indices] = True
+        if len(empty := np.flatnonzero(~is_kept)) <= max(x.shape[1] // 2, MANY_COLUMNS):
+            return cls._of_every_column(x, weights, dtype, bends)
+        is_kept[empty[:MANY_COLUMNS]] = True  # so that the same rows are sampled
+        kept = np.flatnonzero(is_kept)
+        some = cls._of_every_column(x[:, kept], weights, dtype, bends)
+        twins = np.full(x.shape[1], kept.searchsorted(empty[0]))
+        twins[kept] = np.arange(len(kept))
+        seen = some.seen
+        assert seen is not None
+        seen = replace(
+            seen, sketch=seen.sketch.take(twins), calm=seen.calm[:, twins], ends=seen.ends[:, twins]
+        )
+        return cls(some.scaling.take(twins), seen, tuple(kept[list(some.flat_columns)]))
+
+    @classmethod
+    def _of_every_column(
         cls, x: Any, weights: np.ndarray | None, dtype: np.dtype, bends: bool
     ) -> "InputScaler":
         x, weights = _counted(x, weights)

@@ -11,7 +11,7 @@ from xpnn.data.ends import column_ends
 from xpnn.tables.medians import sample_rows
 
 _POINTS = 64
-_MANY_COLUMNS = 256  # from which a full sample would cost as much as an epoch
+MANY_COLUMNS = 256  # from which a full sample would cost as much as an epoch
 _WEIGHT_OF_AN_END = 1e-3
 _WIDE_GAP = 0.3  # as a share of the distance from a column's middle point
 _TIE = 1e-7  # so that rounding does not decide one
@@ -33,7 +33,7 @@ class Sketch:
         """`x` may be sparse. Weights are above zero."""
         if not samples or isinstance(rows := sample_rows(x.shape[0]), slice):
             return every_value(x, weights).thinned()
-        rows = rows[::2] if x.shape[1] >= _MANY_COLUMNS else rows
+        rows = rows[::2] if x.shape[1] >= MANY_COLUMNS else rows
         sample = every_value(x[rows], None if weights is None else weights[rows])
         sample.weights[:] *= x.shape[0] / len(rows)
         return sample._reaching(column_ends(x)).thinned()
