@@ -80,10 +80,10 @@ def test_many_steps_on_many_threads_have_no_race(parts, sizes, batch_size):
 
     def trained(count, together):
         net = mlp(*sizes, dropout=0.2, dtype="float64")
-        staffing = mock.Mock(together=together, cut=lambda steps: steps)
+        autotuner = mock.Mock(together=together, cut=lambda steps: steps)
         with (
             in_parts(count),
-            mock.patch("xpnn_kernels.cpu.program.Staffing", return_value=staffing),
+            mock.patch("xpnn_kernels.cpu.program.Autotuner", return_value=autotuner),
         ):
             fit(net, *regression(400, sizes[0], sizes[-1]), 5, batch_size)
         return net

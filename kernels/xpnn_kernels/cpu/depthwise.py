@@ -108,9 +108,9 @@ def depthwise(dtype: np.dtype, is_gradient: bool) -> Callable[[int, int], None]:
 
     @helper
     def visit(
-        args: Any, row: Any, strip: Any, count: int, source: int, out: int, course: Any
+        args: Any, row: Any, strip: Any, count: int, source: int, out: int, axis: Any
     ) -> None:
-        """`count` outputs in a line, along the axis whose `course` is given."""
+        """`count` outputs in a line, along this `axis`."""
         if is_gradient:
             if args.pending >= _PIXELS_A_RUN:
                 carry(args.kernel_elements, args.taps, args.totals, args.has_carried)
@@ -119,9 +119,9 @@ def depthwise(dtype: np.dtype, is_gradient: bool) -> Callable[[int, int], None]:
             args.pending += count
         convolve_pixels(
             count, args.channels, row.taps, strip.taps,
-            source, course.source_step, args.down.source_tap_step, args.across.source_tap_step,
+            source, axis.source_step, args.down.source_tap_step, args.across.source_tap_step,
             args.taps + row.tap + strip.tap, args.down.tap_step, args.across.tap_step,
-            args.bias, out, course.out_step,
+            args.bias, out, axis.out_step,
         )  # fmt: skip
 
     @helper

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xpnn_kernels.cpu.autotuning import Autotuner
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.records import CACHE_LINE, CALL, JOB, MAILBOX, PROGRESS
-from xpnn_kernels.cpu.staffing import Staffing
 
 MAX_PARTS = 256
 
@@ -102,7 +102,7 @@ class Memory:
 
 
 _mailboxes = aligned_zeros(MAX_PARTS, MAILBOX)
-_staffed = _mailboxes["staffed"]
+_has_thread = _mailboxes["has_thread"]
 
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's helpers
     os.register_at_fork(after_in_child=lambda: _mailboxes.view(np.uint8).fill(0))
@@ -132,7 +132,7 @@ class Program:
         self._team_job = memory.record(
             JOB, **job, progress=progress, mailboxes=address_of(_mailboxes)
         )
-        self._staffing = Staffing(starts_together)
+        self._autotuner = Autotuner(starts_together)
         self._lead = c_function(kernel("replay", "lead"))
         self._serve = c_function(kernel("replay", "serve"))
         # With its arguments ready made, a call costs a third as much.
@@ -144,17 +144,17 @@ class Program:
             self._lead(self._job, _span(first, steps))
             return
         while steps:
-            together, count = self._staffing.together, self._staffing.cut(steps)
+            together, count = self._autotuner.together, self._autotuner.cut(steps)
             if together:
-                self._hire()
+                self._start_helpers()
             start, cpu_start = time.perf_counter(), time.thread_time()
             self._lead(self._team_job if together else self._job, _span(first, count))
-            self._staffing.note(count, time.perf_counter() - start, time.thread_time() - cpu_start)
+            self._autotuner.note(count, time.perf_counter() - start, time.thread_time() - cpu_start)
             first, steps = first + count, steps - count
 
-    def _hire(self) -> None:
+    def _start_helpers(self) -> None:
         for part in range(1, self.parts):
-            if not _staffed[part]:
+            if not _has_thread[part]:
                 mailbox = address_of(_mailboxes[part:])
                 with contextlib.suppress(RuntimeError):  # no thread to be had: its part gets done
                     threading.Thread(

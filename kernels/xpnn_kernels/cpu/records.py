@@ -187,7 +187,7 @@ FOLD = _record(window=MAP, images=np.int64, geometry=GEOMETRY)
 STRIP = _record("out", "source", "tap", "taps", "count")
 """Along one axis, `count` outputs that use the same `taps` taps, with the offset of each first."""
 
-COURSE = _record(
+AXIS = _record(
     # A table of `count` STRIPs.
     "strips",
     "count",
@@ -218,8 +218,8 @@ DEPTHWISE = _record(
     "pending",
     "has_carried",
     "fetched",
-    down=COURSE,
-    across=COURSE,
+    down=AXIS,
+    across=AXIS,
 )
 
 REFRAME = _record(
@@ -332,4 +332,4 @@ _PADDING = (np.uint8, (2 * CACHE_LINE - 8,))
 PROGRESS = np.dtype(
     [("claimed", np.int64), ("gap", _PADDING), ("finished", np.int64), ("end", _PADDING)]
 )
-MAILBOX = _record("state", "staffed", "job", padding=(np.uint8, (2 * CACHE_LINE - 24,)))
+MAILBOX = _record("state", "has_thread", "job", padding=(np.uint8, (2 * CACHE_LINE - 24,)))

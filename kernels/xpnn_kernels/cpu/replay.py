@@ -17,7 +17,7 @@ job_at, call_at, mailbox_at = record_reader(JOB), record_reader(CALL), record_re
 
 CALL_BYTES, MAILBOX_BYTES, PROGRESS_BYTES = CALL.itemsize, MAILBOX.itemsize, PROGRESS.itemsize
 CLAIMED, FINISHED = field_offset(PROGRESS, "claimed"), field_offset(PROGRESS, "finished")
-STATE, STAFFED = field_offset(MAILBOX, "state"), field_offset(MAILBOX, "staffed")
+STATE, HAS_THREAD = field_offset(MAILBOX, "state"), field_offset(MAILBOX, "has_thread")
 IDLE, POSTED, BUSY = 0, 1, 2
 
 # Counted in tries. A spin takes some tens of nanoseconds, and a yield some hundreds.
@@ -120,7 +120,7 @@ def serve() -> Callable[[int, int], None]:
     """Do one part of each job posted to a `MAILBOX`, and return when none has come for a while."""
 
     def run(mailbox: int, part: int) -> None:
-        if not swap_if(mailbox + STAFFED, 0, 1):
+        if not swap_if(mailbox + HAS_THREAD, 0, 1):
             return
         mode = flush_subnormals()
         tries = 0
@@ -132,6 +132,6 @@ def serve() -> Callable[[int, int], None]:
             wait(tries)
             tries += 1
         machine.set_float_mode(mode)
-        release(mailbox + STAFFED, 0)
+        release(mailbox + HAS_THREAD, 0)
 
     return run

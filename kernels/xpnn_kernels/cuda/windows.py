@@ -1,7 +1,7 @@
 """Routines on the patches of images.
 
 Each matrix has a row an image, laid out as (height, width, channels). A `Slide` is a patch's
-course along one axis of the image: (length, places, size, stride, padding, dilation).
+geometry along one axis of the image: (length, places, size, stride, padding, dilation).
 """
 
 import math

@@ -63,11 +63,3 @@ def velocity_step(
     step = lr * gradient
     velocity = keep * velocity - step
     return value + np.where(ahead > 0, keep * velocity - step, velocity), velocity
-
-
-def sum_gradients(
-    gradient: Values, value: Values, total: Values, keep: Values, share: Values, is_last: Values
-) -> tuple[Values, Values]:
-    """Add up the batches' gradients. The last batch leaves their sum in the parameter's place."""
-    total = keep * total + share * gradient
-    return np.where(is_last > 0, total, value), total

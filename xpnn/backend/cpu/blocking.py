@@ -7,7 +7,7 @@ import numpy as np
 
 from xpnn.backend.cpu.addresses import offsets
 from xpnn.backend.cpu.caches import FIRST_CACHE_BYTES, SECOND_CACHE_BYTES
-from xpnn.backend.cpu.work import split
+from xpnn.backend.cpu.tasks import split
 from xpnn.backend.operations import LONGEST_CHAIN, PRODUCT_RUN, Matmul, Product
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.program import Memory
@@ -37,7 +37,7 @@ EXTRA_WAITS = 2000
 def grid(product: Product, parts: int, outputs: int = 1) -> list[tuple[slice, slice]]:
     """Split by rows, unless splitting columns too saves more traffic than it costs.
 
-    `outputs` counts the arrays written. Where their rows are ragged, threads share cache lines.
+    `outputs` counts the arrays written. Where their rows are ragged, threads task cache lines.
     """
     (rows, cols), depth = product.out.shape, product.depth
     size = product.out.dtype.itemsize

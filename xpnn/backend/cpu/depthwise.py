@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from xpnn.backend.cpu.addresses import address
-from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.cpu.tasks import Task, split
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.views import Window
@@ -14,10 +14,10 @@ from xpnn_kernels.cpu.program import Call, Memory
 from xpnn_kernels.cpu.records import DEPTHWISE
 
 
-def _course(
+def _axis_record(
     window: Window, axis: int, source: Tensor, out: Tensor, is_transposed: bool, memory: Memory
 ) -> tuple[int, ...]:
-    """As a `COURSE` record. Axis 0 is down, and 1 is across."""
+    """As an `AXIS` record. Axis 0 is down, and 1 is across."""
     stride, dilation = window.stride[axis], window.dilation[axis]
     outputs = np.arange(out.shape[1 + axis])
     reaches = np.arange(window.size[axis]) * dilation - window.padding[axis]
@@ -56,7 +56,7 @@ def _course(
     )
 
 
-def depthwise_shares(op: Depthwise | DepthwiseGradient, parts: int, memory: Memory) -> list[Share]:
+def depthwise_tasks(op: Depthwise | DepthwiseGradient, parts: int, memory: Memory) -> list[Task]:
     assert all(tensor.is_contiguous for tensor in op.reads + op.writes)
     is_gradient = isinstance(op, DepthwiseGradient)
     source, out, is_transposed = (
@@ -64,8 +64,10 @@ def depthwise_shares(op: Depthwise | DepthwiseGradient, parts: int, memory: Memo
         if isinstance(op, Depthwise)
         else (op.images, op.error, False)
     )
-    down, across = (_course(op.window, axis, source, out, is_transposed, memory) for axis in (0, 1))
-    function, shares = kernel("depthwise", "depthwise", out.dtype, is_gradient), []
+    down, across = (
+        _axis_record(op.window, axis, source, out, is_transposed, memory) for axis in (0, 1)
+    )
+    function, tasks = kernel("depthwise", "depthwise", out.dtype, is_gradient), []
     for part, some in enumerate(split(out.shape[0], parts)):
         if isinstance(op, Depthwise):
             reads = [source[some], op.kernels, op.bias]
@@ -86,5 +88,5 @@ def depthwise_shares(op: Depthwise | DepthwiseGradient, parts: int, memory: Memo
             across=across,
             **fields,
         )
-        shares.append(Share(part, Call(function, record), reads, [op.out[some]]))
-    return shares
+        tasks.append(Task(part, Call(function, record), reads, [op.out[some]]))
+    return tasks

@@ -61,7 +61,7 @@ def _narrowed(op: Map, rows: slice, cols: slice, own: dict[Tensor, Tensor]) -> M
     return Map(op.formula, part(op.inputs), part(op.per_row), part(op.outputs))
 
 
-def share_of(
+def part_of(
     layer: FirstLayer, features: slice, slabs: list[Tensor], partial: Tensor
 ) -> dict[Operation, Operation]:
     """For each of the layer's operations, what a thread does in its place.
@@ -69,7 +69,7 @@ def share_of(
     `slabs` take its columns of each stage of preparation, and `partial` its part of the product.
     """
     own = {op.writes[0]: slab for op, slab in zip(layer.preparation, slabs, strict=True)}
-    share: dict[Operation, Operation] = {
+    task: dict[Operation, Operation] = {
         op: replace(op, out=own[op.out])
         if isinstance(op, Gather)
         else _narrowed(op, _ALL, features, own)
@@ -77,9 +77,9 @@ def share_of(
     }
     forward, gradient, x = product_of(layer.forward), product_of(layer.gradient), slabs[-1]
     bias = None if features.start else forward.bias
-    share[layer.forward] = replace(forward, a=x, b=forward.b[features], bias=bias, out=partial)
-    product = share[layer.gradient] = replace(gradient, a=x.T, out=gradient.out[features])
+    task[layer.forward] = replace(forward, a=x, b=forward.b[features], bias=bias, out=partial)
+    product = task[layer.gradient] = replace(gradient, a=x.T, out=gradient.out[features])
     if isinstance(layer.gradient, FusedMatmul):
         epilogue = _narrowed(layer.gradient.epilogue, features, _ALL, {})
-        share[layer.gradient] = replace(layer.gradient, product=product, epilogue=epilogue)
-    return share
+        task[layer.gradient] = replace(layer.gradient, product=product, epilogue=epilogue)
+    return task

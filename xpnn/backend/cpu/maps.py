@@ -1,7 +1,7 @@
 """Kernel calls for formulas."""
 
 from xpnn.backend.cpu.addresses import matrix
-from xpnn.backend.cpu.work import Share
+from xpnn.backend.cpu.tasks import Task
 from xpnn.backend.operations import FormulaOperation, Map
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import kernel
@@ -22,7 +22,7 @@ def window(tensor: Tensor, rows: slice, cols: slice) -> Tensor:
     return tensor[rows if height > 1 else everything, cols if width > 1 else everything]
 
 
-def map_share(op: FormulaOperation, part: int, rows: slice, cols: slice, memory: Memory) -> Share:
+def map_task(op: FormulaOperation, part: int, rows: slice, cols: slice, memory: Memory) -> Task:
     reads = [window(tensor, rows, cols) for tensor in op.reads]
     writes = [window(tensor, rows, cols) for tensor in op.writes]
     height, width = rows.stop - rows.start, cols.stop - cols.start
@@ -51,4 +51,4 @@ def map_share(op: FormulaOperation, part: int, rows: slice, cols: slice, memory:
         if isinstance(op, Map)
         else kernel("rowwise", "column_sums", op.trace)
     )
-    return Share(part, Call(function, record), reads, writes)
+    return Task(part, Call(function, record), reads, writes)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from xpnn.backend.cpu.addresses import matrix, offsets
-from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.cpu.tasks import Task, split
 from xpnn.backend.operations import Copy, Gather, Lookup, ScatterAdd
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.library import kernel
@@ -15,7 +15,7 @@ from xpnn_kernels.cpu.records import COPY, GATHER, LOOKUP, SUM_RUN, TALLY
 _SHORT_AXIS = 8
 
 
-def gather_share(
+def gather_task(
     op: Gather,
     source: int,
     part: int,
@@ -23,7 +23,7 @@ def gather_share(
     memory: Memory,
     first_col: int = 0,
     row_table: int = 0,
-) -> Share:
+) -> Task:
     stored = np.dtype(np.uint8) if op.source.dtype == bool else op.source.dtype
     name = "gather_sparse" if op.source.is_sparse else "gather"
     indices, out = op.indices[rows], op.out[rows]
@@ -37,7 +37,7 @@ def gather_share(
         indices=matrix(indices),
         out=matrix(out),
     )
-    return Share(part, Call(kernel("gather", name, stored, out.dtype), record), [indices], [out])
+    return Task(part, Call(kernel("gather", name, stored, out.dtype), record), [indices], [out])
 
 
 def _simplified(source: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,8 +57,8 @@ def _simplified(source: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def copy_shares(op: Copy, parts: int, memory: Memory) -> list[Share]:
-    function, shares = kernel("moves", "copy", op.out.dtype), []
+def copy_tasks(op: Copy, parts: int, memory: Memory) -> list[Task]:
+    function, tasks = kernel("moves", "copy", op.out.dtype), []
     for part, some in enumerate(split(op.out.shape[0], parts)):
         source, out = _simplified(op.source[some], op.out[some])
         starts = offsets(source, slice(-2))
@@ -72,8 +72,8 @@ def copy_shares(op: Copy, parts: int, memory: Memory) -> list[Share]:
             source=matrix(source),
             out=matrix(out),
         )
-        shares.append(Share(part, Call(function, record), [source], [out]))
-    return shares
+        tasks.append(Task(part, Call(function, record), [source], [out]))
+    return tasks
 
 
 def _table_call(
@@ -93,16 +93,16 @@ def _table_call(
     return Call(kernel("moves", name, table.dtype), record)
 
 
-def lookup_shares(op: Lookup, parts: int, memory: Memory) -> list[Share]:
-    shares = []
+def lookup_tasks(op: Lookup, parts: int, memory: Memory) -> list[Task]:
+    tasks = []
     for part, rows in enumerate(split(op.out.shape[0], parts)):
         tokens, out = op.tokens[rows], op.out[rows]
         call = _table_call("lookup", op.table, tokens, out, memory)
-        shares.append(Share(part, call, [op.table, tokens], [out]))
-    return shares
+        tasks.append(Task(part, call, [op.table, tokens], [out]))
+    return tasks
 
 
-def scatter_share(op: ScatterAdd, part: int, memory: Memory, own: slice | None = None) -> Share:
+def scatter_task(op: ScatterAdd, part: int, memory: Memory, own: slice | None = None) -> Task:
     own = own or slice(0, op.out.shape[0])
     (count, cols), tokens = op.rows.shape, own.stop - own.start
     call = _table_call(
@@ -116,10 +116,10 @@ def scatter_share(op: ScatterAdd, part: int, memory: Memory, own: slice | None =
         tallies=memory.scratch(part, "tallies", tokens * TALLY.itemsize),
         totals=memory.totals(part, min(tokens, count // SUM_RUN) * cols),
     )
-    return Share(part, call, op.reads, [op.out[own]])
+    return Task(part, call, op.reads, [op.out[own]])
 
 
-def scatter_shares(op: ScatterAdd, parts: int, memory: Memory) -> list[Share]:
+def scatter_tasks(op: ScatterAdd, parts: int, memory: Memory) -> list[Task]:
     """Each thread keeps to its own rows of the table."""
     slices = enumerate(split(op.out.shape[0], parts))
-    return [scatter_share(op, part, memory, own) for part, own in slices]
+    return [scatter_task(op, part, memory, own) for part, own in slices]

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from xpnn.backend.cpu.products import cell_share
-from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.cpu.products import cell_task
+from xpnn.backend.cpu.tasks import Task, split
 from xpnn.backend.operations import Map, Matmul, Operation, Product
 from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.program import Memory
@@ -74,7 +74,7 @@ class PartialSums:
         touched, written = _memory_of(op.reads + op.writes), _memory_of(op.writes)
         return bool(touched & self._written or written & self._read)
 
-    def finish(self, shares_of: Callable[[Map], list[Share]]) -> Iterator[list[Share]]:
+    def finish(self, tasks_of: Callable[[Map], list[Task]]) -> Iterator[list[Task]]:
         """Each thread adds up its own rows of a result, and goes on to their epilogue."""
         for total, out in self._totals:
             width = out.size // out.shape[0]
@@ -83,9 +83,9 @@ class PartialSums:
                 for some in split(out.shape[0], self._parts)
             )
             yield [
-                cell_share(total, part, slice(0, 1), span, self._memory)
+                cell_task(total, part, slice(0, 1), span, self._memory)
                 for part, span in enumerate(spans)
             ]
-        yield from map(shares_of, self._epilogues)
+        yield from map(tasks_of, self._epilogues)
         for waiting in (self._totals, self._epilogues, self._read, self._written):
             waiting.clear()

@@ -9,10 +9,10 @@ from xpnn.backend.cpu.blocking import (
     is_row_major,
     repays_rounding,
 )
-from xpnn.backend.cpu.maps import formula_kernel, map_share
+from xpnn.backend.cpu.maps import formula_kernel, map_task
 from xpnn.backend.cpu.multiply import Epilogue, bfloat16_kernel, kernels_for, list_bytes, multiply
 from xpnn.backend.cpu.spatial import convolution_kernels
-from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.cpu.tasks import Task, split
 from xpnn.backend.fusion import FusedMatmul, product_of
 from xpnn.backend.operations import BatchedMatmul, Matmul, Product
 from xpnn.backend.spatial import PatchMatmul
@@ -32,25 +32,25 @@ def epilogue_of(
     """With what it reads and writes."""
     if not isinstance(op, FusedMatmul):
         return None, [], []
-    share = map_share(op.epilogue, part, rows, cols, memory)
+    task = map_task(op.epilogue, part, rows, cols, memory)
     whole = () if op.epilogue.trace.is_elementwise else ("cols",)
     return (
-        Epilogue(share.call, op.operand, op.stores_product, whole),
-        [*share.reads],
-        [*share.writes],
+        Epilogue(task.call, op.operand, op.stores_product, whole),
+        [*task.reads],
+        [*task.writes],
     )
 
 
-def cell_share(
+def cell_task(
     op: Product | FusedMatmul,
     part: int,
     rows: slice,
     cols: slice,
     memory: Memory,
     row_table: int = 0,
-) -> Share:
+) -> Task:
     if isinstance(op, FusedMatmul) and _is_rank_one_update(op):
-        return _rank_one_share(op, part, rows, cols, memory)
+        return _rank_one_task(op, part, rows, cols, memory)
     product = product_of(op)
     a, b, out = (
         Left.of(product.a, rows, in_pairs=repays_rounding(product)),
@@ -63,10 +63,10 @@ def cell_share(
     epilogue, reads, writes = epilogue_of(op, part, rows, cols, memory)
     reads += [a.touched, b] if bias is None else [a.touched, b, bias]
     call = multiply(a, b, out, part, memory, bias, epilogue, product)
-    return Share(part, call, reads, [out, *writes])
+    return Task(part, call, reads, [out, *writes])
 
 
-def stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: Memory) -> Share:
+def stack_task(op: Product | FusedMatmul, part: int, samples: slice, memory: Memory) -> Task:
     product = product_of(op)
     stacks = a, b, out = [tensor[samples] for tensor in (product.a, product.b, product.out)]
     cols = out.shape[-1]
@@ -77,15 +77,15 @@ def stack_share(op: Product | FusedMatmul, part: int, samples: slice, memory: Me
     call = multiply(Left.of(a[first]), b[first], out[first], part, memory, None, epilogue)
     items = np.stack([address(stack) + offsets(stack, slice(-2)) for stack in stacks], axis=1)
     record = memory.record(STACK, count=len(items), items=memory.table(items), product=tuple(call))
-    return Share(part, Call(kernel("matmul", "stack"), record), [a, b, *reads], [out, *writes])
+    return Task(part, Call(kernel("matmul", "stack"), record), [a, b, *reads], [out, *writes])
 
 
-def depth_share(product: Product, part: int, depth: slice, out: Tensor, memory: Memory) -> Share:
+def depth_task(product: Product, part: int, depth: slice, out: Tensor, memory: Memory) -> Task:
     """The part of the product's sum that comes from a slice of its depth."""
     a, b = Left.of(product.a, depth=depth, in_pairs=repays_rounding(product)), product.b[depth]
     bias = None if depth.start else product.bias
     reads = [a.touched, b] if bias is None else [a.touched, b, bias]
-    return Share(part, multiply(a, b, out, part, memory, bias, whole=product), reads, [out])
+    return Task(part, multiply(a, b, out, part, memory, bias, whole=product), reads, [out])
 
 
 def is_plain_descent(op: FusedMatmul) -> bool:
@@ -106,7 +106,7 @@ def _is_rank_one_update(op: FusedMatmul) -> bool:
     return is_rank_one and is_row_major(product.b) and is_plain_descent(op)
 
 
-def _rank_one_share(op: FusedMatmul, part: int, rows: slice, cols: slice, memory: Memory) -> Share:
+def _rank_one_task(op: FusedMatmul, part: int, rows: slice, cols: slice, memory: Memory) -> Task:
     formula_kernel(op.epilogue.trace)  # for any other batch size
     a, b = op.product.a[rows], op.product.b[:, cols]
     out, lr = op.epilogue.outputs[0][rows, cols], op.epilogue.per_row[0]
@@ -120,16 +120,16 @@ def _rank_one_share(op: FusedMatmul, part: int, rows: slice, cols: slice, memory
         out=matrix(out),
         lr=matrix(lr),
     )
-    return Share(part, Call(kernels_for(out).rank_one_update, record), [a, b, lr], [out])
+    return Task(part, Call(kernels_for(out).rank_one_update, record), [a, b, lr], [out])
 
 
-def product_shares(
+def product_tasks(
     op: Product | FusedMatmul, parts: int, memory: Memory, row_table: int = 0
-) -> list[Share]:
+) -> list[Task]:
     product = product_of(op)
     if isinstance(product, BatchedMatmul):
         samples = enumerate(split(product.out.shape[0], parts))
-        return [stack_share(op, part, some, memory) for part, some in samples]
+        return [stack_task(op, part, some, memory) for part, some in samples]
     # Kernels that another shape of this model would use are compiled now.
     if product.may_round:
         bfloat16_kernel(product.out.dtype)
@@ -138,4 +138,4 @@ def product_shares(
     cells = enumerate(
         grid(product, parts, len(op.epilogue.outputs) if isinstance(op, FusedMatmul) else 1)
     )
-    return [cell_share(op, part, *cell, memory, row_table) for part, cell in cells]
+    return [cell_task(op, part, *cell, memory, row_table) for part, cell in cells]

@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend.cpu.depthwise import depthwise_shares
-from xpnn.backend.cpu.features import FirstLayer, find_first_layer, share_of
+from xpnn.backend.cpu.depthwise import depthwise_tasks
+from xpnn.backend.cpu.features import FirstLayer, find_first_layer, part_of
 from xpnn.backend.cpu.in_place import find_sole_reader
-from xpnn.backend.cpu.loops import loop_shares
-from xpnn.backend.cpu.maps import map_share
+from xpnn.backend.cpu.loops import loop_tasks
+from xpnn.backend.cpu.maps import map_task
 from xpnn.backend.cpu.moves import (
-    copy_shares,
-    gather_share,
-    lookup_shares,
-    scatter_share,
-    scatter_shares,
+    copy_tasks,
+    gather_task,
+    lookup_tasks,
+    scatter_task,
+    scatter_tasks,
 )
 from xpnn.backend.cpu.partial_sums import PartialSums, splits_by_depth
-from xpnn.backend.cpu.products import cell_share, depth_share, product_shares
-from xpnn.backend.cpu.sparse import sparse_shares
-from xpnn.backend.cpu.spatial import fold_shares, pool_shares, reframe_shares
-from xpnn.backend.cpu.table_rows import distinct_shares, save_shares, store_shares
-from xpnn.backend.cpu.winograd import winograd_share, winograd_shares
-from xpnn.backend.cpu.work import Share, into_phases, split
+from xpnn.backend.cpu.products import cell_task, depth_task, product_tasks
+from xpnn.backend.cpu.sparse import sparse_tasks
+from xpnn.backend.cpu.spatial import fold_tasks, pool_tasks, reframe_tasks
+from xpnn.backend.cpu.table_rows import distinct_tasks, save_tasks, store_tasks
+from xpnn.backend.cpu.tasks import Task, into_phases, split
+from xpnn.backend.cpu.winograd import winograd_task, winograd_tasks
 from xpnn.backend.depthwise import Depthwise, DepthwiseGradient
 from xpnn.backend.fusion import FusedMatmul, is_deep, product_of
 from xpnn.backend.loop import Loop
@@ -74,21 +74,21 @@ def useful_threads(operations: list[Operation]) -> int:
     return max(1, min(int(2 * math.cbrt(work / WORK_FOR_TWO_THREADS)), MAX_PARTS))
 
 
-LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Share]]] = {
-    Copy: copy_shares,
-    Lookup: lookup_shares,
-    Loop: loop_shares,
-    ScatterAdd: scatter_shares,
-    Distinct: distinct_shares,
-    StoreRows: store_shares,
-    SaveRows: save_shares,
-    FoldMatmul: fold_shares,
-    Winograd: winograd_shares,
-    Pool: pool_shares,
-    Unpool: pool_shares,
-    Depthwise: depthwise_shares,
-    DepthwiseGradient: depthwise_shares,
-    Reframe: reframe_shares,
+LOWERINGS: dict[type, Callable[[Any, int, Memory], list[Task]]] = {
+    Copy: copy_tasks,
+    Lookup: lookup_tasks,
+    Loop: loop_tasks,
+    ScatterAdd: scatter_tasks,
+    Distinct: distinct_tasks,
+    StoreRows: store_tasks,
+    SaveRows: save_tasks,
+    FoldMatmul: fold_tasks,
+    Winograd: winograd_tasks,
+    Pool: pool_tasks,
+    Unpool: pool_tasks,
+    Depthwise: depthwise_tasks,
+    DepthwiseGradient: depthwise_tasks,
+    Reframe: reframe_tasks,
 }
 
 
@@ -117,15 +117,15 @@ class CompiledSegment:
         )
         self.run, self.nbytes = self.program.run, self._memory.nbytes
 
-    def _stages(self) -> Iterator[list[Share]]:
+    def _stages(self) -> Iterator[list[Task]]:
         ready = self._input_stages() if self._is_whole_step else {}
         for operation in self._operations:
             if self._sums.stand_before(operation):
-                yield from self._sums.finish(self._shares)
-            yield ready[operation]() if operation in ready else self._shares(operation)
-        yield from self._sums.finish(self._shares)
+                yield from self._sums.finish(self._tasks)
+            yield ready[operation]() if operation in ready else self._tasks(operation)
+        yield from self._sums.finish(self._tasks)
 
-    def _input_stages(self) -> dict[Operation, Callable[[], list[Share]]]:
+    def _input_stages(self) -> dict[Operation, Callable[[], list[Task]]]:
         """For the operations on the step's input, where they can do better together."""
         if (layer := self._first_layer) and not layer.is_sparse:
             return self._by_features(layer)
@@ -134,17 +134,17 @@ class CompiledSegment:
         gather, reader = pair
         table = address_of(self._memory.allocate(gather.out.shape[0], np.int64))
         return {
-            gather: partial(self._gather_shares, gather, table),
-            reader: partial(product_shares, reader, self._parts, self._memory, table),
+            gather: partial(self._gather_tasks, gather, table),
+            reader: partial(product_tasks, reader, self._parts, self._memory, table),
         }
 
-    def _gather_shares(self, op: Gather, row_table: int = 0) -> list[Share]:
+    def _gather_tasks(self, op: Gather, row_table: int = 0) -> list[Task]:
         return [
-            gather_share(op, self._slot(op), part, rows, self._memory, row_table=row_table)
+            gather_task(op, self._slot(op), part, rows, self._memory, row_table=row_table)
             for part, rows in enumerate(split(op.out.shape[0], self._parts))
         ]
 
-    def _by_features(self, layer: FirstLayer) -> dict[Operation, Callable[[], list[Share]]]:
+    def _by_features(self, layer: FirstLayer) -> dict[Operation, Callable[[], list[Task]]]:
         """Each thread gathers, multiplies and updates its own features."""
         memory, (rows, depth) = self._memory, product_of(layer.forward).a.shape
         slices, out = split(depth, self._parts), product_of(layer.forward).out
@@ -155,29 +155,29 @@ class CompiledSegment:
 
         slabs = [[slab(features) for _ in layer.preparation] for features in slices]
 
-        def shares(whole: Operation) -> list[Share]:
+        def tasks(whole: Operation) -> list[Task]:
             is_forward = whole is layer.forward
             sums = self._sums.places(out, len(slices)) if is_forward else [out] * len(slices)
             if is_forward and isinstance(whole, FusedMatmul):
                 self._sums.then(whole.epilogue)
             return [
-                self._whole_share(
-                    share_of(layer, features, slabs[part], sums[part])[whole], part, features.start
+                self._whole_task(
+                    part_of(layer, features, slabs[part], sums[part])[whole], part, features.start
                 )
                 for part, features in enumerate(slices)
             ]
 
         every = *layer.preparation, layer.forward, layer.gradient
-        return {whole: partial(shares, whole) for whole in every}
+        return {whole: partial(tasks, whole) for whole in every}
 
-    def _whole_share(self, op: Operation, part: int, first_col: int) -> Share:
+    def _whole_task(self, op: Operation, part: int, first_col: int) -> Task:
         rows, cols = (slice(0, size) for size in op.writes[0].shape)
         if isinstance(op, Gather):
-            return gather_share(op, self._slot(op), part, rows, self._memory, first_col)
+            return gather_task(op, self._slot(op), part, rows, self._memory, first_col)
         if isinstance(op, Map):
-            return map_share(op, part, rows, cols, self._memory)
+            return map_task(op, part, rows, cols, self._memory)
         assert isinstance(op, Product | FusedMatmul)
-        return cell_share(op, part, rows, cols, self._memory)
+        return cell_task(op, part, rows, cols, self._memory)
 
     def _slot(self, op: Gather | SparseMatmul) -> int:
         """The address at which `rebind` describes the operation's data."""
@@ -193,48 +193,48 @@ class CompiledSegment:
             return op is layer.forward  # as `_by_features` sums, for data that it cannot read
         return is_deep(product) or splits_by_depth(product, product.b.buffer in self._trained)
 
-    def _product_shares(self, op: Product | FusedMatmul) -> list[Share]:
+    def _product_tasks(self, op: Product | FusedMatmul) -> list[Task]:
         if isinstance(product := product_of(op), SparseMatmul):
-            return sparse_shares(op, self._slot(product), self._parts, self._memory)
+            return sparse_tasks(op, self._slot(product), self._parts, self._memory)
         if self._parts == 1 or not self._is_split_by_depth(op):
-            return product_shares(op, self._parts, self._memory)
+            return product_tasks(op, self._parts, self._memory)
         pieces = self._sums.pieces(product.depth, product.out)
         if isinstance(op, FusedMatmul):
             self._sums.then(op.epilogue)
-        return [depth_share(product, *piece, self._memory) for piece in pieces]
+        return [depth_task(product, *piece, self._memory) for piece in pieces]
 
-    def _shares(self, op: Operation) -> list[Share]:
+    def _tasks(self, op: Operation) -> list[Task]:
         parts, memory = self._parts, self._memory
         if isinstance(op, Gather):
-            return self._gather_shares(op)
+            return self._gather_tasks(op)
         if isinstance(op, Map):
             slices, cols = split(op.shape[0], parts), slice(0, op.shape[1])
-            return [map_share(op, part, rows, cols, memory) for part, rows in enumerate(slices)]
+            return [map_task(op, part, rows, cols, memory) for part, rows in enumerate(slices)]
         if isinstance(op, SumColumns):
             slices, cols = split(op.shape[0], parts), slice(0, op.shape[1])
             sums = zip(*(self._sums.places(out, len(slices)) for out in op.outputs), strict=True)
             return [
-                map_share(replace(op, outputs=outputs), part, rows, cols, memory)
+                map_task(replace(op, outputs=outputs), part, rows, cols, memory)
                 for part, (rows, outputs) in enumerate(zip(slices, sums, strict=True))
             ]
         if isinstance(op, ScatterAdd) and 2 * parts * op.out.size <= op.rows.size:
             return [
-                scatter_share(ScatterAdd(op.rows[some], op.tokens[some], out), part, memory)
+                scatter_task(ScatterAdd(op.rows[some], op.tokens[some], out), part, memory)
                 for part, some, out in self._sums.pieces(op.rows.shape[0], op.out)
             ]
         if isinstance(op, WinogradGradient):
             return [
-                winograd_share(
+                winograd_task(
                     replace(op, images=op.images[some], error=op.error[some], out=out), part, memory
                 )
                 for part, some, out in self._sums.pieces(op.images.shape[0], op.out)
             ]
         if isinstance(op, Product | FusedMatmul):
-            return self._product_shares(op)
+            return self._product_tasks(op)
         if isinstance(op, ForeignCall):
             entries = np.array(op.in_c())
             call = Call(kernel("foreign", "call_c", len(entries) - 1), memory.table(entries))
-            return [Share(0, call, op.reads, op.writes)]
+            return [Task(0, call, op.reads, op.writes)]
         return LOWERINGS[type(op)](op, parts, memory)
 
     def rebind(self) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpnn.backend.cpu.addresses import address, matrix
 from xpnn.backend.cpu.products import epilogue_of, is_plain_descent
-from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.cpu.tasks import Task, split
 from xpnn.backend.fusion import FusedMatmul, product_of
 from xpnn.backend.operations import LONGEST_CHAIN, PRODUCT_RUN, Product
 from xpnn.backend.sparse import SparseMatmul
@@ -25,7 +25,7 @@ def _block_rows(op: Product | FusedMatmul, finishes_used_only: bool) -> int:
     return min(rows * (_TALLER_IF_UNREAD if finishes_used_only else 1), product.out.shape[0])
 
 
-def _share(op: Product | FusedMatmul, source: int, part: int, rows: slice, memory: Memory) -> Share:
+def _task(op: Product | FusedMatmul, source: int, part: int, rows: slice, memory: Memory) -> Task:
     product = product_of(op)
     assert isinstance(product, SparseMatmul)
     b, out, is_transposed = product.b, product.out[rows], product.is_transposed
@@ -63,12 +63,10 @@ def _share(op: Product | FusedMatmul, source: int, part: int, rows: slice, memor
     )
     name = "transposed_sparse_matmul" if is_transposed else "sparse_matmul"
     call = Call(kernel("sparse", name, out.dtype), record)
-    return Share(part, call, [indices, b, *reads], [out, *writes])
+    return Task(part, call, [indices, b, *reads], [out, *writes])
 
 
-def sparse_shares(
-    op: Product | FusedMatmul, source: int, parts: int, memory: Memory
-) -> list[Share]:
+def sparse_tasks(op: Product | FusedMatmul, source: int, parts: int, memory: Memory) -> list[Task]:
     """Threads take rows of the result. `source` is the address of the data's description."""
     slices = enumerate(split(product_of(op).out.shape[0], parts))
-    return [_share(op, source, part, rows, memory) for part, rows in slices]
+    return [_task(op, source, part, rows, memory) for part, rows in slices]

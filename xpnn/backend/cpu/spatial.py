@@ -8,7 +8,7 @@ import numpy as np
 from xpnn.backend.cpu.addresses import address, matrix, offsets
 from xpnn.backend.cpu.blocking import Left
 from xpnn.backend.cpu.multiply import Epilogue, multiply
-from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.cpu.tasks import Task, split
 from xpnn.backend.spatial import FoldMatmul, Pool, Reframe, Unpool
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.views import Window
@@ -45,8 +45,8 @@ def _geometry(images: Tensor, window: Window) -> tuple[int, ...]:
     )
 
 
-def fold_shares(op: FoldMatmul, parts: int, memory: Memory) -> list[Share]:
-    places, shares = op.a.shape[0] // op.out.shape[0], []
+def fold_tasks(op: FoldMatmul, parts: int, memory: Memory) -> list[Task]:
+    places, tasks = op.a.shape[0] // op.out.shape[0], []
     for part, some in enumerate(split(op.out.shape[0], parts)):
         a, out = op.a[some.start * places : some.stop * places], op.out[some]
         record = memory.record(FOLD, images=address(out), geometry=_geometry(out, op.window))
@@ -54,8 +54,8 @@ def fold_shares(op: FoldMatmul, parts: int, memory: Memory) -> list[Share]:
         # The patches only ever exist a block at a time, so the product is given nowhere to go.
         nowhere = Tensor(out.buffer, (1, 1), (1, 1))
         call = multiply(Left.of(a), op.b, nowhere, part, memory, epilogue=epilogue)
-        shares.append(Share(part, call, [a, op.b], [out]))
-    return shares
+        tasks.append(Task(part, call, [a, op.b], [out]))
+    return tasks
 
 
 def _most_covering(pool: Pool) -> int:
@@ -64,13 +64,13 @@ def _most_covering(pool: Pool) -> int:
     return math.prod(min(-(-size // stride), places) for size, stride, places in axes)
 
 
-def pool_shares(op: Pool | Unpool, parts: int, memory: Memory) -> list[Share]:
+def pool_tasks(op: Pool | Unpool, parts: int, memory: Memory) -> list[Task]:
     pool, name = (op, "pool") if isinstance(op, Pool) else (op.pool, "unpool")
     tensors = {"images": pool.images, "pooled": pool.out} if op is pool or pool.takes_max else {}
     if isinstance(op, Unpool):
         tensors |= {"pooled_error": op.error, "image_error": op.out}
     assert all(tensor.is_contiguous for tensor in tensors.values())
-    function, shares = kernel("windows", name, op.out.dtype, pool.takes_max), []
+    function, tasks = kernel("windows", name, op.out.dtype, pool.takes_max), []
     is_long = op is not pool and _most_covering(pool) > SUM_RUN
     for part, some in enumerate(split(op.out.shape[0], parts)):
         record = memory.record(
@@ -83,13 +83,13 @@ def pool_shares(op: Pool | Unpool, parts: int, memory: Memory) -> list[Share]:
             **{field: address(tensor[some]) for field, tensor in tensors.items()},
         )
         reads = [tensor[some] for tensor in op.reads]
-        shares.append(Share(part, Call(function, record), reads, [op.out[some]]))
-    return shares
+        tasks.append(Task(part, Call(function, record), reads, [op.out[some]]))
+    return tasks
 
 
-def reframe_shares(op: Reframe, parts: int, memory: Memory) -> list[Share]:
+def reframe_tasks(op: Reframe, parts: int, memory: Memory) -> list[Task]:
     assert op.out.is_contiguous
-    function, shares = kernel("reframe", "reframe", op.out.dtype), []
+    function, tasks = kernel("reframe", "reframe", op.out.dtype), []
     *strides, channel_stride = (stride * op.out.dtype.itemsize for stride in op.images.strides)
     for part, some in enumerate(split(op.out.shape[0], parts)):
         images, down, across, out = (tensor[some] for tensor in (*op.reads, op.out))
@@ -104,5 +104,5 @@ def reframe_shares(op: Reframe, parts: int, memory: Memory) -> list[Share]:
             down=matrix(down),
             across=matrix(across),
         )
-        shares.append(Share(part, Call(function, record), [images, down, across], [out]))
-    return shares
+        tasks.append(Task(part, Call(function, record), [images, down, across], [out]))
+    return tasks

@@ -3,14 +3,14 @@
 import numpy as np
 
 from xpnn.backend.cpu.addresses import matrix
-from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.cpu.tasks import Task, split
 from xpnn.backend.table_rows import Distinct, SaveRows, StoreRows
 from xpnn_kernels.cpu.library import kernel
 from xpnn_kernels.cpu.program import Call, Memory, address_of
 from xpnn_kernels.cpu.records import DISTINCT, SAVE_ROWS, STORE_ROWS
 
 
-def distinct_shares(op: Distinct, parts: int, memory: Memory) -> list[Share]:
+def distinct_tasks(op: Distinct, parts: int, memory: Memory) -> list[Task]:
     count = op.tokens.shape[0]
     bits = count.bit_length() + 2  # most tokens then find their slot at the first try
     record = memory.record(
@@ -24,11 +24,11 @@ def distinct_shares(op: Distinct, parts: int, memory: Memory) -> list[Share]:
         numbers=matrix(op.numbers),
     )
     call = Call(kernel("table_rows", "distinct", op.tokens.dtype), record)
-    return [Share(0, call, op.reads, op.writes)]
+    return [Task(0, call, op.reads, op.writes)]
 
 
-def store_shares(op: StoreRows, parts: int, memory: Memory) -> list[Share]:
-    (count, cols), dtype, shares = op.rows.shape, op.rows.dtype, []
+def store_tasks(op: StoreRows, parts: int, memory: Memory) -> list[Task]:
+    (count, cols), dtype, tasks = op.rows.shape, op.rows.dtype, []
     for part, some in enumerate(split(count, parts)):
         rows, numbers = op.rows[some], op.numbers[some]
         record = memory.record(
@@ -42,11 +42,11 @@ def store_shares(op: StoreRows, parts: int, memory: Memory) -> list[Share]:
             rows=matrix(rows),
         )
         call = Call(kernel("table_rows", "store_rows", dtype), record)
-        shares.append(Share(part, call, [rows, numbers], [op.out]))
-    return shares
+        tasks.append(Task(part, call, [rows, numbers], [op.out]))
+    return tasks
 
 
-def save_shares(op: SaveRows, parts: int, memory: Memory) -> list[Share]:
+def save_tasks(op: SaveRows, parts: int, memory: Memory) -> list[Task]:
     journal, (table_rows, cols) = op.journal, op.tables[0].shape
     record = memory.record(
         SAVE_ROWS,
@@ -63,4 +63,4 @@ def save_shares(op: SaveRows, parts: int, memory: Memory) -> list[Share]:
         numbers=matrix(op.numbers),
     )
     call = Call(kernel("table_rows", "save_rows", op.numbers.dtype), record)
-    return [Share(0, call, op.reads, op.writes)]
+    return [Task(0, call, op.reads, op.writes)]

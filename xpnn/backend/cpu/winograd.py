@@ -7,7 +7,7 @@ from xpnn.backend.cpu.addresses import address
 from xpnn.backend.cpu.blocking import Left
 from xpnn.backend.cpu.multiply import multiply
 from xpnn.backend.cpu.spatial import convolution_kernels
-from xpnn.backend.cpu.work import Share, split
+from xpnn.backend.cpu.tasks import Task, split
 from xpnn.backend.operations import LONGEST_CHAIN, PRODUCT_RUN
 from xpnn.backend.tensor import Tensor
 from xpnn.backend.winograd import Winograd, WinogradGradient, tile_grid
@@ -36,7 +36,7 @@ def _tiled(images: Tensor, padding: tuple[int, int], planes: Tensor) -> tuple[in
     return address(images), *images.shape[1:], *padding, address(planes), *strides
 
 
-def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -> Share:
+def winograd_task(op: Winograd | WinogradGradient, part: int, memory: Memory) -> Task:
     outputs = op.out if isinstance(op, Winograd) else op.error
     tile_bytes = PLANES * (op.images.shape[-1] + outputs.shape[-1]) * outputs.dtype.itemsize
     tiles = min(max(BLOCK_BYTES // tile_bytes // 8 * 8, _LEAST_TILES), _MOST_TILES)
@@ -73,13 +73,13 @@ def winograd_share(op: Winograd | WinogradGradient, part: int, memory: Memory) -
         product=tuple(product),
         **fields,
     )
-    return Share(
+    return Task(
         part, Call(convolution_kernels(outputs.dtype).winograd, record), op.reads, op.writes
     )
 
 
-def winograd_shares(op: Winograd, parts: int, memory: Memory) -> list[Share]:
+def winograd_tasks(op: Winograd, parts: int, memory: Memory) -> list[Task]:
     return [
-        winograd_share(replace(op, images=op.images[some], out=op.out[some]), part, memory)
+        winograd_task(replace(op, images=op.images[some], out=op.out[some]), part, memory)
         for part, some in enumerate(split(op.out.shape[0], parts))
     ]

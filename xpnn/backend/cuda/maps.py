@@ -32,17 +32,17 @@ def _sums(
     trace: Trace,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
-    course: tuple[int, int, int],
+    sizes: tuple[int, int, int],
     tuning: Tuning,
     by_run: tuple[int, ...] = (),
 ) -> Stage:
-    """`course` is the number of rows, the length of a run, and the gap between runs' starts."""
+    """`sizes` are the number of rows, the length of a run, and the gap between runs' starts."""
     accesses = [
         Access(tensor, Reach.WINDOW if number in by_run else Reach.ALL)
         for number, tensor in enumerate(inputs)
     ]
     accesses += [Access(tensor, Reach.WINDOW, writes=True) for tensor in outputs]
-    arguments = *course, *map(matrix, (*inputs, *outputs))
+    arguments = *sizes, *map(matrix, (*inputs, *outputs))
     routine, (runs, cols) = formulas.column_sums(trace, by_run), outputs[0].shape
     return Stage(accesses, routine, (runs, cols), arguments, {Cut.TILES: (1, WARP)}, tuning.threads)
 

@@ -1,4 +1,4 @@
-"""One thread's share of an operation, and how shares are ordered into phases."""
+"""A task is one thread's part of an operation. Tasks are ordered into phases."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from xpnn.backend.tensor import Tensor
 from xpnn_kernels.cpu.program import Call
 
 
-class Share(NamedTuple):
+class Task(NamedTuple):
     part: int
     call: Call
     reads: Sequence[Tensor]
@@ -41,7 +41,7 @@ def split(count: int, parts: int, unit: int = 1) -> list[slice]:
     return [slice(cuts[part], cuts[part + 1]) for part in range(parts)]
 
 
-def into_phases(operations: Iterable[list[Share]], parts: int) -> list[list[list[Call]]]:
+def into_phases(operations: Iterable[list[Task]], parts: int) -> list[list[list[Call]]]:
     """Start a new phase only where a thread needs memory that another has touched in this one.
 
     A thread that keeps to its own rows of the batch goes from the gather to the last gradient with
@@ -49,11 +49,11 @@ def into_phases(operations: Iterable[list[Share]], parts: int) -> list[list[list
     """
     phases: list[list[list[Call]]] = []
     touched: dict[int, dict[tuple[int, bool], _Touch]] = defaultdict(dict)
-    for shares in operations:
+    for tasks in operations:
         touches = [
-            (id(tensor.buffer.storage), _Touch(share.part, tensor.extent, writes))
-            for share in shares
-            for tensors, writes in ((share.reads, False), (share.writes, True))
+            (id(tensor.buffer.storage), _Touch(task.part, tensor.extent, writes))
+            for task in tasks
+            for tensors, writes in ((task.reads, False), (task.writes, True))
             for tensor in tensors
             if parts > 1
         ]
@@ -65,6 +65,6 @@ def into_phases(operations: Iterable[list[Share]], parts: int) -> list[list[list
         for buffer, touch in touches:
             key = touch.part, touch.writes
             touched[buffer][key] = touch.joined(touched[buffer].get(key, touch))
-        for share in shares:
-            phases[-1][share.part].append(share.call)
+        for task in tasks:
+            phases[-1][task.part].append(task.call)
     return phases

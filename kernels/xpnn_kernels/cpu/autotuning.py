@@ -13,7 +13,7 @@ _CLEAR_LOSS = 1.3
 _CROWDED = 0.8
 
 
-class Staffing:
+class Autotuner:
     """Times a program both with helpers and alone, and keeps to the faster way.
 
     Helpers lose when other programs hold the cores, or the cores are far apart. The slower way is
