@@ -121,6 +121,9 @@ def _has_stayed_finite(journal: Journal) -> bool:
 
 
 class _Snapshot:
+    _arrays: _Arrays
+    _copies: list[Array]
+
     def __init__(
         self, model: Model, state: TrainingState, arrays: _Arrays, spent: "_Snapshot | None"
     ) -> None:
