@@ -80,6 +80,13 @@ def test_sparse_input_gives_what_dense_does(container, density):
     assert_allclose(thin.predict(container(x)), dense.predict(x), atol=1e-9)
 
 
+def test_sparse_rows_are_predicted_by_the_weights_that_early_stopping_kept():
+    x = sparse.random_array((200, 60), density=0.03, rng=0, format="csr")
+    mlp = MLPRegressor(early_stopping=True, learning_rate_init=0.05, random_state=0).fit(x, Y[:200])
+    assert np.argmin(mlp.validation_loss_curve_) < mlp.n_iter_ - 1
+    assert_allclose(mlp.predict(x), mlp.predict(x.toarray()), atol=1e-9)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("rows", [1, 2, 11, 21, 300, 3000])
 def test_weights_of_one_give_the_scaling_that_none_do(rows, dtype):

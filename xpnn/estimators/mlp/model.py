@@ -1,7 +1,7 @@
 """The network that an estimator trains. It scales its own input, a batch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -172,9 +172,13 @@ class ScaledModel:
 
     def _overwrite(self, array: Array, values: np.ndarray) -> None:
         """In place, so that the recorded steps stay good."""
-        self._shifted_at = None
-        with working_on(self.net.device):
+        with self.changing_weights():
             array[...] = beside(values, array)
+
+    def changing_weights(self) -> AbstractContextManager[Any]:
+        """Around any write to the weights that is not a step, so that nothing goes stale."""
+        self._shifted_at = None
+        return working_on(self.net.device)
 
     @contextmanager
     def editing(self) -> Iterator[Weights]:

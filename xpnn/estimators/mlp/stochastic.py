@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from xpnn.backend.devices import working_on
 from xpnn.caller import warn
 from xpnn.errors import DivergenceError
 from xpnn.estimators.mlp.model import ScaledModel
@@ -110,7 +109,7 @@ class StochasticRun:
         finally:
             self._pace.stalled_epochs = stopper.stalled_epochs
             if stopper.weights and (mlp.early_stopping or mlp.loss_ > _SPIKE * mlp.best_loss_):
-                with working_on(self._model.net.device):
+                with self._model.changing_weights():
                     stopper.restore()
         if mlp.loss_ > _BLOW_UP * max(1, mlp.loss_curve_[-mlp.n_iter_]):
             warn(
