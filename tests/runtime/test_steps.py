@@ -61,3 +61,13 @@ def test_an_edit_to_the_optimizer_reaches_steps_that_were_planned(edit, monkeypa
     net = trained()
     monkeypatch.setattr(update.Update, "filled_row", lambda *_: None)
     assert_same_weights(net, trained())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rising_schedule_is_not_blamed_for_steps_that_are_never_taken():
+    net, expected, (x, y) = mlp(), mlp(), (part[:8].astype(np.float32) for part in regression())
+    optimizer = xpnn.SGD(xpnn.StepDecay(1e-6, every=1, factor=2))
+    fit(expected, x, y, 8, optimizer=optimizer, shuffle=False)
+    for _ in range(8):
+        net.step(x, y, optimizer)
+    assert_same_weights(net, expected)

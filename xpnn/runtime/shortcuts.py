@@ -296,7 +296,8 @@ class Shortcuts:
         if (row := call.update.filled_row(1)) is None:
             if not call.is_current(self._runner):
                 return None
-            row = call.update.fill(1, call.signature.rows)
+            with np.errstate(all="ignore"):  # a rising schedule may overflow at steps never taken
+                row = call.update.fill(1, call.signature.rows)
         result = call.answer(x, y, row)
         self._cache[key] = call
         return result
