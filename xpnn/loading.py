@@ -28,4 +28,4 @@ def load_as(kind: type[Network], path: PathLike, device: str, custom: Any = ()) 
     with container.opened(path) as (description, tensors):
         if "estimator" in description:
             return estimator_file.restore(description, tensors, supplied, device)
-        return kind._holding(model_file.read(description, tensors, supplied), device)
+        return kind._from_file(model_file.read(description, tensors, supplied), device)

@@ -100,6 +100,7 @@ class Network(Stored):
         super().__setattr__(name, value)
 
     def _start_afresh(self, was_loaded: bool) -> None:
+        """Set up all that is not saved. A loaded network's first answers wait for no compiler."""
         self._was_loaded, self._roster = was_loaded, ownership.Roster()
         self._auto = AutoDevice()
         self._calls: Calls | None = None
@@ -111,8 +112,7 @@ class Network(Stored):
         return Contents(self.layers, self.loss, self._state, *settings, self.columns)
 
     @classmethod
-    def _holding(cls, contents: Contents, device: str) -> "Network":
-        """From a file."""
+    def _from_file(cls, contents: Contents, device: str) -> "Network":
         settings = {name: vars(contents)[name] for name in ("dtype", "precision", "compiled")}
         net = cls(
             contents.layers, contents.loss, device=device, seed=contents.state.seed, **settings
@@ -218,8 +218,8 @@ class Network(Stored):
             calls = self._calls = Calls(runner)
         return calls
 
-    def _calls_for(self, demand: Demand) -> Calls | None:
-        """Those of another device, if this is an "auto" network and has moved there for this."""
+    def _move_for(self, demand: Demand) -> Calls | None:
+        """An "auto" network goes where this work is best done. Returns its calls if it moved."""
         is_in_use = self._fitting.locked() and demand.epochs is not None  # `step` holds it itself
         if not (self._device_is_auto and may_have_gpu()) or is_in_use:
             return None
@@ -233,16 +233,18 @@ class Network(Stored):
             self._calls = None
         return self._current_calls()
 
-    def _card(self) -> str:
-        return starting_device("cuda")
-
     def _current_runner(self) -> Runner:
         return self._current_calls().runner
 
     def _copy_weights(self) -> Weights:
         return Weights(self._current_runner().model)
 
+    # `distributed.Network` overrides these four, and `_move_for`.
+
     _writes_checkpoints = True
+
+    def _card(self) -> str:
+        return starting_device("cuda")
 
     def _as_on_first_rank(self, value: Any) -> Any:
         return value
@@ -283,7 +285,7 @@ class Network(Stored):
             until_epoch = whole_number("until_epoch", until_epoch)
             if epochs != _EPOCHS:
                 raise ValueError("pass epochs or until_epoch, not both")
-            epochs = until_epoch - self.epochs_done
+            epochs = max(until_epoch - self.epochs_done, 0)
         chosen = resolve_optimizer(self.optimizer if optimizer is None else optimizer)
         measures = dict(map(resolve_metric, [metrics] if isinstance(metrics, str) else metrics))
         if "loss" in measures:
@@ -293,13 +295,12 @@ class Network(Stored):
         columns = replace(self.columns)
         with working_on(model.device):
             whole = reading.for_loss(model, columns.learning, x, y, sample_weight)
-        passes = epochs if until_epoch is None else until_epoch - self.epochs_done
-        if calls := self._calls_for(Demand(x, whole, batch_size, max(passes, 0))):
+        if calls := self._move_for(Demand(x, whole, batch_size, epochs)):
             model = calls.runner.model
         with working_on(model.device):
             whole = reading.on_device(model, whole, is_reused=True)
-            if passes > 1 or measures:
-                whole.require_rereading(f"{passes} epochs" if passes > 1 else "metrics")
+            if epochs > 1 or measures:
+                whole.require_rereading(f"{epochs} epochs" if epochs > 1 else "metrics")
             data, held_out = self._hold_out(model, columns, whole, validation)
             if not self._fitting.acquire(blocking=False):
                 raise RuntimeError("this network is already being trained by another call to fit")
@@ -343,7 +344,7 @@ class Network(Stored):
             if loss is None:
                 resolve_optimizer(own.optimizer)  # which checks any edits to it
                 columns = replace(self.columns)
-                loss = self._current_calls().step(self._calls_for, columns.learning, x, y, state)
+                loss = self._current_calls().step(self._move_for, columns.learning, x, y, state)
                 self.columns = columns
             return finite_loss(loss)
         finally:
@@ -385,7 +386,7 @@ class Network(Stored):
             if output is not None:
                 return output
         return self._current_calls().predict(
-            self._calls_for, self.columns.matched, x, training, state
+            self._move_for, self.columns.matched, x, training, state
         )
 
     def evaluate(
@@ -397,17 +398,16 @@ class Network(Stored):
         sample_weight: Any = None,
     ) -> float:
         """The mean loss, or else "accuracy", "r2" or your own `metric(y, predictions)`."""
+        match = self.columns.matched
         if metric != "loss":
             name, function = resolve_metric(metric)
             if sample_weight is not None:
                 raise ValueError(f"sample_weight applies to the loss only, not to {name}")
-            ways = self._calls_for, self.columns.matched
-            return self._current_calls().measure(*ways, x, y, function)
+            return self._current_calls().measure(self._move_for, match, x, y, function)
         calls = self._calls if sample_weight is None else None
         loss = None if calls is None else calls.shortcuts.loss(x, y, self.layers, self.loss)
         if loss is None:
-            ways = self._calls_for, self.columns.matched
-            return self._current_calls().mean_loss(*ways, x, y, sample_weight)
+            return self._current_calls().mean_loss(self._move_for, match, x, y, sample_weight)
         return loss
 
     def save(self, path: PathLike, *, training_state: bool = True) -> None:

@@ -67,10 +67,10 @@ class Network(xpnn.Network):
     def _card(self) -> str:
         return resolve_device(devices.opened("cuda"))
 
-    def _calls_for(self, demand: Demand) -> Calls | None:
+    def _move_for(self, demand: Demand) -> Calls | None:
         """At the start of a fit, the ranks settle together on cards or on their CPUs."""
         if self._settings is None:
-            return super()._calls_for(demand)
+            return super()._move_for(demand)
         is_auto, wants_gpu, device = self._device_is_auto, self._device != "cpu", self._device
         if is_auto and may_have_gpu():
             wants_gpu = self._auto.wants_gpu(self._current_runner().model, demand)

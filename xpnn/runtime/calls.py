@@ -18,7 +18,7 @@ from xpnn.runtime.runner import Runner
 from xpnn.runtime.shortcuts import Continuation, Evaluation, Prediction, Shortcuts, Step
 from xpnn.runtime.sparse_prediction import SparsePrediction
 
-Place: TypeAlias = Callable[[Demand], "Calls | None"]
+Move: TypeAlias = Callable[[Demand], "Calls | None"]
 """Told of the work once its data is read. It may move the network, and give the calls there."""
 
 
@@ -35,15 +35,13 @@ class Calls:
     def __init__(self, runner: Runner) -> None:
         self.runner, self.shortcuts, self._model = runner, Shortcuts(runner), runner.model
 
-    def predict(
-        self, place: Place, match: Match, x: Any, is_noisy: bool, state: State | None
-    ) -> Any:
+    def predict(self, move: Move, match: Match, x: Any, is_noisy: bool, state: State | None) -> Any:
         with working_on(self._model.device):
             feed = reading.for_outputs(
                 self._model, match, x, defers_x=self.runner.is_self_contained
             )
         _require_one_batch(feed, state)
-        calls, room = place(Demand(x, feed)) or self, state and state._room
+        calls, room = move(Demand(x, feed)) or self, state and state._room
         model, destination = calls._model, device_of(x)
         # A network on the CPU answers a CUDA tensor with NumPy, since it may have no CuPy.
         if model.device != "cpu" and is_torch_tensor(x) and x.is_cuda:
@@ -61,20 +59,20 @@ class Calls:
             self.shortcuts.note(Continuation, feed.samples, x, room=room)
         return output
 
-    def mean_loss(self, place: Place, match: Match, x: Any, y: Any, weights: Any) -> float:
+    def mean_loss(self, move: Move, match: Match, x: Any, y: Any, weights: Any) -> float:
         with working_on(self._model.device):
             defers_x = self.runner.is_self_contained
             feed = reading.for_loss(self._model, match, x, y, weights, defers_x)
-        calls = place(Demand(x, feed)) or self
+        calls = move(Demand(x, feed)) or self
         loss = calls._score(feed, {}, with_loss=True)["loss"]
         if isinstance(feed, ArrayFeed) and weights is None and calls is self:
             self.shortcuts.note(Evaluation, feed.samples, x, y)
         return loss
 
-    def measure(self, place: Place, match: Match, x: Any, y: Any, metric: MetricFunction) -> float:
+    def measure(self, move: Move, match: Match, x: Any, y: Any, metric: MetricFunction) -> float:
         with working_on(self._model.device):
             feed = reading.for_outputs(self._model, match, x, y, needs_y=True)
-        return (place(Demand(x, feed)) or self)._score(feed, {"": metric}, with_loss=False)[""]
+        return (move(Demand(x, feed)) or self)._score(feed, {"": metric}, with_loss=False)[""]
 
     def _score(
         self, feed: Feed, metrics: dict[str, MetricFunction], with_loss: bool
@@ -84,7 +82,7 @@ class Calls:
             return inference.score(self.runner, placed, metrics, with_loss)
 
     @np.errstate(all="ignore")
-    def step(self, place: Place, match: Match, x: Any, y: Any, state: State | None) -> float:
+    def step(self, move: Move, match: Match, x: Any, y: Any, state: State | None) -> float:
         """It counts as a step, but as no part of an epoch."""
         with working_on(self._model.device):
             feed = reading.for_loss(self._model, match, x, y)
@@ -92,7 +90,7 @@ class Calls:
             raise TypeError("step takes one batch, as arrays; for a source of batches call fit")
         _require_one_batch(feed, state)
         rows = len(feed.samples)
-        calls = place(Demand(x, feed, rows, epochs=None)) or self
+        calls = move(Demand(x, feed, rows, epochs=None)) or self
         model, runner, clock = calls._model, calls.runner, calls.runner.state.clock
         with working_on(model.device):
             runner.follow_optimizer()

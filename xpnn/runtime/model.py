@@ -90,7 +90,7 @@ class Model:
         self.sparse_tables, self.journals = sparse_tables(layers), Journals()
         self.ending = Ending(self.layers, loss, self.traced)
         first = self.layers[0]
-        self.restricts_input = first.takes_tokens
+        self.takes_tokens = first.takes_tokens
         self.checks_input = first.takes_tokens or (
             isinstance(first, FusedLayer) and first.checks_input
         )

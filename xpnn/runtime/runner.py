@@ -53,6 +53,7 @@ class Runner:
         self._workspaces: list[Workspace] = []
         """One serves every shape. There are more only if threads have called at the same time."""
         self._slots: object = None
+        """The optimizer's arrays that the cached steps were recorded on."""
         # With no kernels on disk, a loaded model's first answers come sooner without them.
         is_cold = was_loaded and model.device == "cpu" and not are_compiled(model.dtype)
         self._work_until_compiling = _WORK_WORTH_COMPILING if is_cold else 0
@@ -77,6 +78,7 @@ class Runner:
         return self.is_all_kernels and not self.model.checks_input
 
     def _count_work(self, work: float) -> None:
+        """A loaded model runs on reference forms until it has done enough to repay compiling."""
         if self._work_until_compiling > 0:
             self._work_until_compiling -= work
             if self._work_until_compiling <= 0:
@@ -86,6 +88,7 @@ class Runner:
     def _call(
         self, signature: Signature, samples: Samples, state: State | None = None
     ) -> Iterator[CompiledCall]:
+        """From the cache or newly recorded, bound to these samples, and this thread's alone."""
         signature = signature if state is None else signature._replace(room=state._room)
         with self._turn:
             try:
@@ -186,6 +189,7 @@ class Runner:
         return float(loss), sums
 
     def follow_optimizer(self) -> None:
+        """Take up any edit to it, and drop the steps that were recorded on arrays it has lost."""
         state, optimizer = self.state, self.state.optimizer
         is_same = state.schedule is optimizer.lr and state.rule == optimizer.rule
         if not (is_same and self._slots is state.slots):

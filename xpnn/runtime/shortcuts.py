@@ -309,8 +309,8 @@ class Shortcuts:
         is_plain = all(map(_is_plain, given))
         if kind is SparsePrediction:
             key, is_plain = (kind, samples.x.shape), _is_compressed(*given)
-        is_fit = runner.is_self_contained or (runner.is_all_kernels and self._model.restricts_input)
-        if not (is_fit and is_plain) or key in self._cache:
+        can_bind = runner.is_self_contained or (runner.is_all_kernels and self._model.takes_tokens)
+        if not (can_bind and is_plain) or key in self._cache:
             return
         counts[key] = count = counts.pop(key, 0) + 1
         for old in list(counts)[:-_SHAPES_COUNTED]:

@@ -116,6 +116,7 @@ class Update:
         return step - filled.start if is_filled and self._filled_for == self._basis() else None
 
     def _basis(self) -> tuple[Any, ...]:
+        """All that the tables depend on, beside the count of steps."""
         state = self._state
         optimizer, clock = state.optimizer, state.clock
         return vars(optimizer), type(optimizer), clock.rule_start, clock.schedule_start, state.seed

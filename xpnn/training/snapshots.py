@@ -175,7 +175,7 @@ class Rollback:
         """Nothing happens if a stretch has begun already."""
         self._model = model
         if self._start is None:
-            self.first_epoch, self.first_step = self._state.clock.epochs, self._state.clock.steps
+            self.first_step = self._state.clock.steps
             for journal in model.journals.values():
                 journal.clear()
             model.journals.is_open[0] = True

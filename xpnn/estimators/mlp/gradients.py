@@ -49,7 +49,7 @@ def gradient_for(model: ScaledModel, rows: Rows) -> Gradient:
     batch_size = count if count <= _ROWS_IN_ONE_BATCH else _BATCH_ROWS
     with working_on(net.device):
         feed = reading.for_loss(net._current_runner().model, net.columns.matched, x, rows.y)
-    net._calls_for(Demand(x, feed, batch_size, _USUAL_PASSES))
+    net._move_for(Demand(x, feed, batch_size, _USUAL_PASSES))
     runner, device = net._current_runner(), net.device
     if device == "cpu" and is_sparse(x) and is_sparse_enough(x):
         batch_size = min(count, _SPARSE_BATCH_ROWS)

@@ -64,7 +64,7 @@ def _default_shape(model: Model) -> OpenShape:
         return _implied_shape(model.layers)
     if model.input_shape(seen) != seen or any(isinstance(la, Flatten) for la in walk(model.layers)):
         return seen
-    if model.restricts_input:
+    if model.takes_tokens:
         return (None,) * len(seen)
     if len(seen) == 3 and model.first_dense is None:
         ignores_width = isinstance(model.layers[0], ImageLayer | BatchNorm | GlobalAvgPool)
@@ -101,7 +101,7 @@ def _inputs(model: Model, shape: OpenShape, batch: int | str) -> list[Port]:
         return _fields(model, shape, batch)
     names = _AXIS_NAMES.get(len(shape), [f"axis_{axis + 1}" for axis in range(len(shape))])
     sizes = (size or name for size, name in zip(shape, names, strict=True))
-    dtype = np.dtype(np.int64) if model.restricts_input else model.dtype
+    dtype = np.dtype(np.int64) if model.takes_tokens else model.dtype
     return [Port("input", dtype, [batch, *sizes])]
 
 
