@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpnn.backend.arrays import Array, as_float_array, get_array_module
+from xpnn.backend.padded import Padded, derived
 from xpnn_kernels.formulas.activations import ACTIVATIONS
 
 ArrayFunction: TypeAlias = Callable[[Any], Array]
@@ -17,6 +18,8 @@ def _pair(name: str) -> tuple[ArrayFunction, ArrayFunction]:
     def function(x: Any) -> Array:
         if hasattr(type(x), "activated"):
             return x.activated(name)
+        if isinstance(x, Padded):
+            return derived(function(np.asarray(x)), [x])
         with np.errstate(over="ignore", under="ignore"):
             x = as_float_array(x, "x")  # NumPy sums a long row accurately only if it is contiguous
             return activation.forward(x.astype(x.dtype, order="C", copy=False))

@@ -39,6 +39,14 @@ class OwnMean(xpnn.BaseLayer):
         return (x * counts).sum(axis=1) / counts.sum(axis=1)
 
 
+class RunningSum(xpnn.BaseLayer):
+    def forward(self, x):
+        return np.cumsum(x, axis=1)
+
+    def backward(self, error, lr):
+        return np.cumsum(error[:, ::-1], axis=1)[:, ::-1]
+
+
 def pooled(*layers):
     return [*layers, xpnn.ActivationLayer("tanh"), GlobalAvgPool()]
 

@@ -14,6 +14,7 @@ from tests.sequences.models import (
     TOKENS,
     WIDTH,
     Chain,
+    RunningSum,
     batch,
     conv,
     network,
@@ -37,6 +38,42 @@ def test_a_padded_row_gives_what_it_gives_alone(name):
             assert_allclose(outputs[x > 0], np.concatenate(alone), atol=1e-12)
         else:
             assert_allclose(outputs, alone, atol=1e-12)
+
+
+class Block(xpnn.BaseLayer):
+    def __init__(self):
+        self.attend, self.dense = xpnn.MultiHeadAttention(WIDTH, 2), FCLayer(WIDTH, WIDTH)
+        self.gru = GRU(2 * WIDTH, WIDTH, last_only=True)
+
+    def forward(self, x):
+        x = x + self.attend(2 * x - x.mean(axis=-1, keepdims=True))
+        x += self.attend(xpnn.gelu(self.dense(x)), np.where(x > 0, x, 1).copy() @ np.eye(WIDTH))
+        return self.gru(np.concatenate([x, np.tanh(x)], axis=-1))
+
+
+def test_a_mask_passes_through_arithmetic_on_plain_arrays():
+    embed, block, _ = network([Block()], **EXACT).layers
+    alone = [block(embed(row[None]))[0] for row in sequences()]
+    assert_allclose(block(embed(padded(sequences(), 9, 0.5))), alone, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "move", [lambda x: x[:, ::-1], lambda x: np.roll(x, 1, 1) + 1, lambda x: np.eye(9) @ x]
+)
+def test_plain_arrays_whose_steps_may_have_moved_need_a_mask(move):
+    x, gru = padded(sequences(), 9), GRU(WIDTH, WIDTH)
+    moved = FCLayer(WIDTH, WIDTH)(xpnn.relu(move(Embedding(TOKENS, WIDTH, 0)(x))))
+    with pytest.raises(ValueError, match="their mask is not known; pass mask="):
+        gru(moved)
+    assert_allclose(gru(moved, mask=x > 0), gru(np.asarray(moved), mask=x > 0))
+
+
+@pytest.mark.parametrize("name", ["attention", "residual", "valid convolution"])
+def test_nan_at_a_step_that_is_masked_by_hand_spoils_nothing(name):
+    layer, x = MODELS[name]()[-1], normal(2, 5, WIDTH)
+    mask = np.arange(5) < np.array([[3], [5]])
+    filled = (np.where(mask[..., None], x, fill) for fill in (0, np.nan))
+    assert_allclose(*(layer(one, mask=mask) for one in filled), equal_nan=False)
 
 
 @pytest.mark.parametrize("name", ["strided convolution", "attention", "residual", "positions"])
@@ -221,6 +258,20 @@ def test_code_that_would_count_the_padding_is_refused(code):
         Network([Code(code)], **EXACT).predict(padded(sequences(), 9))
 
 
+def test_one_layers_mask_does_not_excuse_the_next():
+    def with_mask(layer, tokens, x, vectors):
+        return xpnn.ActivationLayer("tanh")(x, mask=tokens > 0)
+
+    with pytest.raises(xpnn.TracingError, match="mixes the steps"):
+        Network([Code(with_mask), Chain(lambda x: x.max(axis=1))], **EXACT).predict([[1, 2, 0]])
+
+
+def test_masks_pass_from_layer_to_layer_in_a_tuple():
+    pair = Code(lambda layer, tokens, x, vectors: (x, vectors))
+    net = Network([pair, Chain(lambda pair: pair[0] + pair[1], GRU(WIDTH, 2, True))], **EXACT)
+    assert_allclose(net.predict([[0, 1, 2, 0]]), net.predict([[1, 2]]), atol=1e-12)
+
+
 def test_taking_the_last_step_is_refused_only_if_it_is_padding():
     net = Network([Code(lambda layer, tokens, x, vectors: x[:, -1])], **EXACT)
     assert net.predict(padded(sequences(), 9, before=1)).all()
@@ -253,6 +304,8 @@ class LastStep(Spy):
         (lambda: Holder([GRU(WIDTH, WIDTH)]), "no mask or state can pass"),
         (lambda: Chain(Holder([GRU(WIDTH, WIDTH)])), "no mask or state can pass"),
         (LastStep, "changes the steps of padded sequences"),
+        (RunningSum, "runs in Python and mixes the steps"),
+        (lambda: Chain(RunningSum()), "runs in Python and mixes the steps"),
     ],
 )
 def test_a_layer_that_cannot_honour_a_mask_says_so(layer, message):

@@ -8,7 +8,16 @@ from numpy.testing import assert_allclose
 
 import xpnn
 from tests.layers.twins import Twin, scrambled
-from tests.sequences.models import CAUSAL, WIDTH, Chain, conv, network, padded, sequences
+from tests.sequences.models import (
+    CAUSAL,
+    WIDTH,
+    Chain,
+    RunningSum,
+    conv,
+    network,
+    padded,
+    sequences,
+)
 from tests.support import Holder, normal
 from xpnn import GRU, LSTM, Network, PositionEmbedding, State
 
@@ -97,6 +106,38 @@ class Code(xpnn.BaseLayer):
 def test_a_users_code_that_needs_earlier_steps_is_refused(code):
     with pytest.raises(ValueError, match="which a state cannot carry"):
         network([Code(code)], None).predict(X[:, :1], state=State())
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [RunningSum, lambda: Chain(RunningSum()), lambda: Chain(lambda x: np.maximum.accumulate(x, 1))],
+)
+def test_so_is_code_that_runs_in_python(layer):
+    with pytest.raises(ValueError, match="which a state cannot carry"):
+        network([layer()], None).predict(X[:, :1], state=State())
+
+
+class Decoder(xpnn.BaseLayer):
+    def __init__(self, code):
+        self.code, self.gru, self.attend = code, GRU(4, 4), xpnn.MultiHeadAttention(4, 2)
+
+    def forward(self, x, gain, context):
+        return self.code(self, self.gru(x * gain[..., None]), context)
+
+
+def test_in_a_dict_a_context_is_given_whole_and_the_rest_in_pieces():
+    x, gain, context = normal(2, 7, 4), normal(2, 7), normal(2, 5, 4)
+
+    def run(net, steps=slice(None), state=None):
+        inputs = {"x": x[:, steps], "gain": gain[:, steps], "context": context}
+        return net.predict(inputs, state=state)
+
+    net, state = Network([Decoder(lambda own, x, c: own.attend(x, c))], compiled=False), State()
+    pieces = [run(net, steps, state) for steps in (slice(5), slice(5, 7))]
+    assert_allclose(np.concatenate(pieces, 1), run(net), atol=1e-5)
+    for code in (lambda own, x, c: np.cumsum(x, 1), lambda own, x, c: own.attend(x, own.gru(c))):
+        with pytest.raises(ValueError, match="which a state cannot carry"):
+            run(Network([Decoder(code)]), state=State())
 
 
 def test_a_users_code_may_take_the_last_step():

@@ -9,6 +9,10 @@ if TYPE_CHECKING:
     from xpnn.backend.recorder import Recorder
 
 NEEDS_ALL_STEPS = "it needs all the steps at once, so it cannot go on from a state"
+CANNOT_CARRY = (
+    "a layer of your own makes a step depend on its place or on other steps, which a state cannot "
+    "carry; leave that to the built-in layers, such as PositionEmbedding"
+)
 
 
 class Carried:

@@ -8,11 +8,13 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, Shape, as_real_array, squeezed
+from xpnn.backend.arrays import Array, Shape, as_real_array, squeezed, to_host
+from xpnn.backend.carried import CANNOT_CARRY
 from xpnn.backend.ops import Ops
 from xpnn.backend.views import Value
 from xpnn.layers.tree import own_values, parameters_of, reachable
@@ -94,6 +96,7 @@ class Adapter:
     def record(self, ops: Ops, x: Value) -> tuple[Value, Callable[[Value], Value]]:
         """Add the layer to a step, as calls to `forward` and `backward`."""
         shape, origin = self._output_shape(ops, x.shape), f"{type(self.layer).__name__}.forward"
+        self.require_stepwise(ops, x.shape)
         self._sort_parameters()
         scale = ops.rate_scales.get(id(self.layer), 1)
 
@@ -127,6 +130,37 @@ class Adapter:
         if output[:1] != shape[:1]:
             raise ValueError(f"forward turned a batch of shape {shape} into one of {output}")
         return output if len(output) > 1 else (*output, 1)
+
+    def require_stepwise(self, ops: Ops, shape: Shape) -> None:
+        """Python sees no mask and no state, so it must work on each step by itself."""
+        is_plain = ops.mask is None and ops.carried is None
+        if is_plain or len(shape) != 3 or not self._mixes_steps(ops, shape[2]):
+            return
+        if ops.carried is not None:
+            raise ValueError(CANNOT_CARRY)
+        raise ValueError(
+            "it runs in Python and mixes the steps of padded sequences, so their padding would "
+            "count; write only its forward, and leave padding out with xpnn.mask_of(x)"
+        )
+
+    def _mixes_steps(self, ops: Ops, width: int) -> bool:
+        """Whether stand-ins give another answer for three steps at once than for each in turn."""
+
+        def outputs(*pieces: Array) -> list[np.ndarray]:
+            twin = copy.copy(self.layer)
+            with Adapter(twin, False, self.frozen).calling(), np.errstate(all="ignore"):
+                return [np.array(to_host(twin.forward(piece.copy())), float) for piece in pieces]
+
+        x = ops.xp.asarray(np.random.default_rng(0).uniform(0.1, 0.9, (2, 3, width)), ops.dtype)
+        try:
+            (whole,), (again,) = outputs(x), outputs(x)
+            parts = outputs(x[:, :1], x[:, 1:2], x[:, 2:])
+        except Exception:  # it takes only some lengths or values, so nothing can be told
+            return False
+        keeps_steps = whole.shape[1:2] == (3,) and parts[0].shape[1:2] == (1,)
+        joined = np.concatenate(parts, axis=1) if keeps_steps else parts[-1]
+        is_same = partial(np.allclose, whole, rtol=1e-3, atol=1e-4, equal_nan=True)
+        return is_same(again) and not (joined.shape == whole.shape and is_same(joined))
 
     def _sort_parameters(self) -> None:
         family = self._family.values()

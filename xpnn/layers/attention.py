@@ -10,12 +10,13 @@ from xpnn.backend.arrays import Array, as_float_array, beside
 from xpnn.backend.attention import Attention
 from xpnn.backend.carried import NEEDS_ALL_STEPS
 from xpnn.backend.ops import Ops
+from xpnn.backend.padded import derived, has_lost_mask, remember_mask, remembered_mask
 from xpnn.backend.views import Value
 from xpnn.checks import whole_number
 from xpnn.layers.base import Backward, FusedLayer
 from xpnn.layers.dense import affine
 from xpnn.layers.embedding import require_sequences
-from xpnn.layers.masking import checked_mask, remember_mask, remembered_mask, require_mask_shape
+from xpnn.layers.masking import checked_mask, finite_at_padding, require_mask_shape
 from xpnn.parameter import Parameter
 from xpnn.tracing.tape import active
 
@@ -84,13 +85,16 @@ class MultiHeadAttention(FusedLayer):
             return super().forward(x, mask=mask)
         if active.get() is not None:
             return self._attend_in_trace(x, context, mask)
-        own_mask, mask = remembered_mask(x), remembered_mask(context) if mask is None else mask
+        own_mask, is_lost = remembered_mask(x, is_needed=False), has_lost_mask(x)
+        mask = remembered_mask(context) if mask is None else mask
         x, context = as_float_array(x, "x"), as_float_array(context, "context")
         vars(self).pop("_last_call", None)  # `backward` could not return both gradients
         self._require_context(x, context)
         counts = None if mask is None else beside(checked_mask(mask, context.shape), x)
+        context = context if counts is None else finite_at_padding(context, counts)
         arrays = (beside(own.value, x).astype(x.dtype) for own in self._parameters.values())
-        return remember_mask(self._attend_to(x, context, counts, *arrays), own_mask)
+        y = self._attend_to(x, context, counts, *arrays)
+        return derived(y, ()) if is_lost else remember_mask(y, own_mask)
 
     def _attend_in_trace(self, x: Any, context: Any, mask: Any) -> Any:
         from xpnn.tracing import array, masks

@@ -21,13 +21,13 @@ from xpnn.backend.arrays import (
     with_arrays_on,
 )
 from xpnn.backend.ops import Immediate, Ops
+from xpnn.backend.padded import derived, has_lost_mask, remember_mask, remembered_mask
 from xpnn.backend.views import Value
 from xpnn.checks import between, is_built_in, not_negative, require_setting, switch
 from xpnn.layers.adapter import Adapter, running
 from xpnn.layers.masking import (
     checked_mask,
-    remember_mask,
-    remembered_mask,
+    finite_at_padding,
     require_no_hidden_steps,
     require_same_steps,
 )
@@ -248,13 +248,15 @@ class FusedLayer(BaseLayer):
             from xpnn.layers.tracing import through_built_in
 
             return through_built_in(self, x, mask)
-        known = remembered_mask(x)
+        is_lost = mask is None and has_lost_mask(x)
+        known = remembered_mask(x, is_lost and any(one.mixes_steps for one in reachable([self])))
         x, holder = as_float_array(x, "x").copy(), self._holder()
         ops = Immediate(get_array_module(x), x.dtype, self.training, lambda: self._random)
         ops.frozen = frozen_in([self]) if holder is None else holder.frozen
         try:
             if mask is not None:
                 ops.mask = ops.constant(checked_mask(mask, x.shape))
+                x = finite_at_padding(x, ops.mask)
             elif known is not None:
                 ops.mask = ops.constant(known[:, :, None])
             output, backward = self.apply(ops, ops.xp.atleast_1d(x))
@@ -267,7 +269,7 @@ class FusedLayer(BaseLayer):
         else:
             holder.note_forward(self, (ops, backward, output.shape))
         # A copy, since the caller may edit it and `backward` may read it.
-        return remember_mask(output.copy(), ops.mask)
+        return derived(output.copy(), ()) if is_lost else remember_mask(output.copy(), ops.mask)
 
     def backward(self, output_error: Array, lr: float | None = None) -> Array:
         holder = self._holder()

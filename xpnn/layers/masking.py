@@ -1,15 +1,15 @@
 """What layers share in dealing with padded sequences."""
 
-import weakref
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from xpnn.backend.arrays import Array, Shape, as_real_array
+from xpnn.backend.arrays import Array, Shape, as_real_array, get_array_module
 from xpnn.backend.operations import Lookup, ScatterAdd
 from xpnn.backend.ops import Ops
+from xpnn.backend.padded import remembered_mask
 from xpnn.backend.views import Value, as_matrix
 from xpnn.tracing.tape import active, current
 from xpnn_kernels.formulas import arithmetic
@@ -19,20 +19,6 @@ _RUN = 64  # steps that one small product counts through
 
 Layered = tuple[Value, Callable[[Value], Value]]
 """A layer's output, and the function that takes its gradient back."""
-
-_of_arrays: dict[int, Array] = {}
-"""Outside a network: the mask of each array that a layer has returned, by `id`, while it lives."""
-
-
-def remember_mask(output: Array, mask: Array | None) -> Array:
-    if mask is not None:
-        _of_arrays[id(output)] = mask.reshape(mask.shape[:2]) > 0
-        weakref.finalize(output, _of_arrays.pop, id(output))
-    return output
-
-
-def remembered_mask(x: object) -> Array | None:
-    return _of_arrays.get(id(x))
 
 
 def mask_of(x: Array) -> Array:
@@ -70,6 +56,12 @@ def checked_mask(mask: Any, x_shape: Shape) -> Array:
     if ((mask != 0) & (mask != 1)).any():
         raise ValueError("a mask must be true or 1 where a step counts, and false or 0 elsewhere")
     return mask[:, :, None]
+
+
+def finite_at_padding(x: Array, mask: Array) -> Array:
+    """NaN is a natural filler, and a weight of zero would not cancel it."""
+    xp = get_array_module(x)
+    return xp.where((mask != 0) | xp.isfinite(x), x, 0) if x.ndim == 3 else x
 
 
 def require_same_steps(mask: Value, output: Value) -> None:

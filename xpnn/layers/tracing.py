@@ -97,7 +97,8 @@ def as_block(layer: BaseLayer, x: Traced, in_python: bool = False) -> Traced:
             return layer.apply(ops, value)
 
     x = x.astype(float) if x.ndim > 1 else x.astype(float).reshape(-1, 1)
-    mask = masks.of(x) if any(member.mixes_steps for member in reachable([layer])) else None
+    may_mix = in_python and masks.is_unheeded(x)
+    mask = masks.of(x) if may_mix or any(one.mixes_steps for one in reachable([layer])) else None
     parameters = parameters_of([layer]) if in_python else list(layer._parameters.values())
     with recording(None), _as_usual(layer):
         scratch = Recorder(array_module(tape.device), tape.dtype, training)
@@ -158,6 +159,8 @@ def in_python(layer: BaseLayer, value: Any) -> Any:
 
     def record(ops: Ops, *values: Value) -> list[Value]:
         require_no_hidden_steps(ops, reachable([layer]))
+        if parts is None:
+            Adapter(layer, training, {}).require_stepwise(ops, value.shape)
         results = ops.call(call, *values, shapes=shapes)
         return list(results) if len(shapes) > 1 else [results]
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Container, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from itertools import combinations, islice
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from xpnn.backend.arrays import Shape, beside
+from xpnn.backend.carried import CANNOT_CARRY
 from xpnn.backend.devices import array_module
 from xpnn.backend.recorder import Recorder
 from xpnn.backend.views import Value
-from xpnn.data.fields import Packed, named_parts, shape_of, unpacked
+from xpnn.data.fields import Field, Packed, named_parts, shape_of, unpacked
 from xpnn.errors import TracingError
 from xpnn.layers import tracing
 from xpnn.layers.base import BaseLayer, FusedLayer, batch_shape
@@ -35,6 +37,12 @@ from xpnn.tracing.guarding import (
 from xpnn.tracing.lowering import Lowering
 from xpnn.tracing.tape import Node, Tape, recording
 from xpnn.tracing.watch import Watch
+
+_MOST_TRIALS = 16  # of which fields in a dict share a length
+
+
+def _other_length(shape: Shape) -> Shape:
+    return (3 if shape[0] == 2 else 2, *shape[1:])
 
 
 class Call(NamedTuple):
@@ -187,6 +195,8 @@ class Trace:
         shape = shape_of(with_rows, dict if isinstance(value, dict) else tuple)
         if len(with_rows) < len(parts) or not parts:
             return None, shape
+        if self._tape.masks is not None:  # this joining is not the user's
+            arrays = {name: masks.detached(array) for name, array in arrays.items()}
         return np.concatenate(
             [a.reshape(rows, -1).astype(float) for a in arrays.values()], 1
         ), shape
@@ -245,19 +255,48 @@ class Trace:
         return other._output is not None and mixing.mixes_rows(other._tape, other._output)
 
     def require_stepwise(self) -> None:
-        """For a state. Its sequences are found by trying another length, which a dict has not."""
+        """For a state. Its sequences are found by trying another length."""
         if isinstance(shape := self.call.x_shape, Packed):
-            return
+            base = self._at(shape)
+            is_refused = base is not None and any(map(base._field_needs_whole, shape.fields))
+        else:
+            other = self._at(_other_length(shape))
+            is_refused = other is not None and other._needs_whole([None])
+        if is_refused:
+            raise ValueError(CANNOT_CARRY)
+
+    def _at(self, x_shape: Shape) -> "Trace | None":
+        """None if the code cannot take that shape."""
         try:
-            other = Trace(self._source, Call(2, (3 if shape[0] == 2 else 2, *shape[1:])))
+            return Trace(self._source, Call(2, x_shape))
         except (ValueError, IndexError, TracingError):
-            return
-        tape, inputs, outputs = other.ends()
-        if steps.needs_whole_sequences(tape, inputs[None], outputs.values()):
-            raise ValueError(
-                "a layer of your own makes a step depend on its place or on other steps, which a "
-                "state cannot carry; leave that to the built-in layers, such as PositionEmbedding"
-            )
+            return None
+
+    def _needs_whole(self, names: Sequence[Any]) -> bool:
+        tape, inputs, outputs = self.ends()
+        return steps.needs_whole_sequences(tape, [inputs[n] for n in names], outputs.values())
+
+    def _carried_lengths(self) -> list[Shape]:
+        """Of the sequences that go to layers which carry something, or out of the trace."""
+        tape, _, outputs = self.ends()
+        blocks = (n for n in tape.nodes if n.op == "block" and n.setting.layer.mixes_steps)
+        ends = *(node.args[0] for node in blocks), *outputs.values()
+        return [node.shape[1:2] for node in ends if len(node.shape) > 2]
+
+    def _field_needs_whole(self, field: Field) -> bool:
+        """One that sets none of those lengths, as a context for attention, comes whole each time.
+
+        It is resized with the fewest others that have to match it.
+        """
+        fields = cast(Packed, self.call.x_shape).fields
+        alike = [one for one in fields if one != field and one.shape[:1] == field.shape[:1]]
+        groups = (group for size in range(len(alike) + 1) for group in combinations(alike, size))
+        for group in islice(groups, _MOST_TRIALS if field.shape else 0):
+            resized = {f: f._replace(shape=_other_length(f.shape)) for f in (field, *group)}
+            if other := self._at(Packed(tuple(resized.get(one, one) for one in fields))):
+                is_in_pieces = other._carried_lengths() != self._carried_lengths()
+                return is_in_pieces and other._needs_whole([one.name for one in resized])
+        return False
 
     def reads(self, *names: str) -> bool:
         return any(watch.reads(name) for watch in self._watches for name in names)

@@ -36,7 +36,7 @@ class Masks:
         """Masks, and arrays that have just been given one. The user did not write these."""
         self.is_lost = False
         self.is_known = False
-        """Whether the code has asked for a mask, or given one."""
+        """Whether this piece of code has asked for a mask, or given one."""
 
     def put(self, node: Node, mask: Node | None, is_zero: bool = False) -> None:
         self._steps[node] = None if mask is None else in_front(mask, node.shape, is_zero)
@@ -117,7 +117,8 @@ class Masks:
         for node in results:
             self.get(node)
         is_lost, picked, self.is_lost, self._picked = self.is_lost, self._picked, False, []
-        if not (is_lost or picked) or self.is_known or self._compares_inputs(results):
+        is_known, self.is_known = self.is_known, False
+        if not (is_lost or picked) or is_known or self._compares_inputs(results):
             return []
         if is_lost:
             fault = "this code mixes the steps of padded sequences, so their padding would count"
@@ -183,6 +184,13 @@ def of(x: Traced) -> Traced | None:
         return Traced(steps.mask)
     masks.is_lost = True
     return None
+
+
+def is_unheeded(x: Traced) -> bool:
+    """Whether these are padded sequences, whose mask the code has not asked for."""
+    masks = current().masks
+    steps = None if masks is None or masks.is_known else masks.get(x.node)
+    return steps is not None and is_in_front(steps, x.shape)
 
 
 def asked_for(x: Traced) -> Any:

@@ -1,7 +1,7 @@
 """Following the rows and the steps of sequences through a trace's primitives."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,8 +63,8 @@ def moved_by(steps: Steps, node: Node, place: int) -> Steps | None:
     return Steps(steps.mask, tuple(strides), steps.is_zero and node.op in VIEWS)
 
 
-def needs_whole_sequences(tape: Tape, x: Node, outputs: Iterable[Node]) -> bool:
-    """Whether array code makes a step depend on its place in x, or on other steps.
+def needs_whole_sequences(tape: Tape, inputs: Sequence[Node], outputs: Iterable[Node]) -> bool:
+    """Whether array code makes a step depend on its place in the inputs, or on other steps.
 
     Built-in layers answer for themselves, and taking just the last step is harmless.
     """
@@ -72,8 +72,9 @@ def needs_whole_sequences(tape: Tape, x: Node, outputs: Iterable[Node]) -> bool:
     for node in reversed(tape.nodes):
         if node in needed:
             needed.update(data_of(node))
-    found, uneven = {x: Steps(x, (0, _stride(x.shape, 1)))}, set[Node]()
-    for node in sorted(needed - {x}, key=lambda node: node.number):
+    x, uneven = inputs[0], set[Node]()
+    found = {one: Steps(x, (0, _stride(one.shape, 1))) for one in inputs}
+    for node in sorted(needed - {*inputs}, key=lambda node: node.number):
         given = {place: found[arg] for place, arg in enumerate(data_of(node)) if arg in found}
         if not given:
             values = tape.constants.get(node)
@@ -81,7 +82,7 @@ def needs_whole_sequences(tape: Tape, x: Node, outputs: Iterable[Node]) -> bool:
             uneven.update([node] if is_varied or not uneven.isdisjoint(node.args) else [])
         elif node.op == "reshape" or node.op in IDENTITIES:
             found[node] = given[0]
-        elif node.op == "call":  # Python, of which nothing can be told
+        elif node.op == "call":  # Python, which is tried on numbers instead
             continue
         elif node.op in ("block", "block_mask"):
             if node.shape[:2] == x.shape[:2] == node.args[0].shape[:2]:
