@@ -69,7 +69,7 @@ def test_a_seed_gives_numpys_own_stream(seed):
 def test_all_shapes_share_one_working_memory():
     net, x = Network([MultiHeadAttention(8, 2, causal=True)], "mse", seed=0), normal(1, 600, 8)
     expected = Network([MultiHeadAttention(8, 2, causal=True)], seed=0, compiled=False).predict(x)
-    for length in (600, 599, 598, 300, 599):
+    for length in (600, 599, 598, 100, 599):
         for call in kept_by(net).values():
             call.plan.arena.fill(255)  # NaN: a step may count on nothing that another left
         assert_close(net.predict(x[:, :length]), expected[:, :length], "float32", roundings=100)
