@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import xpnn
 from tests.cuda.networks import host_weights
@@ -15,7 +16,7 @@ from xpnn.bench.problem import make_problem
 from xpnn.bench.workloads import WORKLOADS
 from xpnn.data.feeds import ArrayFeed
 from xpnn.data.samples import checked_samples
-from xpnn.runtime import auto
+from xpnn.runtime import auto, reading
 
 X, Y = regression(rows=6)
 
@@ -124,3 +125,88 @@ def test_a_full_card_is_passed_over_until_it_has_room(card, monkeypatch):
         net.predict(X)
         devices.append(net.device)
     assert devices == ["cpu", "cpu", "cuda"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_edits_to_an_array_that_the_user_holds_are_not_lost(slow_cpu, device):
+    net = mlp(4, 2)
+    there, away = (X[:1], X) if device == "cpu" else (X, X[:1])
+    net.predict(there)
+    column = net.layers[0].weights[:, 0]
+    net.predict(away)
+    column[...] = 0
+    assert net.device == device
+    assert not net.predict(away)[:, 0].any()
+
+
+def test_a_resumed_fit_goes_on_where_the_whole_one_would_run(gpu, monkeypatch, tmp_path):
+    monkeypatch.setattr(auto, "seconds_saved", lambda work: work.steps)
+    net = mlp()
+    net.fit(X, Y, until_epoch=3, callbacks=[lambda net, _: net.epochs_done == 2], verbose=False)
+    net.save(tmp_path / "net")
+    resumed = xpnn.load(tmp_path / "net")
+    resumed.fit(X, Y, until_epoch=3, verbose=False)
+    assert (net.device, resumed.device) == ("cuda", "cuda")
+
+
+def test_a_prediction_cannot_move_a_network_whose_fit_is_placing_its_data(slow_cpu, monkeypatch):
+    net, hold_out = mlp(), reading.hold_out
+
+    def interrupted(*arguments):
+        net.predict(X[:1])  # as another thread may
+        return hold_out(*arguments)
+
+    monkeypatch.setattr(reading, "hold_out", interrupted)
+    fit(net, X, Y, 1)
+    assert net.device == "cuda"
+
+
+def wants_gpu(net, x, *training):
+    model = net._current_runner().model
+    feed = ArrayFeed(checked_samples(x, None, None, model.dtype))
+    return auto._seconds_saved(model, auto.Demand(x, feed, *training)) > 0
+
+
+@pytest.mark.parametrize("threads", [2, 16])
+def test_wide_sparse_rows_are_quicker_on_the_cpu(monkeypatch, threads):
+    monkeypatch.setattr(worth, "thread_limit", lambda: threads)
+    x = sparse.random_array((1000, 20_000), density=1e-3, format="csr", dtype=np.float32, rng=0)
+    net = mlp(20_000, 100, 2, device="cpu")
+    assert not wants_gpu(net, x, 200, 20)
+    assert wants_gpu(net, x.toarray(), 200, 20)
+
+
+def test_one_row_does_not_call_back_a_network_whose_weights_are_slow_to_read(monkeypatch):
+    monkeypatch.setattr(worth, "thread_limit", lambda: 2)
+    assert wants_gpu(mlp(2048, 2048, device="cpu"), normal(1, 2048))
+
+
+class Pooled(xpnn.BaseLayer):
+    def __init__(self):
+        self.dense = xpnn.FCLayer(2, 1)
+
+    def forward(self, x):
+        return self.dense(x.mean(axis=1))
+
+
+class NeedsNumpy(Pooled):
+    def forward(self, x):
+        return np.array([[float(total)] for total in x.sum(axis=(1, 2))])
+
+
+BATCHES = [(normal(2, length, 2), normal(2, 1)) for length in (2, 3)]
+
+
+def test_traced_code_moves_for_a_source_of_batches(gpu):
+    nets = [xpnn.Network([Pooled()], "mse", seed=0, device=one) for one in ("auto", "cpu")]
+    for net in nets:
+        net.fit(BATCHES, epochs=1, verbose=False)
+    assert nets[0].device == "cuda"
+    assert_allclose(*map(host_weights, nets), atol=1e-5)
+
+
+def test_code_that_cannot_be_traced_stays_on_the_cpu_for_a_source_of_batches(gpu):
+    net = xpnn.Network([NeedsNumpy()], "mse")
+    for _ in range(2):
+        net.evaluate(BATCHES)
+        assert net.device == "cpu"

@@ -3,9 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
-from xpnn.backend.arrays import is_torch_tensor
+from xpnn.backend.arrays import is_sparse, is_torch_tensor
 from xpnn.backend.cuda.worth import Work, seconds_saved
+from xpnn.backend.sparse import is_mostly_zeros
 from xpnn.data.feeds import ArrayFeed, Feed
+from xpnn.layers.dense import FCLayer
 from xpnn.parameter import Parameter
 from xpnn.runtime.model import Model
 
@@ -31,24 +33,37 @@ def _seconds_saved(model: Model, demand: Demand) -> float:
     x, feed, batch_size, epochs = demand
     if is_torch_tensor(x) and x.is_cuda:
         return math.inf
-    rows = batch_size or _ROWS_OF_A_PREDICTION
+    rows, skipped = batch_size or _ROWS_OF_A_PREDICTION, 0.0
     if isinstance(feed, ArrayFeed):
         if feed.samples.touches_gpu:
             return math.inf
         shape, rows = feed.samples.x_shape, min(rows, len(feed.samples))
-        copied = math.prod(feed.samples.x.shape) * model.dtype.itemsize  # sparse rows go as dense
+        copied = math.prod(feed.samples.x.shape) * model.dtype.itemsize
+        if is_sparse(feed.samples.x):  # its rows are sent as dense ones, in each epoch
+            copied, skipped = copied * (epochs or 1), _work_on_zeros(model, feed.samples.x)
     elif (dense := model.first_dense) is not None and not model.traced:
         shape, copied = (dense.in_size,), 0
+    elif model.traced and batch_size is None and not model.outlines:
+        return 0  # its code has not run yet, and may turn out to need NumPy
     else:  # images or sequences of a size that is not yet known, too many to hold in memory
         return math.inf
     outline, passes = model.outline(shape), 1 if batch_size is None else 3
-    weights = sum(math.prod(parameter.shape) for parameter in model.changing)
-    read = min(weights, outline.work) * _ROWS_TO_READ_A_WEIGHT * (batch_size is not None)
+    weights = sum(math.prod(parameter.shape) for parameter in model.parameters)
+    read = min(weights, outline.work) * _ROWS_TO_READ_A_WEIGHT
     steps = feed.batches(rows) or _UNKNOWN_STEPS
-    work = Work(steps, passes * rows * outline.work + read, passes * outline.operations, copied)
+    sizes = passes * rows * outline.work + read, passes * outline.operations
+    work = Work(steps, *sizes, copied, passes * rows * skipped)
     if epochs is None:
         return _UNKNOWN_STEPS * seconds_saved(work)
     return seconds_saved(work._replace(steps=steps * epochs))
+
+
+def _work_on_zeros(model: Model, x: Any) -> float:
+    """In one sparse row. The CPU leaves it out."""
+    dense = next((layer for layer in model.layers if isinstance(layer, FCLayer)), None)
+    if dense is None or dense.in_size != x.shape[1] or not is_mostly_zeros(x, needs_gradient=False):
+        return 0
+    return dense.out_size * (dense.in_size - x.nnz / x.shape[0])
 
 
 class AutoDevice:
@@ -59,7 +74,7 @@ class AutoDevice:
         """On the CPU, what a GPU would have saved of late. On one, what it may yet lose."""
 
     def wants_gpu(self, model: Model, demand: Demand) -> bool:
-        if model.calls_python or any(map(_is_shared, model.parameters)):
+        if model.calls_python or any(map(_is_held_elsewhere, model.parameters)):
             return model.device != "cpu"
         saved, is_step = _seconds_saved(model, demand), demand.epochs is None
         if model.device == "cpu":
@@ -75,6 +90,9 @@ class AutoDevice:
         return True
 
 
-def _is_shared(parameter: Parameter) -> bool:
-    """Two networks with one layer would take it from each other at every call."""
-    return sum(known() is not None for known in parameter.networks) > 1
+def _is_held_elsewhere(parameter: Parameter) -> bool:
+    """A user's edits to an array that was left behind would be lost.
+
+    And two networks with one layer would take it from each other at every call.
+    """
+    return parameter.is_lent or sum(known() is not None for known in parameter.networks) > 1

@@ -17,12 +17,15 @@ class Work(NamedTuple):
     operations: int
     copied_bytes: int = 0
     """In all, if it is done on a GPU."""
+    on_zeros: float = 0
+    """Those of a step's multiply-adds that the CPU leaves out."""
 
 
 def seconds_saved(work: Work) -> float:
     """By a GPU that is ready for it. Negative where the CPU is quicker."""
-    threads = min(max(work.multiply_adds / _WORK_A_THREAD, 1), thread_limit())
-    on_cpu = work.multiply_adds / (threads * _CORE_RATE)
+    needed = work.multiply_adds - work.on_zeros
+    threads = min(max(needed / _WORK_A_THREAD, 1), thread_limit())
+    on_cpu = needed / (threads * _CORE_RATE)
     on_gpu = _SECONDS_A_STEP + work.operations * _SECONDS_AN_OPERATION
     on_gpu += work.multiply_adds / _CARD_RATE
     once = _SECONDS_A_CALL + work.copied_bytes / _COPIED_BYTES_A_SECOND
