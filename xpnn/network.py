@@ -220,11 +220,17 @@ class Network(Stored):
 
     def _move_for(self, demand: Demand) -> Calls | None:
         """An "auto" network goes where this work is best done. Returns its calls if it moved."""
-        is_in_use = self._fitting.locked() and demand.epochs is not None  # `step` holds it itself
-        if not (self._device_is_auto and may_have_gpu()) or is_in_use:
+        if not (self._device_is_auto and may_have_gpu()) or self._must_wait(demand):
             return None
         wants_gpu = self._auto.wants_gpu(self._current_runner().model, demand)
-        return None if wants_gpu == (self._device != "cpu") else self._moved(wants_gpu)
+        if wants_gpu == (self._device != "cpu"):
+            return None
+        with forks.setting_up:
+            return None if self._must_wait(demand) else self._moved(wants_gpu)
+
+    def _must_wait(self, demand: Demand) -> bool:
+        """No prediction may move a network that is being trained."""
+        return demand.batch_size is None and self._fitting.locked()
 
     def _moved(self, to_gpu: bool) -> Calls:
         """A card that is missing or full leaves it where it is."""
@@ -291,27 +297,30 @@ class Network(Stored):
         if "loss" in measures:
             raise ValueError("a metric cannot be named 'loss'")
         hooks = resolve_callbacks(callbacks)
-        model = self._current_runner().model
-        columns = replace(self.columns)
-        with working_on(model.device):
-            whole = reading.for_loss(model, columns.learning, x, y, sample_weight)
-        if calls := self._move_for(Demand(x, whole, batch_size, epochs)):
-            model = calls.runner.model
-        with working_on(model.device):
-            whole = reading.on_device(model, whole, is_reused=True)
-            if epochs > 1 or measures:
-                whole.require_rereading(f"{epochs} epochs" if epochs > 1 else "metrics")
-            data, held_out = self._hold_out(model, columns, whole, validation)
+        with forks.setting_up:  # which another thread holds while it moves the weights
             if not self._fitting.acquire(blocking=False):
                 raise RuntimeError("this network is already being trained by another call to fit")
-            try:
+        try:
+            model = self._current_runner().model
+            columns = replace(self.columns)
+            with working_on(model.device):
+                whole = reading.for_loss(model, columns.learning, x, y, sample_weight)
+            # A run that is resumed is weighed whole, so that it goes on where it was begun.
+            weighed = (until_epoch or epochs) if epochs > 0 else 0
+            if calls := self._move_for(Demand(x, whole, batch_size, weighed)):
+                model = calls.runner.model
+            with working_on(model.device):
+                whole = reading.on_device(model, whole, is_reused=True)
+                if epochs > 1 or measures:
+                    whole.require_rereading(f"{epochs} epochs" if epochs > 1 else "metrics")
+                data, held_out = self._hold_out(model, columns, whole, validation)
                 self._state.optimizer, self.columns = chosen, columns
                 settings = epochs, until_epoch, batch_size, shuffle, measures, hooks, verbose
                 self._fit = Fit(self, self._current_runner, data, held_out, *settings)
                 return self._fit.run()
-            finally:
-                self._fit = None
-                self._fitting.release()
+        finally:
+            self._fit = None
+            self._fitting.release()
 
     def train(
         self, x: Any, y: Any = None, epochs: int = 10, lr: Rate = 0.01, **options: Any

@@ -99,12 +99,19 @@ class Parameter(Stored):
 
     def lend(self) -> Array:
         """The array, for a user. While nobody holds it, an assignment can copy into it."""
-        if active_tape.get() is not None or type(array := self.value) is not np.ndarray:
+        if active_tape.get() is not None:
             return self.value
+        if type(array := self.value) is not np.ndarray:
+            self._loan = weakref.ref(array)  # for good, since CuPy's views cannot be followed
         if self._loan is None or (lent := self._loan()) is None:
             lent = np.asarray(array.data)  # views of this keep it alive
             self._loan = weakref.ref(lent)
         return lent
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether a user may still read or edit it through an array that `lend` gave."""
+        return self._loan is not None and self._loan() is not None
 
     def _replace(self, array: Array) -> None:
         self._value, self._loan = array, None

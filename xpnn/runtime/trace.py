@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from xpnn.backend.arrays import Shape, beside
+from xpnn.backend.arrays import Shape, beside, lies_on_gpu
 from xpnn.backend.carried import CANNOT_CARRY
 from xpnn.backend.devices import array_module
 from xpnn.backend.recorder import Recorder
@@ -79,8 +79,9 @@ class Trace:
         self.shapes: list[Shape] = []
         """Of one sample of each layer's output."""
         self.calls_python = self.gives_probabilities = False
-        on_host = parameters_of(source.owned) if source.device == "cpu" else []
-        self._weights = sorted(byte_bounds(parameter.value) for parameter in on_host)
+        # Not by the device: a call that is under way may outlast a move of the weights.
+        weights = (parameter.value for parameter in parameters_of(source.owned))
+        self._weights = sorted(byte_bounds(array) for array in weights if not lies_on_gpu(array))
         # Tracing sets attributes on the layers for a while.
         with forks.setting_up, recording(tape):
             self._trace()

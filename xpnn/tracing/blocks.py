@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from xpnn.backend.arrays import Shape, device_of
+from xpnn.backend.arrays import Shape
 from xpnn.parameter import Parameter
 from xpnn.tracing.array import Traced, emit, lift
 from xpnn.tracing.rules import derivative, setting
@@ -16,7 +16,7 @@ def read(parameter: Parameter) -> Traced:
     tape = current()
     with recording(None):
         array = parameter.value
-    if array.dtype != tape.dtype or device_of(array).partition(":")[0] != tape.device[:4]:
+    if not tape.reads_in_place(array):
         return lift(array)
     return emit("parameter", [], parameter.shape, "f", (parameter, id(array)))
 

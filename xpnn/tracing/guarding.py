@@ -43,7 +43,7 @@ def start_of(code: Any) -> Site:
 def watching(root: Any) -> Watch:
     tape = current()
     with recording(None):
-        return Watch(root, tape.dtype)
+        return Watch(root, tape.reads_in_place)
 
 
 @contextlib.contextmanager

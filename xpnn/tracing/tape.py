@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnn.backend.arrays import Shape
+from xpnn.backend.arrays import Array, Shape, lies_on_gpu
 from xpnn.errors import TracingError
 from xpnn.parameter import Parameter, active_tape
 
@@ -115,6 +115,10 @@ class Tape:
         self.masks: Any = None
         """A `Masks`, once some sequences are known to be padded."""
         self._known: dict[Hashable, Node] = {}
+
+    def reads_in_place(self, array: Array) -> bool:
+        """Weights of another dtype or device are copied, so a change in them must be looked for."""
+        return array.dtype == self.dtype and lies_on_gpu(array) == (self.device != "cpu")
 
     def read(self, parameter: Parameter) -> Any:
         from xpnn.tracing.blocks import read  # with the rest of tracing, which is slow to import

@@ -13,7 +13,7 @@ import random
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from types import (
     BuiltinMethodType,
@@ -103,11 +103,11 @@ def _state(generator: Any) -> str:
 class Watch:
     """`is_blind` says that the code can reach something whose changes cannot be seen."""
 
-    def __init__(self, root: Any, dtype: np.dtype) -> None:
+    def __init__(self, root: Any, reads_in_place: Callable[[Array], bool]) -> None:
         self.is_blind = False
         self.objects: list[Any] = []
         """Each one of a user's class or of xpnn's that was reached."""
-        self._dtype = dtype
+        self._reads_in_place = reads_in_place
         package = str(getattr(root, "__module__", "")).partition(".")[0]
         self._package = None if package in sys.stdlib_module_names else package
         self._names = {"forward"}
@@ -281,7 +281,7 @@ class Watch:
             self._mappings.append(vars(parameter))
             self._keys.append("_value")
             self._values.append(array)
-        if array.dtype != self._dtype or not parameter.networks:
+        if not self._reads_in_place(array) or not parameter.networks:
             self.arrays.append((array, _bytes(array), name))
 
     def _function(self, function: FunctionType) -> None:
