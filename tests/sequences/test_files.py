@@ -35,7 +35,6 @@ def test_onnx_runtime_gives_the_same(optional, name, padding, tmp_path):
 @pytest.mark.parametrize(("padding", "dtype"), [(None, "float32"), (0, "float32"), (0, "float64")])
 @pytest.mark.parametrize("name", CAUSAL)
 def test_onnx_runtime_goes_on_from_a_state(optional, name, padding, dtype, tmp_path):
-    padding = None if name == "convolution" else padding
     net = network(CAUSAL[name](), padding, compiled=False, dtype=dtype)
     net.export_onnx(tmp_path / "net.onnx", (3,) if name == "traced" else None, with_state=True)
     session = optional("onnxruntime").InferenceSession(tmp_path / "net.onnx")

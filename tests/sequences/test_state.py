@@ -18,7 +18,7 @@ from tests.sequences.models import (
     padded,
     sequences,
 )
-from tests.support import Holder, normal
+from tests.support import Holder, normal, weights_of
 from xpnn import GRU, LSTM, Network, PositionEmbedding, State
 
 X = np.stack(sequences([40] * 3))
@@ -37,7 +37,7 @@ def test_pieces_give_what_the_whole_does(name, compiled):
         assert_allclose(in_pieces(net, X, cuts), net.predict(X), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", sorted(CAUSAL.keys() - {"convolution"}))
+@pytest.mark.parametrize("name", CAUSAL)
 def test_prompts_of_several_lengths_go_on_together(name):
     net, state, prompts = network(CAUSAL[name]()), State(), sequences([2, 6, 4])
     net.predict(padded(prompts, 7, 0.5), state=state)
@@ -55,6 +55,17 @@ def test_states_and_their_copies_take_turns(name):
         for state, x, expected in ((first, X, whole), (second, X[::-1], other), (third, X, whole)):
             outputs = net.predict(x[:, step], state=state)
             assert_allclose(outputs[:, 0], expected[:, step], atol=1e-5)
+
+
+def test_padding_changes_no_step_of_a_convolution_that_goes_on():
+    def trained(*paddings):
+        net, state = network([conv(3, 1, "causal"), conv(2, 1, "causal")], compiled=False), State()
+        for lengths in ([1, 4, 2], [3, 1, 2]):
+            x = padded(sequences(lengths), *paddings)
+            net.step(x, x % 3, xpnn.SGD(1), state=state)
+        return weights_of(net)
+
+    assert_allclose(trained(4, 0), trained(7, 0.7), atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", [LSTM, GRU])

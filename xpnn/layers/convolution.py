@@ -142,23 +142,29 @@ class Conv1D(Convolution):
         if stride == 1:
             x = unmask(x)
         else:
-            (x, unmask), mask = masking.moved_left(ops, x, mask)
+            lineup = masking.Lineup(ops, mask)
+            x, mask, unmask = lineup.left(x), lineup.left(mask), lineup.back
         y, backward = self._slid(ops, x, window)
         ops.mask = masking.after_window(ops, mask, steps_lost(window), stride)
         return y, lambda error: unmask(backward(error))
 
     def _going_on(self, ops: Ops, x: Value, window: Window) -> tuple[Value, Backward]:
         """The last steps of earlier calls take the place of its zeros."""
-        (count, length, width), reach = x.shape, reach_back(window, ops.mask)
+        (count, length, width), reach = x.shape, reach_back(window)
         if not reach:
             return self._slid(ops, x, window)
+        lineup = None if ops.mask is None else masking.Lineup(ops, ops.mask)
+        left, back = (ops.contiguous,) * 2 if lineup is None else (lineup.left, lineup.back)
         last = ops.carried.kept((count, reach, width))
         both = ops.empty((count, reach + length, width))
         ops.copy(last, both[:, :reach])
-        ops.copy(x, both[:, reach:])
-        ops.copy(both[:, length:], last)
+        ops.copy(left(x), both[:, reach:])
+        if lineup is None:
+            ops.copy(both[:, length:], last)
+        else:
+            masking.copy_after_count(ops, both, ops.mask, last)
         y, backward = self._slid(ops, both, window._replace(padding=(0, 0), surplus=(0, 0)))
-        return y, lambda error: ops.contiguous(backward(error)[:, reach:])
+        return back(y), lambda error: back(ops.contiguous(backward(left(error))[:, reach:]))
 
 
 def steps_lost(window: Window) -> int:
@@ -166,13 +172,11 @@ def steps_lost(window: Window) -> int:
     return window.span[1] - 1 - 2 * window.padding[1] - window.surplus[1]
 
 
-def reach_back(window: Window, mask: object) -> int:
+def reach_back(window: Window) -> int:
     """How many steps of earlier calls it needs, to go on from a state."""
     reach = window.span[1] - 1
     if window.stride[1] > 1 or window.padding[1] != reach or steps_lost(window):
         raise ValueError('to go on from a state, Conv1D needs padding="causal" and no stride')
-    if reach and mask is not None:
-        raise ValueError("Conv1D cannot go on from a state over padded sequences")
     return reach
 
 

@@ -158,23 +158,38 @@ def positions(ops: Ops, count: int, length: int) -> Value:
     return places
 
 
-def moved_left(ops: Ops, x: Value, mask: Value) -> tuple[Layered, Value]:
-    """The steps that count, first in their rows and followed by zeros; and their new mask."""
-    count, length, _ = x.shape
-    if count * length > 2 << np.finfo(ops.dtype).nmant:
-        raise ValueError(f"{ops.dtype} cannot number {count * length:,} steps; use smaller batches")
-    starts = ops.constant(np.arange(count)[:, None] * length)
-    places = ops.map(arithmetic.add, running_counts(ops, mask), per_row=[starts]).reshape(-1, 1)
-    y, new_mask = ops.empty(x.shape), ops.empty(mask.shape)
-    for value, out in ((zeroed(ops, x, mask), y), (mask, new_mask)):
-        ops.emit(ScatterAdd(as_matrix(value), places, as_matrix(out)))
+def _in_all_rows(ops: Ops, places: Value, length: int) -> Value:
+    """From places within rows of this length to a column of places in the whole batch."""
+    if (total := places.shape[0] * length) > 2 << np.finfo(ops.dtype).nmant:
+        raise ValueError(f"{ops.dtype} cannot number {total:,} steps; use smaller batches")
+    starts = ops.constant(np.arange(0, total, length)[:, None])
+    return ops.map(arithmetic.add, places, per_row=[starts]).reshape(-1, 1)
 
-    def backward(error: Value) -> Value:
-        moved_back = ops.empty(x.shape)
-        ops.emit(Lookup(ops.rows(error), places, as_matrix(moved_back)))
-        return zeroed(ops, moved_back, mask)
 
-    return (y, backward), new_mask
+class Lineup:
+    """Moves the steps that count to the front of their rows, and back."""
+
+    def __init__(self, ops: Ops, mask: Value) -> None:
+        self._ops, self._mask = ops, mask
+        self._places = _in_all_rows(ops, running_counts(ops, mask), mask.shape[1])
+
+    def left(self, x: Value) -> Value:
+        ops, y = self._ops, self._ops.empty(x.shape)
+        ops.emit(ScatterAdd(as_matrix(zeroed(ops, x, self._mask)), self._places, as_matrix(y)))
+        return y
+
+    def back(self, y: Value) -> Value:
+        ops, x = self._ops, self._ops.empty(y.shape)
+        ops.emit(Lookup(ops.rows(y), self._places, as_matrix(x)))
+        return zeroed(ops, x, self._mask)
+
+
+def copy_after_count(ops: Ops, x: Value, mask: Value, out: Value) -> None:
+    """Fill `out` from each row of x, starting as many steps in as count in its mask."""
+    counts = ops.map(formulas.row_sum, mask.reshape(*mask.shape[:2]))
+    steps = ops.constant(np.tile(np.arange(out.shape[1]), (out.shape[0], 1)))
+    places = _in_all_rows(ops, ops.map(arithmetic.add, steps, per_row=[counts]), x.shape[1])
+    ops.emit(Lookup(as_matrix(x), places, as_matrix(out)))
 
 
 def after_window(ops: Ops, mask: Value, lost: int, stride: int) -> Value:

@@ -62,7 +62,8 @@ def _sequence_convolution(graph: Graph, layer: Conv1D, x: Edge) -> Edge:
         x = sequences.after_last_call(graph, layer, x)
         window = window._replace(padding=(0, 0), surplus=(0, 0))
     y = _convolved(graph, layer, graph.transpose(x, 0, 2, 1), window, layer.padding == "same")
-    return graph.transpose(y, 0, 2, 1)
+    y, was_moved = graph.transpose(y, 0, 2, 1), graph.carries_state and window.span[1] > 1
+    return sequences.moved_back(graph, y, graph.mask if was_moved else None)
 
 
 def _pool(graph: Graph, layer: _Pool2D, x: Edge) -> Edge:

@@ -64,11 +64,16 @@ def require_no_state(graph: Graph, layer: object) -> None:
 
 def after_last_call(graph: Graph, layer: Conv1D, x: Edge) -> Edge:
     """A causal convolution's input, with the last steps of earlier calls in place of its zeros."""
-    if not (reach := reach_back(layer._window(1), graph.mask)):
+    if not (reach := reach_back(layer._window(1))):
         return x
-    last = graph.state(reach, layer.in_channels)
-    both = graph.add("Concat", last, x, axis=1)
-    graph.renew(last, _steps(graph, both, -reach, 0))
+    last, mask = graph.state(reach, layer.in_channels), graph.mask
+    both = graph.add("Concat", last, x if mask is None else _moved_left(graph, x, mask), axis=1)
+    if mask is None:
+        graph.renew(last, _steps(graph, both, -reach, 0))
+        return both
+    counts = graph.add("Cast", graph.reshape(_total(graph, mask), 0, 1, 1), to=TensorProto.INT64)
+    places = graph.add("Add", counts, graph.integers(np.indices((reach, layer.in_channels))[0]))
+    graph.renew(last, graph.add("GatherElements", both, places, axis=1))
     return both
 
 
@@ -82,6 +87,12 @@ def _moved_left(graph: Graph, x: Edge, mask: Edge) -> Edge:
     x = _zeroed(graph, x, mask)
     zeros, places = graph.add("Sub", x, x), _places(graph, mask, x)
     return graph.add("ScatterElements", zeros, places, x, axis=1, reduction="add")
+
+
+def moved_back(graph: Graph, y: Edge, mask: Edge | None) -> Edge:
+    if mask is None:
+        return y
+    return _zeroed(graph, graph.add("GatherElements", y, _places(graph, mask, y), axis=1), mask)
 
 
 def mean_over_steps(graph: Graph, x: Edge) -> Edge:
@@ -162,6 +173,4 @@ def recurrent(graph: Graph, layer: Recurrent, x: Edge) -> Edge:
         graph.mask = None
         return lasts[0]
     y = graph.reshape(graph.transpose(every, 2, 0, 1, 3), 0, 0, -1)
-    if mask is None:
-        return y
-    return _zeroed(graph, graph.add("GatherElements", y, _places(graph, mask, y), axis=1), mask)
+    return moved_back(graph, y, mask)
