@@ -1,4 +1,4 @@
-"""The MLP estimators give on a GPU what they give on the CPU."""
+"""The estimators give on a GPU what they give on the CPU."""
 
 import pickle
 
@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from xpnn import MLPClassifier, MLPRegressor
+from xpnn import MLPClassifier, MLPRegressor, TabularClassifier
+from xpnn.estimators.tabular import base, recipes, training
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -35,3 +36,17 @@ def test_a_stream_with_an_edit_and_a_pickle(gpu):
         results.append([mlp.predict(X), mlp.coefs_[0], *mlp.hidden_activations(X)])
     for found, expected in zip(*results, strict=True):
         assert_allclose(found, expected, atol=1e-8)
+
+
+def test_an_ensemble_trains_in_one_network(gpu, monkeypatch):
+    recipe = recipes.Recipe((16,), "relu", curves=1, waves=2)
+    monkeypatch.setitem(recipes.EFFORTS, "tiny", recipes.Effort((recipe,), 2, recipes.Plan(1, 1)))
+    monkeypatch.setattr(recipes, "_FEWEST_EPOCHS", 2)
+    monkeypatch.setattr(base, "importances", lambda *arguments: None)
+    monkeypatch.setattr(training, "teams_for", lambda device, members: [members])
+    on_gpu, on_cpu = (
+        TabularClassifier("tiny", random_state=0, device=device).fit(X[:, :1], X[:, 0] > 5)
+        for device in ("cuda", "cpu")
+    )
+    assert np.ptp(expected := on_cpu.predict_proba(X[:, :1])[:, 0]) > 0.01
+    assert_allclose(on_gpu.predict_proba(X[:, :1])[:, 0], expected, atol=1e-3)

@@ -1,5 +1,7 @@
 """Conformal intervals, whose width two more members predict from held-out errors."""
 
+from typing import Any
+
 import numpy as np
 
 from xpnn.checks import between
@@ -13,13 +15,17 @@ from xpnn.estimators.tabular.training import Assignment, Lesson, train
 
 _MOST_ROWS = 100_000
 _MOST_ERRORS = 1000
+_PARTS, _ROWS_OF_DOUBT, _USUAL_COVERAGE = 5, 60, 0.9
 _LEAST_ERROR = 1e-4  # of the target's unit; it keeps logarithms finite
 
 
-def fit(course: Course, rows: np.ndarray, means: np.ndarray) -> tuple[list[Member], np.ndarray]:
-    """The members, and sorted errors over their spreads. `means` predict the held-out `rows`.
+def fit(
+    course: Course, rows: np.ndarray, means: np.ndarray
+) -> tuple[list[Member], Any, np.ndarray]:
+    """The members, a trend that multiplies their spread, and sorted errors over that product.
 
-    Each learns from half of those rows and is calibrated on the rest, whose errors it cannot know.
+    `means` predict the held-out `rows`. Each member learns from half of those, and is calibrated
+    on the rest, whose errors it cannot know.
     """
     lesson, random = course.lesson, course.random
     chosen = random.permutation(len(rows))[:_MOST_ROWS] if len(rows) > 1 else np.zeros(2, int)
@@ -34,11 +40,26 @@ def fit(course: Course, rows: np.ndarray, means: np.ndarray) -> tuple[list[Membe
     lesson = Lesson(x, lesson.layout.widened(1), logarithms, weights, pinball, start, SPREAD_PLAN)
     trained = train(lesson, assignments, course.device, lambda done: None)
     ratios = np.concatenate([errors[t.held_out] / np.exp(t.outputs[:, 0]) for t in trained])
-    weights = np.concatenate([weights[each.held_out] for each in trained])
+    order = np.concatenate([each.held_out for each in trained])
+    trend = _trend(means[order], ratios, weights[order])
     count = min(len(ratios), _MOST_ERRORS)
     levels = (np.arange(count) + 0.5) / count
-    quantiles = np.quantile(ratios, levels, weights=weights, method="inverted_cdf")
-    return [each.member for each in trained], quantiles
+    errors = _quantiles(ratios / np.interp(means[order], *trend), levels, weights[order])
+    return [each.member for each in trained], trend, errors
+
+
+def _quantiles(values: np.ndarray, levels: Any, weights: np.ndarray) -> np.ndarray:
+    return np.quantile(values, levels, weights=weights + 1e-12, method="inverted_cdf")
+
+
+def _trend(means: np.ndarray, ratios: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A row of predicted values, and one of factors that even out the coverage along them."""
+    usual, points = _quantiles(ratios, _USUAL_COVERAGE, weights) + _LEAST_ERROR, []
+    for part in np.array_split(np.argsort(means), min(_PARTS, len(means))):
+        own = _quantiles(ratios[part], _USUAL_COVERAGE, weights[part]) + _LEAST_ERROR
+        trust = len(part) / (len(part) + _ROWS_OF_DOUBT)
+        points.append((np.median(means[part]), (own / usual) ** trust))
+    return np.array(points).T
 
 
 def multiple(errors: np.ndarray, coverage: float) -> float:

@@ -80,7 +80,8 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         low, high = ((bound - self._offset) / self._unit for bound in self._bounds)
         link = partial(means_of, is_logarithm=is_logarithm, bounds=(low, high))
         found = blend(trained, course.lesson, link, lambda y, mean, _: (mean[:, 0] - y) ** 2)
-        spreaders, self._errors = intervals.fit(course, found.rows, found.predictions[:, 0])
+        means = found.predictions[:, 0]
+        spreaders, self._trend, self._errors = intervals.fit(course, found.rows, means)
         members = [each.member for each in trained]
         return Quantity(members, found.shares, is_logarithm, (low, high), spreaders)
 
@@ -104,8 +105,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         They are calibrated on held-out rows, and are further apart where errors there were larger.
         """
         outputs = self._outputs(X)
-        reach = (
-            intervals.multiple(self._errors, coverage) * self._unit * outputs[:, 1].astype(float)
-        )
+        spread = outputs[:, 1] * np.interp(outputs[:, 0], *self._trend) * self._unit
+        reach = intervals.multiple(self._errors, coverage) * spread
         ends = self._means(outputs)[:, None] + reach[:, None] * [-1, 1]
         return np.maximum(ends, 0) if self._bounds[0] >= 0 else ends

@@ -95,5 +95,6 @@ def require_sound(model: Any) -> None:
     else:
         numbers = model._offset, model._unit, *model._bounds, *model._errors[:1]
         is_sound = outputs.shape == (1, 2) and not any(map(math.isnan, numbers))
+        is_sound &= np.ndim(model._trend) == len(model._trend) == 2
     if not is_sound:
         raise ValueError("its ensemble disagrees with its targets")
