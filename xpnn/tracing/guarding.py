@@ -88,9 +88,11 @@ def guarded(
         return result, traced_parts(result)
 
     try:
-        _, nodes = run()
+        result, nodes = run()
         if first.change() is not None:
             watch = watching(root)
+        elif first.is_all_built_in:
+            return result, watch
         known = len(tape.nodes)
         for _ in range(_RUNS_TO_SEE_CHANCE if watch.may_draw_unseen else 1):
             result, again = run()

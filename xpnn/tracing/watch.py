@@ -144,6 +144,11 @@ class Watch:
         return not self._names.isdisjoint(SOURCES_OF_CHANCE)
 
     @property
+    def is_all_built_in(self) -> bool:
+        """Whether it reaches only xpnn's own layers, which do the same on every run."""
+        return not (self._codes or self._generators or self.is_blind)
+
+    @property
     def ever_changing(self) -> str | None:
         """The name by which it reads a clock or advances an iterator."""
         return self._clock or ("next" if self._has_iterator and "next" in self._names else None)
