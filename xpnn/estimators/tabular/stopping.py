@@ -28,7 +28,7 @@ class Slack(NamedTuple):
 
     share: float = 0.0
     total: float = 0.0
-    """Over all the held-out rows."""
+    """Over all the held-out rows: about what luck is worth."""
 
 
 NO_SLACK = Slack()
@@ -64,7 +64,10 @@ class Keeper:
         loss, gain = losses.min(), max(losses[-1] - self._least, 0)
         slack = self._slack.share * min(self._least, 2 * gain) + min(self._slack.total, gain / 30)
         if loss <= self._least + slack:
-            self._best, self._temper = self._mean, TEMPERS[losses.argmin()]
+            # The best of many checks gains a little by luck alone, so a small gain is doubted.
+            proof = (losses[-1] - loss) ** 2
+            trust = proof / (proof + self._slack.total**2) if proof else 0
+            self._best, self._temper = self._mean, float(trust * TEMPERS[losses.argmin()])
             self._least, self._waited = min(loss, self._least), 0
         self._put(self._own)
 
