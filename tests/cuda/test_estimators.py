@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from xpnn import MLPClassifier, MLPRegressor, TabularClassifier
-from xpnn.estimators.tabular import base, recipes, training
+from xpnn.estimators.tabular import base, classifier, recipes, stopping, training
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -42,11 +42,13 @@ def test_an_ensemble_trains_in_one_network(gpu, monkeypatch):
     recipe = recipes.Recipe((16,), "relu", curves=1, waves=2)
     monkeypatch.setitem(recipes.EFFORTS, "tiny", recipes.Effort((recipe,), 2, recipes.Plan(1, 1)))
     monkeypatch.setattr(recipes, "_FEWEST_EPOCHS", 2)
+    monkeypatch.setattr(classifier, "_SLACK", stopping.NO_SLACK)
     monkeypatch.setattr(base, "importances", lambda *arguments: None)
     monkeypatch.setattr(training, "teams_for", lambda device, members: [members])
     on_gpu, on_cpu = (
         TabularClassifier("tiny", random_state=0, device=device).fit(X[:, :1], X[:, 0] > 5)
         for device in ("cuda", "cpu")
     )
-    assert np.ptp(expected := on_cpu.predict_proba(X[:, :1])[:, 0]) > 0.01
+    expected = on_cpu.predict_proba(X[:, :1])[:, 0]
+    assert np.ptp(expected) > 0.01
     assert_allclose(on_gpu.predict_proba(X[:, :1])[:, 0], expected, atol=1e-3)

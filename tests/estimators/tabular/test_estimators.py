@@ -147,8 +147,8 @@ def test_degenerate_tables_give_a_model(pd, brief):
     assert regressor.fit(frame, [0.1] * 10).predict(frame).tolist() == [0.1] * 10
 
 
-CHECKED_IN_BOTH = "regressor", "supervised_y", "equivalence_on_dense", "invariance", "1sample"
-OF_MANY_FITS = "sparse", "dtype", "readonly", "classifiers_train"
+CHECKED_IN_BOTH = "regressors_int", "equivalence_on_dense", "subset_invariance", "1sample"
+OF_MANY_FITS = "sparse", "dtype", "readonly", "_train", "not_an_array", "classifiers_classes"
 
 
 @pytest.mark.parametrize("kind", [TabularClassifier, TabularRegressor])
@@ -156,9 +156,8 @@ def test_scikit_learns_checks(kind, brief):
     """Each fit traces anew, so the slowest checks and the repeats wait for XPNN_ALL_CHECKS."""
     for estimator, check in estimator_checks_generator(kind(brief)):
         name = check.func.__name__
-        is_own = kind is TabularClassifier or any(word in name for word in CHECKED_IN_BOTH)
-        if os.environ.get("XPNN_ALL_CHECKS") or (
-            is_own and not any(w in name for w in OF_MANY_FITS)
-        ):
+        is_chosen = kind is TabularClassifier or any(word in name for word in CHECKED_IN_BOTH)
+        is_chosen &= not any(word in name for word in OF_MANY_FITS)
+        if is_chosen or os.environ.get("XPNN_ALL_CHECKS"):
             with contextlib.suppress(SkipTest):
                 check(estimator)
