@@ -5,12 +5,13 @@ import numpy as np
 from xpnn.activations import softmax
 from xpnn.backend.arrays import Array
 from xpnn.estimators.tabular.features import Features
-from xpnn.estimators.tabular.member import Holder, Member
+from xpnn.estimators.tabular.member import Member
 from xpnn.estimators.tabular.objectives import exponential
 from xpnn.estimators.tabular.statistics import Statistics
+from xpnn.layers.base import BaseLayer
 
 
-class Inputs(Holder):
+class Inputs(BaseLayer):
     """What the members read."""
 
     def __init__(self, features: Features, statistics: Statistics) -> None:
@@ -25,7 +26,7 @@ def sharpened(probabilities: Array, sharpness: float) -> Array:
     return softmax(np.log(probabilities + 1e-12) * sharpness)
 
 
-class Probabilities(Holder):
+class Probabilities(BaseLayer):
     """The weighted mean of the members' probabilities, calibrated."""
 
     def __init__(self, members: list[Member], shares: np.ndarray, sharpness: float) -> None:
@@ -45,7 +46,7 @@ def with_mean(x: Array, mean: Array) -> Array:
     return np.concatenate([x, np.sign(mean) * np.log1p(4 * np.abs(mean))], axis=1)
 
 
-class Quantity(Holder):
+class Quantity(BaseLayer):
     """Two columns, in the scaled target's units: the members' weighted mean, and its spread."""
 
     def __init__(

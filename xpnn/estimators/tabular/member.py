@@ -1,9 +1,12 @@
-"""One network of an ensemble."""
+"""One network of an ensemble.
+
+The tracer does not watch xpnn's own layers for edits, so one that is edited needs a new `Network`.
+"""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import compress, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,14 +21,6 @@ from xpnn.layers.dense import FCLayer
 
 _MOST_STEPS = 64
 _SPIKE_SIZE, _CUT_SIZE = 1.5, 2.0
-
-
-class Holder(BaseLayer):
-    """The tracer does not read xpnn's own code, so a layer here must name the layers it holds."""
-
-    def _watched(self) -> list[str]:
-        is_held = {name: isinstance(value, BaseLayer | list) for name, value in vars(self).items()}
-        return [*super()._watched(), *compress(is_held, is_held.values())]
 
 
 def _interpolated(values: Array, positions: Array) -> Array:
@@ -103,7 +98,7 @@ class Gains(BaseLayer):
         return x * (self.learned * self.unit)
 
 
-class Member(Holder):
+class Member(BaseLayer):
     """Embeddings, then dense layers. Before training it gives `start` for every row."""
 
     def __init__(

@@ -16,10 +16,11 @@ from xpnn.errors import DivergenceError
 from xpnn.estimators.tabular import cores
 from xpnn.estimators.tabular.cuts import NO_CUTS, Cuts
 from xpnn.estimators.tabular.features import Layout
-from xpnn.estimators.tabular.member import Holder, Member
+from xpnn.estimators.tabular.member import Member
 from xpnn.estimators.tabular.objectives import Objective
 from xpnn.estimators.tabular.recipes import Plan, Recipe
 from xpnn.estimators.tabular.stopping import CHECKS, NO_SLACK, TEMPERS, Keeper, Slack
+from xpnn.layers.base import BaseLayer
 from xpnn.network import Network
 from xpnn.optimizers import Muon
 from xpnn.schedules import Schedule
@@ -73,7 +74,7 @@ class _Ramp(Schedule):
         return self.lr * np.clip(np.minimum(rising, (1 - step / self.steps) / (1 - _WARM_UP)), 0, 1)
 
 
-class Team(Holder):
+class Team(BaseLayer):
     """Members side by side. Its output is `(rows, members, outputs)`."""
 
     def __init__(self, members: list[Member]) -> None:
