@@ -1,6 +1,7 @@
 import pytest
 
 from xpnn import GRU, LSTM
+from xpnn.bench.interfaces import attention_cases
 from xpnn.bench.interfaces.sequence_cases import MODELS, _training, _writing
 
 
@@ -31,3 +32,10 @@ def test_all_sides_train_the_same_network(name, torch, optional, elsewhere):
 def test_both_sides_write_the_same_text(kind, torch):
     ours, theirs = scores(_writing, kind=kind, count=10)
     assert ours == theirs
+
+
+@pytest.mark.parametrize(("context", "trains"), [(0, False), (0, True), (6, True)])
+def test_both_sides_attend_alike(context, trains, torch):
+    settings = {"count": 2, "lengths": [5, 4, 5], "context": context, "trains": trains}
+    ours, theirs = scores(attention_cases._job, **settings)
+    assert ours == pytest.approx(theirs, 1e-5)

@@ -75,11 +75,12 @@ def tokens(length, seed):
 
 
 @pytest.mark.parametrize(
-    ("context", "length"), [("none", 7), ("none", 450), ("padded", 7), ("masked by hand", 7)]
+    ("context", "length"),
+    [("none", 7), ("none", 450), ("padded", 7), ("padded", 450), ("masked by hand", 7)],
 )
 def test_padded_keys_and_a_context_train_as_in_pytorch(torch, context, length):
     other = tokens(length, 0)
-    x = other if context == "none" else tokens(5, 1)
+    x = other if context == "none" else tokens(length * 3 // 4, 1)
     net = Network([layer := Across(context)], "mse", dtype="float64", seed=0)
     expected, arrays, weights = in_pytorch(torch, layer, x, other)
     inputs, counts, y = {"x": x, "other": other}, x > 0, normal(*x.shape, 6).astype(float)

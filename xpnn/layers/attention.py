@@ -1,15 +1,15 @@
 """Attention, to a sequence's own steps or to another's."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from xpnn.activations import softmax
-from xpnn.backend.arrays import Array, as_float_array, beside
+from xpnn.backend.arrays import Array, as_float_array, beside, get_array_module
 from xpnn.backend.attention import Attention
 from xpnn.backend.carried import NEEDS_ALL_STEPS
-from xpnn.backend.ops import Ops
+from xpnn.backend.ops import Immediate, Ops
 from xpnn.backend.padded import derived, has_lost_mask, remember_mask, remembered_mask
 from xpnn.backend.views import Value
 from xpnn.checks import whole_number
@@ -18,7 +18,7 @@ from xpnn.layers.dense import affine
 from xpnn.layers.embedding import require_sequences
 from xpnn.layers.masking import checked_mask, finite_at_padding, require_mask_shape
 from xpnn.parameter import Parameter
-from xpnn.tracing.tape import active
+from xpnn.tracing.tape import active, current, user_site
 
 
 def _by_head(sequences: Value, heads: int, groups: int) -> list[Value]:
@@ -90,14 +90,20 @@ class MultiHeadAttention(FusedLayer):
         x, context = as_float_array(x, "x"), as_float_array(context, "context")
         vars(self).pop("_last_call", None)  # `backward` could not return both gradients
         self._require_context(x, context)
-        counts = None if mask is None else beside(checked_mask(mask, context.shape), x)
-        context = context if counts is None else finite_at_padding(context, counts)
+        ops = Immediate(get_array_module(x), x.dtype, False, lambda: self._random)
+        if mask is not None:
+            ops.mask = ops.constant(checked_mask(mask, context.shape))
+            context = finite_at_padding(context, ops.mask)
         arrays = (beside(own.value, x).astype(x.dtype) for own in self._parameters.values())
-        y = self._attend_to(x, context, counts, *arrays)
+
+        def attend(queries: Array, pairs: Array) -> Array:
+            return self._across(ops, queries, pairs)[0]
+
+        y = self._between_dense(attend, x, context.astype(x.dtype, copy=False), *arrays)
         return derived(y, ()) if is_lost else remember_mask(y, own_mask)
 
     def _attend_in_trace(self, x: Any, context: Any, mask: Any) -> Any:
-        from xpnn.tracing import array, masks
+        from xpnn.tracing import array, blocks, masks
 
         x, context = array.lift(x), array.lift(context)
         self._require_context(x, context)
@@ -106,8 +112,14 @@ class MultiHeadAttention(FusedLayer):
             require_mask_shape(array.lift(mask).shape, context.shape)
             counts = masks.as_mask(array.lift(mask))
         arrays = [getattr(self, name) for name in self._parameters]
-        with active.get().in_library():  # type: ignore[union-attr]
-            y = self._attend_to(masks.detached(x), masks.detached(context), counts, *arrays)
+        key, site = (id(self), current().next_serial()), user_site()
+        part = blocks.Block(key, repr(self), self._across, site=site, layer=self)
+
+        def attend(queries: Any, pairs: Any) -> Any:
+            return blocks.block(part, queries, queries.shape, counts, context=pairs)
+
+        with current().in_library():
+            y = self._between_dense(attend, masks.detached(x), masks.detached(context), *arrays)
         return masks.detached(y) if own_mask is None else masks.attached(y, own_mask)
 
     def _require_context(self, x: Array, context: Array) -> None:
@@ -118,15 +130,25 @@ class MultiHeadAttention(FusedLayer):
         if len(x) != len(context):
             raise ValueError(f"x has {len(x)} sequences, but its context has {len(context)}")
 
-    def _attend_to(self, x: Array, context: Array, counts: Array | None, *arrays: Array) -> Array:
-        (weights, bias, out_weights, out_bias), width, heads = arrays, self.width, self.heads
-        (queries,) = _by_head(x @ weights[:, :width] + bias[:width], heads, 1)
-        keys, values = (
-            _by_head(context @ weights[:, part] + bias[part], heads, 1)[0]
-            for part in (slice(width, 2 * width), slice(2 * width, None))
-        )
-        scores = queries @ keys.mT * math.sqrt(heads / width)
-        if counts is not None:
-            scores = scores + 1e30 * (counts.reshape(len(x), 1, 1, -1) - 1)
-        mixed = (softmax(scores) @ values).transpose(0, 2, 1, 3)
-        return mixed.reshape(x.shape) @ out_weights + out_bias
+    def _between_dense(
+        self, attend: Callable[[Array, Array], Array], x: Array, context: Array, *arrays: Array
+    ) -> Array:
+        (weights, bias, out_weights, out_bias), width = arrays, self.width
+        queries = x @ weights[:, :width] + bias[:width]
+        return attend(queries, context @ weights[:, width:] + bias[width:]) @ out_weights + out_bias
+
+    def _across(self, ops: Ops, queries: Value, pairs: Value) -> tuple[Value, Backward]:
+        """`pairs` holds each key beside its value, and `ops.mask` is theirs."""
+
+        def stacks(queries: Value, pairs: Value) -> list[Value]:
+            return _by_head(queries, self.heads, 1) + _by_head(pairs, self.heads, 2)
+
+        attention = Attention(ops, stacks(queries, pairs), None, ops.mask)
+        attention.forward(*_by_head(mixed := ops.empty(queries.shape), self.heads, 1))
+
+        def backward(error: Value) -> Value:
+            errors = ops.empty(queries.shape), ops.empty(pairs.shape)
+            attention.backward(_by_head(error, self.heads, 1)[0], stacks(*errors))
+            return errors
+
+        return mixed, backward

@@ -35,14 +35,19 @@ class Block:
     """Whether its way back must run even if no gradient is wanted: it takes its own step."""
     layer: Any = field(default=None, compare=False)
     takes_mask: bool = False
-    """Whether its last argument is the mask of its input."""
+    """Whether its last argument is the mask of its input, or of its context."""
+    takes_context: bool = False
+    """Whether it has a second input. Its way back then gives both gradients."""
 
 
-def block(part: Block, x: Traced, shape: Shape, mask: Traced | None = None) -> Traced:
+def block(
+    part: Block, x: Traced, shape: Shape, mask: Traced | None = None, context: Traced | None = None
+) -> Traced:
     """It has a first derivative, by x and by its parameters. A step always asks for a pulse's."""
     pulse = [emit("pulse", [], (1,), "f")] if part.runs_backward else []
-    args = [x, *map(read, part.parameters), *pulse, *([] if mask is None else [mask])]
-    return emit("block", args, shape, "f", replace(part, takes_mask=mask is not None))
+    args = [x, context, *map(read, part.parameters), *pulse, mask]
+    part = replace(part, takes_mask=mask is not None, takes_context=context is not None)
+    return emit("block", [arg for arg in args if arg is not None], shape, "f", part)
 
 
 def mask_from(y: Traced) -> Traced:

@@ -209,8 +209,9 @@ class Lowering:
     def _block(self, node: Node, x: Tensor, *others: Tensor) -> Tensor:
         ops, outer = self._ops, self._ops.mask
         ops.mask = self.for_layer(others[-1]) if node.setting.takes_mask else None
+        inputs = map(self.for_layer, (x, *others[: node.setting.takes_context]))
         try:
-            output, self._backwards[node] = node.setting.record(ops, self.for_layer(x))
+            output, self._backwards[node] = node.setting.record(ops, *inputs)
         except ValueError as error:  # which the trace could not foresee, as with a state
             raise ValueError(f"{node.setting.name}: {error}") from error
         self._masks[node], ops.mask = ops.mask, outer
@@ -223,7 +224,8 @@ class Lowering:
         ops = self._ops
         outer = ops.gradients, ops.gradient_counts
         ops.gradients, ops.gradient_counts = {}, {}
-        gradients = [self._backwards[node.args[1]](self.for_layer(error))]
+        by_inputs = self._backwards[node.args[1]](self.for_layer(error))
+        gradients = list(by_inputs) if node.setting.takes_context else [by_inputs]
         gradients += (ops.gradients.get(p) or ops.zeros(p.shape) for p in node.setting.parameters)
         ops.gradients, ops.gradient_counts = outer
         return gradients + [ops.zeros((1,))] * node.setting.runs_backward

@@ -85,6 +85,8 @@ def needs_whole_sequences(tape: Tape, inputs: Sequence[Node], outputs: Iterable[
         elif node.op == "call":  # Python, which is tried on numbers instead
             continue
         elif node.op in ("block", "block_mask"):
+            if 1 in given:  # as a context, all of whose steps are attended to
+                return True
             if node.shape[:2] == x.shape[:2] == node.args[0].shape[:2]:
                 found[node] = given[0]._replace(strides=(0, _stride(node.shape, 1)))
             elif node.shape == node.args[0].shape:
@@ -103,7 +105,9 @@ def needs_whole_sequences(tape: Tape, inputs: Sequence[Node], outputs: Iterable[
 
 def data_of(node: Node) -> tuple[Node, ...]:
     """The arguments whose values it passes on."""
-    return node.args[:1] if node.op in ("checked", "block", *IDENTITIES) else node.args
+    if node.op == "block":
+        return node.args[: 1 + node.setting.takes_context]
+    return node.args[:1] if node.op in ("checked", *IDENTITIES) else node.args
 
 
 def _takes_last_step(node: Node, steps: Steps) -> bool:

@@ -130,7 +130,6 @@ def _positions(graph: Graph, layer: PositionEmbedding, x: Edge) -> Edge:
 
 
 def _attention(graph: Graph, layer: MultiHeadAttention, x: Edge) -> Edge:
-    size = layer.width // layer.heads
     qkv = _affine(graph, x, *_read(graph, layer, "qkv_weights", "qkv_bias"))
     parts, mask = graph.several("Split", [qkv], [3, 3, 3], axis=2), graph.mask
     if not layer.causal:
@@ -138,6 +137,13 @@ def _attention(graph: Graph, layer: MultiHeadAttention, x: Edge) -> Edge:
     if graph.carries_state:
         parts[1:] = (sequences.history(graph, part, layer.width) for part in parts[1:])
         mask = mask and sequences.history(graph, mask, 1)
+    mixed = attended(graph, layer, parts, mask)
+    return _affine(graph, mixed, *_read(graph, layer, "out_weights", "out_bias"))
+
+
+def attended(graph: Graph, layer: MultiHeadAttention, parts: list[Edge], mask: Edge | None) -> Edge:
+    """From the queries, keys and values, and the mask of the last two."""
+    size, x = layer.width // layer.heads, parts[0]
     queries, keys, values = (graph.reshape(part, 0, 0, layer.heads, size) for part in parts)
     queries, keys = graph.transpose(queries, 0, 2, 1, 3), graph.transpose(keys, 0, 2, 3, 1)
     # A row, since ONNX Runtime would fold a single number into the product as a float32.
@@ -152,8 +158,7 @@ def _attention(graph: Graph, layer: MultiHeadAttention, x: Edge) -> Edge:
         is_later = graph.add("Greater", graph.steps(parts[1]), own)
         scores = graph.add("Where", is_later, graph.constant(-np.inf), scores)
     mixed = graph.add("MatMul", graph.add("Softmax", scores), graph.transpose(values, 0, 2, 1, 3))
-    mixed = graph.reshape(graph.transpose(mixed, 0, 2, 1, 3), 0, 0, layer.width)
-    return _affine(graph, mixed, *_read(graph, layer, "out_weights", "out_bias"))
+    return graph.reshape(graph.transpose(mixed, 0, 2, 1, 3), 0, 0, layer.width)
 
 
 def _residual(graph: Graph, layer: Residual, x: Edge) -> Edge:

@@ -11,6 +11,7 @@ from xpnn.layers.augmentation import RandomCrop, RandomFlip
 from xpnn.layers.base import BaseLayer
 from xpnn.layers.dropout import Dropout
 from xpnn.tracing.elementwise import ELEMENTWISE, IDENTITIES
+from xpnn.tracing.steps import data_of
 from xpnn.tracing.tape import Node, Site, Tape
 
 _ROUNDINGS = 4
@@ -88,7 +89,8 @@ def _described(tape: Tape, node: Node, step: Step) -> tuple[Step | None, tuple[N
         is_on = id(layer) not in tape.owned and vars(layer).get("training")
         if isinstance(layer, RandomCrop | RandomFlip) and is_on:
             raise TypeError(f"cannot export {layer!r} while it draws at random; set training=False")
-        return step._replace(setting=layer), first + node.args[-1:] * node.setting.takes_mask
+        step = step._replace(op="attend" if node.setting.takes_context else "block", setting=layer)
+        return step, data_of(node) + node.args[-1:] * node.setting.takes_mask
     if node.op == "block_gradients":
         require_exportable(node.setting.layer)
         raise TypeError(

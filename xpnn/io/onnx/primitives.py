@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from xpnn.io.onnx.graph import Edge, Graph, Port
-from xpnn.io.onnx.layers import chain
+from xpnn.io.onnx.layers import attended, chain
 from xpnn.io.onnx.listing import Listing, Step
 from xpnn.io.onnx.rows import Formula, Ramp, shape_at
 
@@ -267,6 +267,11 @@ class Writer:
         y = chain(graph, [step.setting], self._as(x, graph.dtype))
         self._masks[y], graph.mask = graph.mask, None
         return y
+
+    def _attend(self, step: Step, queries: Edge, pairs: Edge, mask: Edge | None = None) -> Edge:
+        graph = self._graph
+        parts = [queries, *graph.several("Split", [pairs], [3, 3], axis=2)]
+        return attended(graph, step.setting, parts, mask and self._as(mask, graph.dtype))
 
     def _block_mask(self, step: Step, y: Edge) -> Edge | None:
         return self._masks[y]
