@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import xpnn
 from tests.cuda.networks import host_weights
-from tests.sequences.models import CLASSES, WIDTH, conv, network
+from tests.sequences.models import CLASSES, WIDTH, Chain, conv, network
 from tests.support import fit
 
 X = np.array([[0, 3, 1], [2, 5, 0], [4, 6, 1]])
@@ -35,3 +35,19 @@ def test_a_state_goes_on(gpu):
     net, state = network(layers, None, device="cuda"), xpnn.State()
     outputs = np.concatenate([net.predict(column, state=state) for column in X.T], axis=1)
     assert_allclose(outputs, network(layers, None, compiled=False).predict(X), atol=1e-5)
+
+
+def test_a_padded_context_and_a_convolution_with_a_state_train_as_on_the_cpu(gpu):
+    class Across(Chain):
+        def forward(self, x):
+            return self.layers[0](x[:, 1:], x)
+
+    for layer, state, y in (
+        (lambda: Across(xpnn.MultiHeadAttention(WIDTH, 2)), lambda: None, X[:, 1:] % CLASSES),
+        (lambda: conv(2, 1, "causal"), xpnn.State, X % CLASSES),
+    ):
+        nets = network([layer()], device="cuda"), network([layer()], compiled=False)
+        for net, own in zip(nets, (state(), state()), strict=True):
+            for _ in range(2):
+                net.step(X, y, xpnn.SGD(0.3), state=own)
+        assert_allclose(*map(host_weights, nets), atol=1e-4)

@@ -25,9 +25,7 @@ class Padded(np.ndarray):
         options = {name: _plain(option) for name, option in options.items()}
         result = getattr(ufunc, method)(*_plain(inputs), **options)
         in_step = inputs[:1] if ufunc.signature else inputs  # a product sums over its right's rows
-        if len(outs) == 1:
-            derived(outs[0], in_step if method == "__call__" else ())
-            return outs[0]
+        result = outs[0] if len(outs) == 1 else result
         return derived(result, in_step if method == "__call__" else ())
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:

@@ -224,7 +224,7 @@ class Lowering:
         ops = self._ops
         outer = ops.gradients, ops.gradient_counts
         ops.gradients, ops.gradient_counts = {}, {}
-        by_inputs = self._backwards[node.args[1]](self.for_layer(error))
+        by_inputs: Any = self._backwards[node.args[1]](self.for_layer(error))
         gradients = list(by_inputs) if node.setting.takes_context else [by_inputs]
         gradients += (ops.gradients.get(p) or ops.zeros(p.shape) for p in node.setting.parameters)
         ops.gradients, ops.gradient_counts = outer

@@ -12,7 +12,7 @@ from xpnn.bench.interfaces.case import Case, Job
 
 _WIDTH, _HEADS, _RATE = 64, 4, 0.01
 
-Batch = dict[str, np.ndarray]
+Batch = dict[str, Any]
 
 
 class _Attend(xpnn.BaseLayer):
