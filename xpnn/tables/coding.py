@@ -14,13 +14,13 @@ from xpnn.caller import warn
 from xpnn.tables.calendar import Calendar
 from xpnn.tables.categories import UNSEEN
 from xpnn.tables.fitting import schema_of
+from xpnn.tables.kinds import column_kinds, declared_places
 from xpnn.tables.messages import BY_KEYWORD, doubts, held
 from xpnn.tables.reading import Selection, Table
 from xpnn.tables.records import as_records, table_of
 from xpnn.tables.rows import RowReader, Unusual
 from xpnn.tables.schema import Schema, Typed, is_finite
 from xpnn.tables.spelling import is_null
-from xpnn.tables.survey import declared_places, survey
 from xpnn.tables.times import stored_times, times_of
 
 _FEW_ROWS = 128
@@ -55,7 +55,7 @@ class Coder:
         """The matrix and its coder, from a frame, dicts, an array or a sparse matrix."""
         table = table_of(x)
         names = _all_names(table.names, width := table.shape[1])
-        found = survey(
+        found = column_kinds(
             table, names, declared_places(categorical_features, names, bool(table.names))
         )
         faults = "; ".join(f"{names[at]!r} {fault}" for at, fault in found.left_out.items())

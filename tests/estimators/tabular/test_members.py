@@ -34,7 +34,7 @@ def test_the_result_is_the_same_at_any_thread_count(monkeypatch):
 
 def test_members_in_one_network_learn_and_none_sees_its_held_out_rows(monkeypatch):
     """As on a GPU."""
-    monkeypatch.setattr(training, "teams_for", lambda device, assignments: [assignments])
+    monkeypatch.setattr(training, "teams_for", lambda device, jobs: [jobs])
     targets, fit = [], training.Network.fit
     monkeypatch.setattr(
         training.Network, "fit", lambda *a, **k: targets.append(a[2]) or fit(*a, **k)
@@ -48,7 +48,7 @@ def test_members_in_one_network_learn_and_none_sees_its_held_out_rows(monkeypatc
 @pytest.mark.parametrize("is_team", [False, True])
 def test_a_member_that_diverges_is_dropped(monkeypatch, is_team):
     if is_team:
-        monkeypatch.setattr(training, "teams_for", lambda device, assignments: [assignments])
+        monkeypatch.setattr(training, "teams_for", lambda device, jobs: [jobs])
     with pytest.warns(UserWarning, match="1 of the 2 members diverged"):
         model = fitted(monkeypatch, (WILD, QUICK))
     assert model.score(X[500:], Y[500:]) > 0.9

@@ -69,5 +69,5 @@ def test_the_conformal_multiple_allows_for_a_new_row():
 
 @pytest.mark.parametrize("effort", EFFORTS.values(), ids=EFFORTS)
 def test_the_epochs_never_grow_with_a_large_table(effort):
-    epochs = [effort.plan.course(rows)[1] for rows in (10**4, 10**5, 10**6, 10**7)]
+    epochs = [effort.plan.batching(rows)[1] for rows in (10**4, 10**5, 10**6, 10**7)]
     assert epochs == sorted(epochs, reverse=True)

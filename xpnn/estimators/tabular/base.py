@@ -20,10 +20,10 @@ from xpnn.estimators.mlp.inputs import _array as checked_array
 from xpnn.estimators.portable import Portable
 from xpnn.estimators.tabular import cores, storage
 from xpnn.estimators.tabular.cells import Scaling
-from xpnn.estimators.tabular.course import Course, Task, assign, prepare
 from xpnn.estimators.tabular.importances import importances
 from xpnn.estimators.tabular.recipes import EFFORTS
 from xpnn.estimators.tabular.rows import Rows, group_numbers
+from xpnn.estimators.tabular.splitting import Split, Task, jobs_for, prepare
 from xpnn.estimators.tabular.training import Trained, train
 from xpnn.layers.base import BaseLayer
 from xpnn.network import Network
@@ -70,7 +70,7 @@ class BaseTabular(Portable, BaseEstimator, ABC):
         """`y` is that of the training rows, and then of any validation rows."""
 
     @abstractmethod
-    def _combined(self, trained: list[Trained], course: Course) -> BaseLayer:
+    def _combined(self, trained: list[Trained], split: Split) -> BaseLayer:
         """The layer that makes one calibrated answer of the members' outputs."""
 
     @abstractmethod
@@ -111,11 +111,11 @@ class BaseTabular(Portable, BaseEstimator, ABC):
             held = self._rows(self._cells(X_val), self._targets(y_val, is_first=False))
             held = held._replace(weights=self._weights(held, training))
         task = self._task(rows, rows.y if held is None else np.append(rows.y, held.y))
-        front, course = prepare(rows, held, self._coder.sizes, task, effort, random, device)
-        assignments = assign(course, task, effort)
-        with _progress(self.verbose, len(assignments)) as report:
-            trained = train(course.lesson, assignments, device, report)
-        net = Network([front, self._combined(trained, course)], device=self.device)
+        front, split = prepare(rows, held, self._coder.sizes, task, effort, random, device)
+        jobs = jobs_for(split, task, effort)
+        with _progress(self.verbose, len(jobs)) as report:
+            trained = train(split.data, jobs, device, report)
+        net = Network([front, self._combined(trained, split)], device=self.device)
 
         def answers(cells: np.ndarray) -> np.ndarray:
             return self._answers(cores.predict(net, cells))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from xpnn.estimators.tabular.training import Lesson, Trained
+from xpnn.estimators.tabular.training import Trained, TrainingSet
 
 _MOST_VALUES = 1 << 17
 
@@ -24,7 +24,7 @@ class Blend(NamedTuple):
 
 def blend(
     trained: list[Trained],
-    lesson: Lesson,
+    data: TrainingSet,
     link: Callable[[np.ndarray], np.ndarray],
     loss: Callable[[np.ndarray, np.ndarray, float], np.ndarray],
 ) -> Blend:
@@ -32,7 +32,7 @@ def blend(
     recipes = list(dict.fromkeys(each.recipe for each in trained))
     kinds = np.array([recipes.index(each.recipe) for each in trained])
     rows = np.unique(np.concatenate([each.held_out for each in trained]))
-    sums = np.zeros((len(recipes), len(lesson.start), len(rows)))
+    sums = np.zeros((len(recipes), len(data.start), len(rows)))
     counts = np.zeros((len(recipes), 1, len(rows)))
     for kind, each in zip(kinds, trained, strict=True):
         places = np.searchsorted(rows, each.held_out)
@@ -44,7 +44,7 @@ def blend(
         return ((shares * sums).sum(axis=0) / (shares * counts).sum(axis=0)).T
 
     some = slice(None, None, 1 + sums[0].size // _MOST_VALUES)
-    y, weights = lesson.targets[rows[some]], lesson.weights[rows[some]]
+    y, weights = data.targets[rows[some]], data.weights[rows[some]]
 
     def losses(values: np.ndarray) -> np.ndarray:
         means = mean(values[1:], sums[..., some], counts[..., some])

@@ -16,10 +16,10 @@ from xpnn.estimators.mlp.labels import (
 )
 from xpnn.estimators.tabular.base import BaseTabular
 from xpnn.estimators.tabular.blending import blend
-from xpnn.estimators.tabular.course import Course, Task
 from xpnn.estimators.tabular.ensemble import Probabilities, sharpened
 from xpnn.estimators.tabular.objectives import cross_entropy
 from xpnn.estimators.tabular.rows import Rows
+from xpnn.estimators.tabular.splitting import Split, Task
 from xpnn.estimators.tabular.stopping import Slack
 from xpnn.estimators.tabular.training import Trained
 
@@ -87,11 +87,11 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
             y, cross_entropy, np.log(shares), signals, _SLACK, evidence, is_rare[training.y]
         )
 
-    def _combined(self, trained: list[Trained], course: Course) -> Probabilities:
+    def _combined(self, trained: list[Trained], split: Split) -> Probabilities:
         def loss(y: np.ndarray, mean: np.ndarray, sharpness: float) -> np.ndarray:
             return -np.log(sharpened(mean, sharpness)[np.arange(len(y)), y])
 
-        found = blend(trained, course.lesson, softmax, loss)
+        found = blend(trained, split.data, softmax, loss)
         return Probabilities([each.member for each in trained], found.shares, found.sharpness)
 
     def _answers(self, outputs: np.ndarray) -> np.ndarray:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from xpnn.checks import between
-from xpnn.estimators.tabular.course import Course
 from xpnn.estimators.tabular.ensemble import with_mean
 from xpnn.estimators.tabular.folds import deal
 from xpnn.estimators.tabular.member import Member
 from xpnn.estimators.tabular.objectives import SPREAD_LEVEL, pinball
 from xpnn.estimators.tabular.recipes import SPREAD, SPREAD_PLAN
-from xpnn.estimators.tabular.training import Assignment, Lesson, train
+from xpnn.estimators.tabular.splitting import Split
+from xpnn.estimators.tabular.training import Job, TrainingSet, train
 
 _MOST_ROWS = 100_000
 _MOST_ERRORS = 1000
@@ -19,26 +19,24 @@ _PARTS, _ROWS_OF_DOUBT, _USUAL_COVERAGE = 5, 60, 0.9
 _LEAST_ERROR = 1e-4  # of the target's unit; it keeps logarithms finite
 
 
-def fit(
-    course: Course, rows: np.ndarray, means: np.ndarray
-) -> tuple[list[Member], Any, np.ndarray]:
+def fit(split: Split, rows: np.ndarray, means: np.ndarray) -> tuple[list[Member], Any, np.ndarray]:
     """The members, a trend that multiplies their spread, and sorted errors over that product.
 
     `means` predict the held-out `rows`. Each member learns from half of those, and is calibrated
     on the rest, whose errors it cannot know.
     """
-    lesson, random = course.lesson, course.random
+    data, random = split.data, split.random
     chosen = random.permutation(len(rows))[:_MOST_ROWS] if len(rows) > 1 else np.zeros(2, int)
     rows, means = rows[chosen], means[chosen]
-    x = with_mean(lesson.features[rows], means[:, None].astype(np.float32))
-    errors, weights = np.abs(lesson.targets[rows] - means), lesson.weights[rows]
+    x = with_mean(data.features[rows], means[:, None].astype(np.float32))
+    errors, weights = np.abs(data.targets[rows] - means), data.weights[rows]
     logarithms = np.log(errors + _LEAST_ERROR)
-    groups = None if course.groups is None else np.unique_inverse(course.groups[rows])[1]
+    groups = None if split.groups is None else np.unique_inverse(split.groups[rows])[1]
     halves = deal(means, groups if groups is not None and groups.any() else None, 2, random)
-    assignments = [Assignment(SPREAD, int(random.integers(2**62)), halves == h) for h in range(2)]
+    jobs = [Job(SPREAD, int(random.integers(2**62)), halves == h) for h in range(2)]
     start = np.quantile(logarithms, [SPREAD_LEVEL])
-    lesson = Lesson(x, lesson.layout.widened(1), logarithms, weights, pinball, start, SPREAD_PLAN)
-    trained = train(lesson, assignments, course.device, lambda done: None)
+    data = TrainingSet(x, data.layout.widened(1), logarithms, weights, pinball, start, SPREAD_PLAN)
+    trained = train(data, jobs, split.device, lambda done: None)
     ratios = np.concatenate([errors[t.held_out] / np.exp(t.outputs[:, 0]) for t in trained])
     order = np.concatenate([each.held_out for each in trained])
     trend = _trend(means[order], ratios, weights[order])

@@ -49,7 +49,7 @@ class Plan(NamedTuple):
     breadth: float = 1.0
     """Multiplies a recipe's widths."""
 
-    def course(self, rows: int) -> tuple[int, int]:
+    def batching(self, rows: int) -> tuple[int, int]:
         """The count of batches in an epoch, and of epochs."""
         steps = self.steps * (rows / _USUAL_ROWS) ** 0.28
         batch = min(max(rows * self.epochs / steps, _SMALLEST_BATCH), _LARGEST_BATCH)

@@ -12,10 +12,10 @@ from xpnn.estimators.classical.common import on_host
 from xpnn.estimators.tabular import intervals
 from xpnn.estimators.tabular.base import BaseTabular
 from xpnn.estimators.tabular.blending import blend
-from xpnn.estimators.tabular.course import Course, Task
 from xpnn.estimators.tabular.ensemble import Quantity, means_of
 from xpnn.estimators.tabular.objectives import poisson_deviance, squared_error
 from xpnn.estimators.tabular.rows import Rows
+from xpnn.estimators.tabular.splitting import Split, Task
 from xpnn.estimators.tabular.stopping import Slack
 from xpnn.estimators.tabular.training import Trained
 
@@ -75,13 +75,13 @@ class TabularRegressor(RegressorMixin, BaseTabular):
             len(training.y),
         )
 
-    def _combined(self, trained: list[Trained], course: Course) -> Quantity:
-        is_logarithm = course.lesson.objective is poisson_deviance
+    def _combined(self, trained: list[Trained], split: Split) -> Quantity:
+        is_logarithm = split.data.objective is poisson_deviance
         low, high = ((bound - self._offset) / self._unit for bound in self._bounds)
         link = partial(means_of, is_logarithm=is_logarithm, bounds=(low, high))
-        found = blend(trained, course.lesson, link, lambda y, mean, _: (mean[:, 0] - y) ** 2)
+        found = blend(trained, split.data, link, lambda y, mean, _: (mean[:, 0] - y) ** 2)
         means = found.predictions[:, 0]
-        spreaders, self._trend, self._errors = intervals.fit(course, found.rows, means)
+        spreaders, self._trend, self._errors = intervals.fit(split, found.rows, means)
         members = [each.member for each in trained]
         return Quantity(members, found.shares, is_logarithm, (low, high), spreaders)
 

@@ -29,7 +29,7 @@ _MOST_ROWS_CHECKED = 6144
 _WARM_UP = 0.05
 
 
-class Lesson(NamedTuple):
+class TrainingSet(NamedTuple):
     """What every member learns from."""
 
     features: np.ndarray
@@ -43,8 +43,8 @@ class Lesson(NamedTuple):
     slack: Slack = NO_SLACK
 
 
-class Assignment(NamedTuple):
-    """One member's part."""
+class Job(NamedTuple):
+    """What one member is to be trained by, and which rows it holds out."""
 
     recipe: Recipe
     seed: int
@@ -106,44 +106,44 @@ def _optimizer(steps: int) -> Muon:
 
 
 def _checker(
-    net: Network, lesson: Lesson, is_held_out: np.ndarray, random: np.random.Generator
+    net: Network, data: TrainingSet, is_held_out: np.ndarray, random: np.random.Generator
 ) -> Callable[[], np.ndarray]:
     """Gives each member's held-out loss at each of `TEMPERS`."""
     rows = random.permutation(np.flatnonzero(is_held_out.any(axis=1)))[:_MOST_ROWS_CHECKED]
-    x, y = lesson.features[rows], lesson.targets[rows, None].astype(np.float32)
-    weights, start = lesson.weights[rows, None] * is_held_out[rows], np.float32(lesson.start)
+    x, y = data.features[rows], data.targets[rows, None].astype(np.float32)
+    weights, start = data.weights[rows, None] * is_held_out[rows], np.float32(data.start)
 
     def losses() -> np.ndarray:
         changes = np.asfortranarray(cores.predict(net, x)) - start  # NumPy is slow along short rows
         with np.errstate(all="ignore"):
-            each = (lesson.objective(y, start + temper * changes) for temper in TEMPERS)
+            each = (data.objective(y, start + temper * changes) for temper in TEMPERS)
             return np.column_stack([(one * weights).sum(axis=0) for one in each])
 
     return losses
 
 
 def _train_team(
-    lesson: Lesson, team: Sequence[Assignment], device: str, report: Callable[[float], None]
+    data: TrainingSet, team: Sequence[Job], device: str, report: Callable[[float], None]
 ) -> list[Trained]:
     """`report` is told how many members' worth of work was done."""
-    random, plan = np.random.default_rng(team[0].seed), lesson.plan
+    random, plan = np.random.default_rng(team[0].seed), data.plan
     is_held_out = np.column_stack([each.is_held_out for each in team])
     rows = np.flatnonzero(~is_held_out.all(axis=1))
-    scale = len(rows), len(lesson.start)
+    scale = len(rows), len(data.start)
     members = [
-        Member(lesson.layout, lesson.start, recipe, cuts, plan.widths(recipe, *scale), seed)
+        Member(data.layout, data.start, recipe, cuts, plan.widths(recipe, *scale), seed)
         for recipe, seed, _, cuts in team
     ]
-    net = Network([Team(members)], _weighted(lesson.objective), device=device, seed=team[0].seed)
+    net = Network([Team(members)], _weighted(data.objective), device=device, seed=team[0].seed)
 
-    batches, epochs = plan.course(len(rows))
+    batches, epochs = plan.batching(len(rows))
     size = math.ceil(len(rows) / batches)
     rows = np.append(rows, random.choice(rows, batches * size - len(rows)))  # no batch is short
-    y = np.column_stack([lesson.targets[rows], lesson.weights[rows, None] * ~is_held_out[rows]])
+    y = np.column_stack([data.targets[rows], data.weights[rows, None] * ~is_held_out[rows]])
 
     every = max(epochs // CHECKS, 1)
-    keepers = [Keeper(member, epochs // every, lesson.slack) for member in members]
-    losses = _checker(net, lesson, is_held_out, random)
+    keepers = [Keeper(member, epochs // every, data.slack) for member in members]
+    losses = _checker(net, data, is_held_out, random)
 
     def check(*_: Any) -> bool:
         report(len(team) / epochs)
@@ -156,13 +156,13 @@ def _train_team(
         return all(keeper.is_done for keeper in keepers)
 
     options: Any = {"optimizer": _optimizer(batches * epochs), "callbacks": [check]}
-    net.fit(lesson.features[rows], y.astype(np.float32), epochs, size, verbose=False, **options)
+    net.fit(data.features[rows], y.astype(np.float32), epochs, size, verbose=False, **options)
     report(len(team) * (1 - net.epochs_done / epochs))
     with working_on(device):
         for keeper in keepers:
             keeper.put_best()
     held = np.flatnonzero(is_held_out.any(axis=1))
-    outputs = cores.predict(net, lesson.features[held])
+    outputs = cores.predict(net, data.features[held])
     net.to("cpu")
     for member in members:
         member.finish()
@@ -175,18 +175,18 @@ def _train_team(
 
 
 def _survivors(
-    lesson: Lesson, device: str, report: Callable[[float], None], team: Sequence[Assignment]
+    data: TrainingSet, device: str, report: Callable[[float], None], team: Sequence[Job]
 ) -> list[Trained]:
     """A team's loss does not say which member diverged, so then each is trained alone."""
     try:
-        return _train_team(lesson, team, device, report)
+        return _train_team(data, team, device, report)
     except DivergenceError:
         alone = [[each] for each in team] if len(team) > 1 else []
-        return [found for one in alone for found in _survivors(lesson, device, report, one)]
+        return [found for one in alone for found in _survivors(data, device, report, one)]
 
 
-def teams_for(device: str, assignments: Sequence[Assignment]) -> list[list[Assignment]]:
-    return [[each] for each in assignments] if device == "cpu" else [list(assignments)]
+def teams_for(device: str, jobs: Sequence[Job]) -> list[list[Job]]:
+    return [[each] for each in jobs] if device == "cpu" else [list(jobs)]
 
 
 class _Stopped(Exception):
@@ -194,7 +194,7 @@ class _Stopped(Exception):
 
 
 def train(
-    lesson: Lesson, assignments: Sequence[Assignment], device: str, report: Callable[[float], None]
+    data: TrainingSet, jobs: Sequence[Job], device: str, report: Callable[[float], None]
 ) -> list[Trained]:
     """The members that did not diverge."""
     is_over, turn = threading.Event(), threading.Lock()
@@ -205,11 +205,11 @@ def train(
         with turn:
             report(share)
 
-    work = partial(_survivors, lesson, device, step)
-    teams = cores.on_cores(work, teams_for(device, assignments), device, is_over.set)
+    work = partial(_survivors, data, device, step)
+    teams = cores.on_cores(work, teams_for(device, jobs), device, is_over.set)
     trained = [member for team in teams for member in team]
     if not trained:
         raise DivergenceError("training diverged in every member; look for extreme sample weights")
-    if lost := len(assignments) - len(trained):
-        warn(f"{lost} of the {len(assignments)} members diverged, and are left out")
+    if lost := len(jobs) - len(trained):
+        warn(f"{lost} of the {len(jobs)} members diverged, and are left out")
     return trained

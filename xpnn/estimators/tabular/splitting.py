@@ -16,7 +16,7 @@ from xpnn.estimators.tabular.recipes import Effort, fold_count
 from xpnn.estimators.tabular.rows import Rows
 from xpnn.estimators.tabular.statistics import Statistics
 from xpnn.estimators.tabular.stopping import Slack
-from xpnn.estimators.tabular.training import Assignment, Lesson
+from xpnn.estimators.tabular.training import Job, TrainingSet
 from xpnn.layers.base import BaseLayer
 from xpnn.network import Network
 
@@ -39,10 +39,10 @@ class Task(NamedTuple):
     """Whether each row is too precious to hold out."""
 
 
-class Course(NamedTuple):
-    """One fit's materials."""
+class Split(NamedTuple):
+    """The training set, with each row's fold."""
 
-    lesson: Lesson
+    data: TrainingSet
     folds: np.ndarray
     groups: np.ndarray | None
     random: np.random.Generator
@@ -69,8 +69,8 @@ def prepare(
     effort: Effort,
     random: np.random.Generator,
     device: str,
-) -> tuple[BaseLayer, Course]:
-    """The layer that makes features of cells, and the course. `held` are from `X_val`."""
+) -> tuple[BaseLayer, Split]:
+    """The layer that makes features of cells, and the split. `held` are from `X_val`."""
     weights = rows.weights / (unit := rows.weights.mean())
     front: BaseLayer = (features := Features.fit(rows.x, sizes))
     x = cores.predict(Network([features], device=device), rows.x)
@@ -85,18 +85,18 @@ def prepare(
         x = np.vstack([x, cores.predict(Network([front], device=device), held.x)])
         weights = np.append(weights, held.weights / unit)
     layout, aim = features.layout.widened(means.shape[1]), (task.objective, task.start)
-    lesson = Lesson(x, layout, task.targets, weights, *aim, effort.plan, task.slack)
-    return front, Course(lesson, folds, rows.groups if held is None else None, random, device)
+    data = TrainingSet(x, layout, task.targets, weights, *aim, effort.plan, task.slack)
+    return front, Split(data, folds, rows.groups if held is None else None, random, device)
 
 
-def assign(course: Course, task: Task, effort: Effort) -> list[Assignment]:
+def jobs_for(split: Split, task: Task, effort: Effort) -> list[Job]:
     """The members of a round hold out the same fold, so that their recipes can be compared."""
-    lesson, folds = course.lesson, course.folds
+    data, folds = split.data, split.folds
     rounds = [folds == fold for fold in np.resize(np.unique(folds[folds >= 0]), effort.rounds)]
-    finder = partial(find_cuts, lesson.features, lesson.layout, task.signals, lesson.weights)
+    finder = partial(find_cuts, data.features, data.layout, task.signals, data.weights)
     cuts = cores.on_cores(finder, [np.flatnonzero(~is_held) for is_held in rounds], "cpu")
     return [
-        Assignment(recipe, int(course.random.integers(2**62)), *pair)
+        Job(recipe, int(split.random.integers(2**62)), *pair)
         for recipe in effort.recipes
         for pair in zip(rounds, cuts, strict=True)
     ]

@@ -13,7 +13,7 @@ from xpnn.tables.reading import Column, Table
 from xpnn.tables.times import are_rarer_times, day_order, stored_times, times_of
 
 
-class Survey(NamedTuple):
+class ColumnKinds(NamedTuple):
     """All are by the column's place in the table."""
 
     columns: dict[int, Column]
@@ -47,8 +47,8 @@ def declared_places(given: Any, names: Sequence[str], has_names: bool) -> set[in
     return {places[item] for item in items}
 
 
-def survey(table: Table, names: Sequence[str], declared: set[int]) -> Survey:
-    found = Survey({}, set(), {}, {}, {})
+def column_kinds(table: Table, names: Sequence[str], declared: set[int]) -> ColumnKinds:
+    found = ColumnKinds({}, set(), {}, {}, {})
     doubtful = set(inference.doubtful_places(table))
     for place, name in enumerate(names):
         if place in declared:
@@ -66,7 +66,7 @@ def survey(table: Table, names: Sequence[str], declared: set[int]) -> Survey:
     return found
 
 
-def _judge(found: Survey, table: Table, place: int, name: str) -> None:
+def _judge(found: ColumnKinds, table: Table, place: int, name: str) -> None:
     times, order = stored_times(table, place), None
     if times is None:
         column = table.column(place, name)._replace(declaring=BY_KEYWORD)
