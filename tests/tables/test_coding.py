@@ -221,3 +221,9 @@ def test_short_spans_times_of_day_and_durations(library):
 def test_doubtful_dates_are_refused(values, message):
     with pytest.raises(ValueError, match=message):
         Coder.fit({"at": values})
+
+
+@pytest.mark.filterwarnings("error")
+def test_thousands_of_categories_need_no_warning():
+    _, coder = Coder.fit({"shop": [f"s{row % 1500}" for row in range(2000)]})
+    assert coder.sizes == [1500]

@@ -16,7 +16,7 @@ from xpnn.tables.categories import UNSEEN
 from xpnn.tables.fitting import schema_of
 from xpnn.tables.kinds import column_kinds, declared_places
 from xpnn.tables.messages import BY_KEYWORD, doubts, held
-from xpnn.tables.reading import Selection, Table
+from xpnn.tables.reading import RowSelection, Selection, Table
 from xpnn.tables.records import as_records, table_of
 from xpnn.tables.rows import RowReader, Unusual
 from xpnn.tables.schema import Schema, Typed, is_finite
@@ -30,6 +30,12 @@ _ROW_FAULTS = Unusual, KeyError, TypeError, ValueError, OverflowError
 def has_names(x: Any) -> bool:
     """Whether it is a frame, or is held in dicts."""
     return type(x) is dict or is_frame(x) or as_records(x) is not None
+
+
+def require_equal_lengths(*counts: int) -> None:
+    """In scikit-learn's words."""
+    if len(set(counts)) > 1:
+        raise ValueError(f"Found input variables with inconsistent numbers of samples: {[*counts]}")
 
 
 def _all_names(names: tuple[str, ...] | None, width: int) -> tuple[str, ...]:
@@ -51,9 +57,17 @@ class Coder:
     """For each column of the matrix, whether training had no gap in it."""
 
     @classmethod
-    def fit(cls, x: Any, categorical_features: Any = None) -> tuple[np.ndarray, "Coder"]:
-        """The matrix and its coder, from a frame, dicts, an array or a sparse matrix."""
+    def fit(
+        cls, x: Any, categorical_features: Any = None, is_kept: np.ndarray | None = None
+    ) -> tuple[np.ndarray, "Coder"]:
+        """The matrix and its coder, from a frame, dicts, an array or a sparse matrix.
+
+        `is_kept` has a flag for each row. Neither shows any trace of the other rows.
+        """
         table = table_of(x)
+        if is_kept is not None:
+            require_equal_lengths(table.shape[0], len(is_kept))
+            table = table if is_kept.all() else RowSelection(table, is_kept)
         names = _all_names(table.names, width := table.shape[1])
         found = column_kinds(
             table, names, declared_places(categorical_features, names, bool(table.names))
@@ -69,7 +83,7 @@ class Coder:
         }
         coded = {at for at, place in enumerate(kept) if place in found.coded}
         part = Selection(table, kept, tuple(names[place] for place in kept))
-        schema, typed = schema_of(part, columns, coded, False, np.dtype(float))
+        schema, typed = schema_of(part, columns, coded, False, np.dtype(float), takes_many=True)
         used, calendars = (*kept, *found.calendars), tuple(found.calendars.values())
         coder = cls(table.names, width, used, schema, calendars, np.zeros(0, bool))
         matrix = coder._matrix(typed, list(found.seconds.values()))

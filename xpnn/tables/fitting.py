@@ -34,14 +34,20 @@ def schema_of(
     coded: set[int],
     is_chunk: bool,
     dtype: np.dtype | None = None,
+    takes_many: bool = False,
 ) -> tuple[Schema, Typed]:
-    """`columns` are those that were read already. Those at the places `coded` hold categories."""
+    """`columns` are those that were read already. Those at the places `coded` hold categories.
+
+    `takes_many` is that of `inference.holds_categories`.
+    """
     numeric = np.setdiff1d(np.arange(table.shape[1]), list(coded))
     stored = {np.dtype(table.dtypes[place]) for place in numeric.tolist()}  # None gives float64
     dtype = np.result_type(bool, *stored) if dtype is None else dtype
     schema = _empty_schema(table.names, table.shape[1], numeric, dtype)
     notes = [note for at, each in columns.items() if at not in coded for note in _versions(each)]
-    schema = _with_categories(schema, {at: columns[at] for at in sorted(coded)}, notes, is_chunk)
+    schema = _with_categories(
+        schema, {at: columns[at] for at in sorted(coded)}, notes, is_chunk, takes_many
+    )
     return _with_medians(schema, schema.read_table(table, columns))
 
 
@@ -109,7 +115,11 @@ def _categorical_part(schema: Schema, place: int, column: Column) -> Column | No
 
 
 def _with_categories(
-    schema: Schema, columns: dict[int, Column], notes: list[str], reserves: bool
+    schema: Schema,
+    columns: dict[int, Column],
+    notes: list[str],
+    reserves: bool,
+    takes_many: bool = False,
 ) -> Schema:
     """Gives one warning, which starts with `notes`. `reserves` is that of `Categories.grown`."""
     changed, merges = {}, []
@@ -121,7 +131,8 @@ def _with_categories(
             merges.append(f"column {column.name!r}: {listed(groups)}")
         if after is not before:
             changed[place] = after
-            notes += _doubts(column, before, after, schema.reads_numbers(place))
+            if not takes_many:
+                notes += _doubts(column, before, after, schema.reads_numbers(place))
     if merges:
         notes.append(
             f"Spellings of one value are taken as one category, in {'; '.join(merges)}. "

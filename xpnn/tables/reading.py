@@ -123,6 +123,34 @@ class Selection(Table):
         return self._table.times(self._places[place])
 
 
+class RowSelection(Table):
+    """The rows of another table that a mask picks, read as if the others were never there."""
+
+    def __init__(self, table: Table, is_kept: np.ndarray) -> None:
+        self._table, self._is_kept = table, is_kept
+        self.names, self.shape = table.names, (int(is_kept.sum()), table.shape[1])
+
+    @cached_property
+    def dtypes(self) -> list[np.dtype | None]:
+        return self._table.dtypes
+
+    def numbers(self, places: Sequence[int], dtype: np.dtype) -> np.ndarray:
+        return self._table.numbers(places, dtype)[self._is_kept]
+
+    def column(self, place: int, name: str) -> Column:
+        column = self._table.column(place, name)
+        used, firsts, indices, _ = np.unique_all(column.indices[self._is_kept])
+        order = np.argsort(firsts)  # values are in the order in which they first appear
+        values = [column.values[at] for at in used[order].tolist()]
+        return column._replace(indices=np.argsort(order)[indices], values=values)
+
+    def times(self, place: int) -> StoredTimes | None:
+        if (stored := self._table.times(place)) is None:
+            return None
+        values, local = stored
+        return values[self._is_kept], None if local is None else local[self._is_kept]
+
+
 class ArrayTable(Table):
     def __init__(self, array: np.ndarray, names: tuple[str, ...] | None = None) -> None:
         self._array, self.names, self.shape = array, names, array.shape

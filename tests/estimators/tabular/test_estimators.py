@@ -124,12 +124,50 @@ def test_validation_rows_are_the_only_ones_held_out(random, brief, monkeypatch):
     assert np.diff(model.predict_interval(x)).mean() == pytest.approx(width, rel=0.2)
 
 
+def test_an_interval_passes_zero_if_a_validation_target_did(random, brief):
+    x = random.random((400, 1))
+    model = TabularRegressor(brief, random_state=0)
+    model.fit(x[:200], x[:200, 0], X_val=x[200:], y_val=(y := x[200:, 0] - random.random(200)))
+    low, high = model.predict_interval(x[200:]).T
+    assert ((low <= y) & (y <= high)).mean() > 0.85
+
+
 def test_weights_move_the_probabilities(random, brief):
     x, y = random.normal(size=(600, 1)), np.arange(600) % 4 == 0
     weighted = TabularClassifier(brief, random_state=0).fit(x, y, np.where(y, 9.0, 1))
     balanced = TabularClassifier(brief, random_state=0, class_weight="balanced").fit(x, y)
     assert weighted.predict_proba(x)[:, 1].mean() == pytest.approx(0.75, abs=0.04)
     assert balanced.predict_proba(x)[:, 1].mean() == pytest.approx(0.5, abs=0.04)
+
+
+def test_rows_of_no_weight_leave_no_trace(pd, random, brief, tmp_path):
+    days = pd.date_range("2020", periods=300, freq="7h", tz="Europe/Paris")
+    frame = pd.DataFrame(
+        {"word": random.choice([*"abcdefghijk"], 300), "day": days, "id": range(300)}
+    )
+    frame["size"], groups = (y := random.normal(size=300)), random.integers(0, 50, 300)
+    frame.loc[:59, ["word", "day", "id", "size"]] = "secret", days[0].replace(year=1990), 0, np.inf
+    model = TabularRegressor(brief, random_state=0)
+    with pytest.warns(UserWarning, match="'id' looks like an identifier"):
+        expected = model.fit(frame[60:], y[60:], groups=groups[60:]).predict_interval(frame[60:])
+    with pytest.warns(UserWarning, match="'id' looks like an identifier"):
+        model.fit(frame, y, np.arange(300) >= 60, groups=groups)
+    np.testing.assert_array_equal(model.predict_interval(frame[60:]), expected)
+    model.save(path := tmp_path / "model.safetensors")
+    assert b"secret" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("kind", [TabularRegressor, xpnn.MLPRegressor])
+def test_a_target_of_times_is_refused(pd, kind):
+    spans = pd.Series(pd.to_timedelta([1, None, 3], "D"))
+    for y in spans, spans.to_frame(), spans.to_numpy(), spans + pd.Timestamp("2020", tz="UTC"):
+        with pytest.raises(ValueError, match="y holds dates or durations"):
+            kind().fit(np.eye(3), y)
+
+
+def test_a_fault_in_the_validation_rows_is_said_to_be_there():
+    with pytest.raises(ValueError, match=r"y_val: .*'c'"):
+        TabularClassifier().fit(np.eye(2), ["a", "b"], X_val=np.eye(2), y_val=["a", "c"])
 
 
 def test_a_class_of_two_rows_is_learnt(random, brief):

@@ -100,6 +100,12 @@ def sample_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     return checked_weights(given, rows)[:, 0]
 
 
+def require_no_times(y: Any) -> None:
+    """As floats they would be in a unit that nobody chose, and a gap would be -9e18."""
+    if np.asarray(y).dtype.kind in "mM" or getattr(getattr(y, "dtype", None), "kind", "") == "M":
+        raise ValueError("y holds dates or durations; convert them to numbers, such as days")
+
+
 def require_no_divergence(weights: Array, cause: str) -> None:
     if not get_array_module(weights).isfinite(weights).all():
         raise DivergenceError(f"the weights became NaN or infinite: {cause}")

@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, column_or_1d
 
 from xpnn.checks import named
-from xpnn.estimators.classical.common import on_host
+from xpnn.estimators.classical.common import on_host, require_no_times
 from xpnn.estimators.mlp.base import BaseMLP, Data, is_stochastic
 from xpnn.estimators.mlp.objective import REGRESSION, Objective
 from xpnn.estimators.mlp.scalers import TargetScaler
@@ -52,6 +52,7 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):
     def _targets(self, y: Any, is_first: bool, must_match: bool) -> np.ndarray:
         is_plain = type(y) is np.ndarray and y.dtype.kind == "f" and y.ndim == 1
         if not is_plain or not np.isfinite(y).all():
+            require_no_times(y)
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
         if y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)

@@ -27,7 +27,7 @@ from xpnn.estimators.tabular.splitting import Split, Task, jobs_for, prepare
 from xpnn.estimators.tabular.training import Trained, train
 from xpnn.layers.base import BaseLayer
 from xpnn.network import Network
-from xpnn.tables.coding import Coder, has_names
+from xpnn.tables.coding import Coder, has_names, require_equal_lengths
 
 _BAR_DELAY_SECONDS = 1
 _ROWS_FOR_A_GPU = 2000  # with fewer, "auto" would not repay starting one
@@ -106,10 +106,7 @@ class BaseTabular(Portable, BaseEstimator, ABC):
         rows = training._replace(weights=self._weights(training, training))
         rows = rows if rows.weights.all() else rows.counted()
         device = resolve_device(self.device) if len(rows.y) >= _ROWS_FOR_A_GPU else device
-        held = None
-        if X_val is not None:
-            held = self._rows(self._cells(X_val), self._targets(y_val, is_first=False))
-            held = held._replace(weights=self._weights(held, training))
+        held = None if X_val is None else self._validation_rows(X_val, y_val, training)
         task = self._task(rows, rows.y if held is None else np.append(rows.y, held.y))
         front, split = prepare(rows, held, self._coder.sizes, task, effort, random, device)
         jobs = jobs_for(split, task, effort)
@@ -128,24 +125,26 @@ class BaseTabular(Portable, BaseEstimator, ABC):
     def _training_rows(self, X: Any, y: Any, weights: Any, groups: Any) -> Rows:
         """Learns how to read such a table."""
         X = X if has_names(X) else checked_array(self, X, reset=True)
-        matrix, self._coder = Coder.fit(X, self.categorical_features)
+        y = self._targets(y, is_first=True)
+        weights = sample_weights(weights, len(y))
+        weights = np.ones(len(y)) if weights is None else weights
+        is_kept = weights > 0
+        matrix, self._coder = Coder.fit(X, self.categorical_features, is_kept)
         self.n_features_in_ = self._coder.width
         if self._coder.names and (not is_frame(X) or has_text_labels(X)):
             self.feature_names_in_ = np.array(self._coder.names, object)
-        rows = self._rows(matrix, self._targets(y, is_first=True), weights)
-        rows = rows._replace(groups=group_numbers(groups, len(matrix))).counted()
+        rows = Rows(matrix, y[is_kept], weights[is_kept], group_numbers(groups, is_kept)).counted()
         self._scaling = Scaling.fit(rows.x, matrix.shape[1] - len(self._coder.sizes))
         return rows._replace(x=self._scaling.cells(rows.x))
 
-    @staticmethod
-    def _rows(x: np.ndarray, y: np.ndarray, weights: Any = None) -> Rows:
-        if len(x) != len(y):
-            counts = [len(x), len(y)]
-            raise ValueError(
-                f"Found input variables with inconsistent numbers of samples: {counts}"
-            )
-        weights = sample_weights(weights, len(y))
-        return Rows(x, y, np.ones(len(y)) if weights is None else weights)
+    def _validation_rows(self, X: Any, y: Any, training: Rows) -> Rows:
+        try:
+            cells, targets = self._cells(X), self._targets(y, is_first=False)
+            require_equal_lengths(len(cells), len(targets))
+        except ValueError as error:
+            raise ValueError(f"in X_val and y_val: {error}") from error
+        rows = Rows(cells, targets, np.ones(len(targets)))
+        return rows._replace(weights=self._weights(rows, training))
 
     def _cells(self, X: Any) -> np.ndarray:
         X = X if has_names(X) else checked_array(self, X, reset=False)

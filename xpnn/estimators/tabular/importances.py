@@ -28,8 +28,8 @@ def importances(
         changed = np.append(-1, columns)  # the first copy of the rows has no column changed
         step, answers = max(_CELLS_AT_ONCE // own.size, 1), []
         for start in range(0, len(changed), step):
-            is_changed: np.ndarray = changed[start : start + step, None, None] == places
-            copies = np.where(is_changed, other, own)
+            is_changed = changed[start : start + step, None, None] == places
+            copies = np.asarray(np.where(is_changed, other, own))
             answers.append(answer(copies.reshape(-1, len(places))))
         found = np.concatenate(answers).reshape(len(changed), -1).astype(float)
         return ((found[1:] - found[0]) ** 2).mean(axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array, column_or_1d
 
-from xpnn.estimators.classical.common import on_host
+from xpnn.estimators.classical.common import on_host, require_no_times
 from xpnn.estimators.tabular import intervals
 from xpnn.estimators.tabular.base import BaseTabular
 from xpnn.estimators.tabular.blending import blend
@@ -50,7 +50,8 @@ class TabularRegressor(RegressorMixin, BaseTabular):
     """
 
     def _targets(self, y: Any, is_first: bool) -> np.ndarray:
-        y = check_array(on_host(y), ensure_2d=False, dtype=np.float64, input_name="y")
+        require_no_times(y := on_host(y))
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         return column_or_1d(y, warn=True)
 
     def _task(self, training: Rows, y: np.ndarray) -> Task:
@@ -63,7 +64,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         is_skewed = (standard**3 * shares).sum() > _SKEWED and deviation > _LEAST_VARIATION * mean
         is_logarithm = is_skewed and y.min() >= 0
         self._offset, self._unit = (0.0, mean) if is_logarithm else (mean, deviation or 1.0)
-        self._bounds = least, most
+        self._bounds, self._has_negatives = (least, most), bool(y.min() < 0)
         objective = poisson_deviance if is_logarithm else squared_error
         signals = np.clip(standard, -4, 4)[:, None]
         return Task(
@@ -108,4 +109,4 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         spread = outputs[:, 1] * np.interp(outputs[:, 0], *self._trend) * self._unit
         reach = intervals.multiple(self._errors, coverage) * spread
         ends = self._means(outputs)[:, None] + reach[:, None] * [-1, 1]
-        return np.maximum(ends, 0) if self._bounds[0] >= 0 else ends
+        return ends if self._has_negatives else np.maximum(ends, 0)

@@ -35,13 +35,14 @@ class Rows(NamedTuple):
         return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
 
 
-def group_numbers(groups: Any, rows: int) -> np.ndarray | None:
+def group_numbers(groups: Any, is_kept: np.ndarray) -> np.ndarray | None:
+    """For the rows that are kept."""
     if groups is None:
         return None
-    labels = np.asarray(on_host(groups))
+    labels, rows = np.asarray(on_host(groups)), len(is_kept)
     if labels.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"groups has shape {labels.shape}, but X has {rows} rows")
-    column = ArrayTable(labels.reshape(-1, 1)).column(0, "groups")
+    column = ArrayTable(labels[is_kept].reshape(-1, 1)).column(0, "groups")
     if None in column.values:
         raise ValueError("groups has missing values; give each such row a group, or drop it")
     return column.indices

@@ -96,5 +96,6 @@ def require_sound(model: Any) -> None:
         numbers = model._offset, model._unit, *model._bounds, *model._errors[:1]
         is_sound = outputs.shape == (1, 2) and not any(map(math.isnan, numbers))
         is_sound &= np.ndim(model._trend) == len(model._trend) == 2
+        is_sound &= isinstance(model._has_negatives, bool)
     if not is_sound:
         raise ValueError("its ensemble disagrees with its targets")
