@@ -80,7 +80,7 @@ def test_many_steps_on_many_threads_have_no_race(parts, sizes, batch_size):
 
     def trained(count, together):
         net = mlp(*sizes, dropout=0.2, dtype="float64")
-        autotuner = mock.Mock(together=together, cut=lambda steps: steps)
+        autotuner = mock.Mock(together=together, is_brief=False, cut=lambda steps: steps)
         with (
             in_parts(count),
             mock.patch("xpnn_kernels.cpu.program.Autotuner", return_value=autotuner),

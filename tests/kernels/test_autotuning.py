@@ -46,3 +46,17 @@ def test_a_team_that_lost_narrowly_is_soon_tried_again():
     autotuner = Autotuner(together=False)
     total_time(autotuner, 100, 0.0011, 0.001)
     assert total_time(autotuner, 500, 0.0005, 0.001) < 1.35 * 500 * 0.0005
+
+
+def test_a_long_step_is_not_soon_tried_alone():
+    autotuner = Autotuner()
+    for _ in range(20):
+        autotuner.note(1, 0.2, 0.2)
+        assert autotuner.together
+
+
+@pytest.mark.parametrize(("seconds", "is_brief"), [(20e-6, True), (200e-6, False)])
+def test_only_a_brief_step_goes_untimed(seconds, is_brief):
+    autotuner = Autotuner(together=False)
+    autotuner.note(1000, 1000 * seconds, 1000 * seconds)
+    assert autotuner.is_brief == is_brief

@@ -8,6 +8,7 @@ _SHORTEST_WINDOW_SECONDS = 0.002
 _FIRST_TRIAL_SECONDS = 0.04
 _LONGEST_WAIT_SECONDS = 4.0
 _SHARE_FOR_TRIALS = 0.04
+_BRIEF_SECONDS = 60e-6
 _MARGIN = 0.95
 _CLEAR_LOSS = 1.3
 _CROWDED = 0.8
@@ -23,6 +24,8 @@ class Autotuner:
     def __init__(self, together: bool = True) -> None:
         self.together = together
         """How to do the next run."""
+        self.is_brief = False
+        """Whether one step is over too soon to repay handing it out, or timing it."""
         self._choice = together
         self._pace = {True: math.inf, False: math.inf}
         self._seconds = self._cpu_seconds = 0.0
@@ -51,7 +54,10 @@ class Autotuner:
 
     def _decide(self, window: float, is_crowded: bool) -> None:
         choice, was_trial = self._choice, self.together != self._choice
+        if choice and self._pace[True] == math.inf:  # a trial costs at least one slow step
+            self._until_trial = max(self._until_trial, window / self._steps / _SHARE_FOR_TRIALS)
         self._pace[self.together] = window / self._steps
+        self.is_brief = self._pace[False] < _BRIEF_SECONDS
         if self._pace[not choice] < _MARGIN * self._pace[choice]:
             self._choice = not choice
             self._interval = self._until_trial = _FIRST_TRIAL_SECONDS

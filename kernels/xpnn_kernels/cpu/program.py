@@ -140,7 +140,7 @@ class Program:
         self.run_once = partial(once, ctypes.c_void_p(self._job), None)
 
     def run(self, steps: int, first: int = 0) -> None:
-        if self.parts == 1:
+        if self.parts == 1 or (steps == 1 and self._autotuner.is_brief):
             self._lead(self._job, _span(first, steps))
             return
         while steps:

@@ -32,6 +32,7 @@ class _ModelTrainer(CompiledTrainer):
 
 
 def variants(problem: Problem, device: str) -> dict[str, Trainer]:
+    torch.compiler.reset()  # or earlier models would count toward its limit on recompiling
     choices = {"one thread": 1} | ({"all threads": ALL_THREADS} if ALL_THREADS > 1 else {})
     return {
         f"{name}, {way_name}": _ModelTrainer(problem, device, threads, way)
