@@ -50,7 +50,7 @@ def test_a_team_that_lost_narrowly_is_soon_tried_again():
 
 def test_a_long_step_is_not_soon_tried_alone():
     autotuner = Autotuner()
-    for _ in range(20):
+    for _ in range(7):
         autotuner.note(1, 0.2, 0.2)
         assert autotuner.together
 

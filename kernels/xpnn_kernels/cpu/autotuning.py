@@ -8,6 +8,7 @@ _SHORTEST_WINDOW_SECONDS = 0.002
 _FIRST_TRIAL_SECONDS = 0.04
 _LONGEST_WAIT_SECONDS = 4.0
 _SHARE_FOR_TRIALS = 0.04
+_STEPS_BEFORE_TRIAL = 8
 _BRIEF_SECONDS = 60e-6
 _MARGIN = 0.95
 _CLEAR_LOSS = 1.3
@@ -55,7 +56,7 @@ class Autotuner:
     def _decide(self, window: float, is_crowded: bool) -> None:
         choice, was_trial = self._choice, self.together != self._choice
         if choice and self._pace[True] == math.inf:  # a trial costs at least one slow step
-            self._until_trial = max(self._until_trial, window / self._steps / _SHARE_FOR_TRIALS)
+            self._until_trial = max(self._until_trial, _STEPS_BEFORE_TRIAL * window / self._steps)
         self._pace[self.together] = window / self._steps
         self.is_brief = self._pace[False] < _BRIEF_SECONDS
         if self._pace[not choice] < _MARGIN * self._pace[choice]:
