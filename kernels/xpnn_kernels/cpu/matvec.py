@@ -15,7 +15,7 @@ from numba import types
 from xpnn_kernels.cpu.compiler import helper, large_helper
 from xpnn_kernels.cpu.machine import instruction, record_reader, scalar_reader, write_integer
 from xpnn_kernels.cpu.matmul import destination, element, finish, matmul_at
-from xpnn_kernels.cpu.records import RANK_ONE_UPDATE
+from xpnn_kernels.cpu.records import RANK_ONE_UPDATE, SUM_RUN
 from xpnn_kernels.cpu.runs import run_carrier
 from xpnn_kernels.cpu.target import host
 from xpnn_kernels.cpu.tiles import even_share, vector_count
@@ -28,7 +28,7 @@ rank_one_update_at = record_reader(RANK_ONE_UPDATE)
 
 
 def nonzero_finder(dtype: np.dtype) -> Any:
-    read, size, compresses = scalar_reader(dtype), dtype.itemsize, host().has_mask_registers
+    read, size = scalar_reader(dtype), dtype.itemsize
 
     @instruction(types.int64)
     def compress(
@@ -40,19 +40,17 @@ def nonzero_finder(dtype: np.dtype) -> Any:
         def piece(start: ir.Value, mask: ir.Value | None) -> None:
             values = vectors.load(vectors.offset(vector, start, size), mask)
             wanted = builder.fcmp_unordered("!=", values, vectors.constant(0))
-            positions = builder.add(vectors.numbers, vectors.splat(builder.trunc(start, I32)))
-            kept, more = vectors.compress(positions, wanted)
+            kept = builder.add(vectors.set_lanes(wanted), vectors.splat(builder.trunc(start, I32)))
             vectors.store(kept, vectors.offset(found, builder.load(count), 4))
-            builder.store(builder.add(builder.load(count), more), count)
+            builder.store(builder.add(builder.load(count), vectors.count(wanted)), count)
 
-        if compresses:
-            vectors.along_row(length, piece)
+        vectors.along_row(length, piece)
         return builder.load(count)
 
     @helper
     def find_nonzero(vector: int, stride: int, length: int, found: int) -> int:
         """List the nonzero elements' positions as int32 at `found`, which has a vector to spare."""
-        if compresses and stride == size:
+        if stride == size:
             return compress(vector, length, found)
         count = 0
         for position in range(length):
@@ -197,7 +195,11 @@ def row_times_transpose(dtype: np.dtype) -> Callable[[int, int], None]:
             left, right = (vectors.load(vectors.offset(row, k, size), mask) for row in (a, b))
             builder.store(vectors.multiply_add(left, right, builder.load(total)), total)
 
-        vectors.along_row(length, accumulate, [total])
+        is_short = builder.icmp_signed("<=", length, I64(SUM_RUN * vectors.lanes))
+        with builder.if_else(is_short) as branches:
+            for branch, sums in zip(branches, ([], [total]), strict=True):
+                with branch:
+                    vectors.along_row(length, accumulate, sums)
         builder.store(vectors.across_lanes(builder.fadd, builder.load(total)), total)
         with builder.if_then(builder.icmp_signed("!=", bias, I64(0))):
             builder.store(builder.fadd(builder.load(total), vectors.broadcast(bias)), total)

@@ -10,7 +10,7 @@ from llvmlite import ir
 from xpnn_kernels.cpu.records import SUM_RUN
 from xpnn_kernels.cpu.target import host
 
-I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+I1, I8, I32, I64 = ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 FLOAT64 = np.dtype(np.float64)
 
 
@@ -78,11 +78,22 @@ class Vectors:
     def numbers(self) -> ir.Constant:
         return ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes)))
 
-    def compress(self, value: ir.Value, mask: ir.Value) -> tuple[ir.Value, ir.Value]:
-        """The lanes in the mask, moved to the front, and their count."""
-        builder, name = self.builder, f"llvm.experimental.vector.compress.{_suffix(value.type)}"
-        kept = call(builder, name, value.type, value, mask, ir.Constant(value.type, None))
-        return kept, self.count(mask)
+    def set_lanes(self, flags: ir.Value) -> ir.Value:
+        """The numbers of the lanes that are set, at the front of a vector of int32."""
+        builder, numbers = self.builder, self.numbers
+        if host().has_mask_registers:
+            name = f"llvm.experimental.vector.compress.{_suffix(numbers.type)}"
+            return call(builder, name, numbers.type, numbers, flags, numbers.type(None))
+        # With no instruction for it, the answer is looked up by the flags.
+        if (table := builder.module.globals.get(name := f"set_lanes_{self.lanes}")) is None:
+            bits = np.arange(2**self.lanes)[:, None] >> np.arange(self.lanes) & 1
+            answers = bytearray(np.argsort(-bits, kind="stable").astype(np.uint8).tobytes())
+            table = ir.GlobalVariable(builder.module, ir.ArrayType(I8, len(answers)), name)
+            table.initializer, table.global_constant = table.value_type(answers), True
+            table.linkage = "internal"
+        index = builder.zext(builder.bitcast(flags, ir.IntType(self.lanes)), I64)
+        place = self.offset(builder.ptrtoint(table, I64), index, self.lanes)
+        return builder.zext(self.load(place, dtype=np.dtype(np.uint8)), numbers.type)
 
     def count(self, flags: ir.Value) -> ir.Value:
         builder = self.builder
