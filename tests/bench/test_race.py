@@ -52,6 +52,7 @@ def mock_contender(tmp_path, monkeypatch):
 
 
 def test_contenders_alternate_in_clean_processes_of_their_own(mock_contender, monkeypatch, capfd):
+    others = set(multiprocessing.active_children())  # which other tests' fixtures keep
     monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
     contenders = [mock_contender(name, f"print('turn of {name}', flush=True)") for name in "ab"]
 
@@ -65,10 +66,11 @@ def test_contenders_alternate_in_clean_processes_of_their_own(mock_contender, mo
     assert os.environ["OPENBLAS_CORETYPE"] == "Haswell"
     assert (a.variant, len(a.step_seconds)) == ("quick", 3)
     assert a.loss == pytest.approx(training_loss(PROBLEM, PROBLEM.initial_parameters))
-    assert multiprocessing.active_children() == []
+    assert set(multiprocessing.active_children()) <= others
 
 
 def test_processes_are_kept_between_races_and_replaced_if_they_die(mock_contender, capfd):
+    others = set(multiprocessing.active_children())
     contenders = [mock_contender("lives"), mock_contender("crashes", "os._exit(7)")]
     with closing(Workers()) as workers:
         untimed = race(PROBLEM, contenders, 0, workers)
@@ -77,7 +79,7 @@ def test_processes_are_kept_between_races_and_replaced_if_they_die(mock_contende
         first, second = (race(PROBLEM, contenders, 1, workers) for _ in range(2))
     assert first[0].notes[0] == second[0].notes[0]
     assert first[1].notes[0] != second[1].notes[0]
-    assert multiprocessing.active_children() == []
+    assert set(multiprocessing.active_children()) <= others
 
 
 def test_jax_has_a_compile_cache_for_each_size_of_pool(tmp_path):
