@@ -207,9 +207,9 @@ def held_open(path):
 @contextlib.contextmanager
 def in_parts(parts):
     """Steps recorded and run inside are split this many ways, whatever their size and the cores."""
-    with (
-        mock.patch("xpnn.backend.plan.useful_threads", return_value=parts),
-        mock.patch("xpnn.runtime.compiled.thread_limit", return_value=parts),
+    with (  # not by a Mock, whose lock a forked child could find held
+        mock.patch("xpnn.backend.plan.useful_threads", lambda operations: parts),
+        mock.patch("xpnn.runtime.compiled.thread_limit", lambda: parts),
     ):
         yield
 
