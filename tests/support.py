@@ -208,8 +208,8 @@ def held_open(path):
 def in_parts(parts):
     """Steps recorded and run inside are split this many ways, whatever their size and the cores."""
     with (  # not by a Mock, whose lock a forked child could find held
-        mock.patch("xpnn.backend.plan.useful_threads", lambda operations: parts),
-        mock.patch("xpnn.runtime.compiled.thread_limit", lambda: parts),
+        mock.patch("xpnn.backend.plan.useful_threads", lambda operations: parts),  # noqa: PT008
+        mock.patch("xpnn.runtime.compiled.thread_limit", lambda: parts),  # noqa: PT008
     ):
         yield
 
